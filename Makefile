@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint e2e bench lock
+
+demo: .venv/installed
+	@$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+e2e: .venv/installed-dev
+	$(BIN)/pytest -m e2e
+
+bench: .venv/installed
+	@$(BIN)/python -m bench
+
+# Needs uv.
+LOCK := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+lock:
+	$(LOCK) --group build -o requirements.lock
+	$(LOCK) --group build --group dev -c requirements.lock -o requirements-dev.lock
+
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+
+.venv/installed: requirements.lock pyproject.toml
+	@echo "Installing capyard into .venv" >&2
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capyard needs Python 3.11 or later: make PYTHON=...")'
+	@$(PYTHON) -m venv .venv
+	@$(PIP) --require-hashes -r requirements.lock
+	@$(PIP) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+.venv/installed-dev: requirements-dev.lock .venv/installed
+	@$(PIP) --require-hashes -r requirements-dev.lock
+	@touch $@

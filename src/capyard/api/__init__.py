@@ -1,0 +1,1 @@
+"""Cluster API's kinds: models, CRDs, defaults and validation."""

@@ -1,0 +1,1 @@
+"""Runs pure decisions: gives them a view, and performs their steps."""

@@ -1,0 +1,1 @@
+"""Talking to Kubernetes. Nothing here knows Cluster API."""

@@ -1,0 +1,90 @@
+"""What can be asked of an API server. The engine needs no more than this, so a model of one can stand in."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from capyard.kube.objects import Json, Key, Kind
+
+PatchType = Literal["merge", "strategic", "json", "apply"]
+
+
+class KubeError(Exception):
+    """A request failed. The text is fit to show to a user, and holds no credential."""
+
+
+class Unreachable(KubeError):
+    """No answer came, so a write may or may not have happened."""
+
+
+class ApiError(KubeError):
+    """The server answered with a failure."""
+
+    def __init__(self, code: int, reason: str, message: str, details: Json | None = None) -> None:
+        super().__init__(message)
+        self.code, self.reason, self.details = code, reason, details or {}
+
+
+class NotFound(ApiError):
+    """404: the object, or its kind, is not there."""
+
+
+class Conflict(ApiError):
+    """409: the object exists already, or has changed since it was read."""
+
+
+class Expired(ApiError):
+    """410: the resource version is too old to watch from."""
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """A collection to list or watch. An empty namespace means all of them."""
+
+    kind: Kind
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+
+
+class Listing(NamedTuple):
+    resource_version: str
+    items: list[bytes]
+
+
+class WatchEvent(NamedTuple):
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
+    object: bytes
+
+
+class Api(Protocol):
+    """Objects come back as JSON bytes, for the caller to decode once into the model that it wants."""
+
+    async def discover(self, api_version: str, kind: str) -> Kind:
+        """Raises NotFound if the server does not serve that kind at that version."""
+
+    async def get(self, kind: Kind, key: Key) -> bytes: ...
+
+    async def list(self, query: Query) -> Listing:
+        """No older than the moment of the call, yet served from the server's cache where it can be."""
+
+    def watch(self, query: Query, resource_version: str) -> AsyncIterator[WatchEvent]:
+        """Ends when the server ends it. Raises Expired when the version is too old."""
+
+    async def create(self, kind: Kind, body: Json, *, manager: str = "") -> bytes: ...
+
+    async def patch(
+        self, kind: Kind, key: Key, body: object, *, how: PatchType = "merge", subresource: str = "", manager: str = ""
+    ) -> bytes:
+        """An apply takes over conflicting fields."""
+
+    async def delete(self, kind: Kind, key: Key, *, uid: str = "", resource_version: str = "") -> bytes:
+        """Deletes in the background, under the given preconditions. Returns the object, or a Status if it is gone."""
+
+    async def request(self, method: str, path: str, body: Json | None = None, *, timeout: float = 30) -> bytes:
+        """Any other call, such as an eviction or `/readyz`. Never retried, not even after Retry-After."""
+
+    def tunnel(self, pod: Key, port: int) -> AbstractAsyncContextManager[socket.socket]:
+        """A connected socket that leads to a port of a Pod, through the API server."""

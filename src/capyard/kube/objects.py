@@ -1,0 +1,183 @@
+"""What every Kubernetes object has in common, as immutable values that can be shared without copying.
+
+Models drop the fields that they do not know, so a model is never sent back whole: changes travel as patches.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
+
+import msgspec
+
+Json = dict[str, Any]
+
+
+class _ModelMeta(msgspec.StructMeta):
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: Json, **options: Any) -> "_ModelMeta":
+        defaults: Json = {"frozen": True, "kw_only": True, "omit_defaults": True, "rename": "camel", "gc": False}
+        return super().__new__(cls, name, bases, namespace, **(defaults | options))
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(msgspec.field,))
+class Model(msgspec.Struct, metaclass=_ModelMeta, frozen=True):
+    """A frozen, keyword-only struct whose fields are camelCase on the wire and left out at their defaults."""
+
+
+class GroupKind(NamedTuple):
+    group: str
+    kind: str
+
+
+class Kind(NamedTuple):
+    """A kind at one API version, with all that is needed to address it."""
+
+    group: str
+    version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(self.group, self.kind)
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+class OwnerReference(Model):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool | None = None
+    block_owner_deletion: bool | None = None
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(group_of(self.api_version), self.kind)
+
+
+class _ManagedMetadata(Model):
+    labels: dict[str, Any] = msgspec.field(default_factory=dict, name="f:labels")
+    annotations: dict[str, Any] = msgspec.field(default_factory=dict, name="f:annotations")
+
+
+class _ManagedSet(Model):
+    metadata: _ManagedMetadata = msgspec.field(default=_ManagedMetadata(), name="f:metadata")
+
+
+class ManagedFields(Model):
+    """Which labels and annotations one writer set. The rest of the entry, half an object's size, is not kept."""
+
+    manager: str = ""
+    fields_v1: _ManagedSet = _ManagedSet()
+
+
+class ObjectMeta(Model):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+    managed_fields: tuple[ManagedFields, ...] = ()
+
+
+class Resource(Model):
+    """An object in an API server. A typed kind subclasses this and sets `KIND`."""
+
+    KIND: ClassVar[Kind]
+
+    api_version: str = ""
+    kind: str = ""
+    metadata: ObjectMeta = ObjectMeta()
+
+    def __post_init__(self) -> None:
+        # Lists of built-in kinds leave these out of their items, and so does our own code.
+        if not self.kind and hasattr(self, "KIND"):
+            msgspec.structs.force_setattr(self, "api_version", self.KIND.api_version)
+            msgspec.structs.force_setattr(self, "kind", self.KIND.kind)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(group_of(self.api_version), self.kind)
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.metadata.labels
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return self.metadata.annotations
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
+
+class Unstructured(Resource):
+    """An object of a kind that has no model, such as a provider's."""
+
+    spec: Json = msgspec.field(default_factory=dict)
+    status: Json = msgspec.field(default_factory=dict)
+
+
+def to_json(value: object) -> Any:
+    """A model as the dicts, lists and strings that its JSON holds."""
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def dig(value: object, *path: str) -> Any:
+    """The field at a path of wire names, through models and dicts alike; None where the path ends early."""
+    for name in path:
+        if isinstance(value, dict):
+            value = value.get(name)
+        elif isinstance(value, msgspec.Struct) and (attribute := _attributes(type(value)).get(name)):
+            value = getattr(value, attribute)
+        else:
+            return None
+    return value
+
+
+@cache
+def _attributes(model: type[msgspec.Struct]) -> dict[str, str]:
+    return dict(zip(model.__struct_encode_fields__, model.__struct_fields__, strict=True))

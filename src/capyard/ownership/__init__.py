@@ -1,0 +1,1 @@
+"""Who owns what: one table, and the graph computed from it."""

@@ -1,0 +1,1 @@
+"""The embedded management plane: binaries, certificates and supervision."""

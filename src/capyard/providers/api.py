@@ -1,0 +1,138 @@
+"""The provider API: all that an infrastructure provider is written against.
+
+A provider only makes and destroys things. capyard derives its four kinds (`<Prefix>Cluster`, `<Prefix>Machine` and
+their templates) and keeps Cluster API's contract for them: start signals, pausing, finalizers, IDs and conditions.
+
+A *site* is one cluster's infrastructure. Its ID is generated once into the InfraCluster's spec, so it survives a
+restore or a move, as names and UIDs may not. Every method must be safe to call again after a crash at any point.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import ClassVar, Generic, TypeVar
+
+from capyard.kube.objects import Model
+
+__all__ = [
+    "Changed",
+    "Endpoint",
+    "Host",
+    "HostRequest",
+    "HostState",
+    "Model",
+    "Provider",
+    "ProviderError",
+    "Site",
+    "SiteRequest",
+]
+
+SiteSpec = TypeVar("SiteSpec", bound=Model)
+HostSpec = TypeVar("HostSpec", bound=Model)
+
+Changed = Callable[[str, str | None], None]
+"""Tells capyard to look again at a site (its ID and None) or at one of its hosts (the ID and the host's name)."""
+
+
+class ProviderError(Exception):
+    """A failure whose text, with the way out, is shown in the object's conditions. The call is tried again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    host: str
+    port: int
+
+
+@dataclass(frozen=True, slots=True)
+class SiteRequest(Generic[SiteSpec]):
+    id: str
+    spec: SiteSpec
+    cluster: str
+    """`namespace/name`, for messages only."""
+    endpoint: Endpoint | None
+    """The endpoint that the InfraCluster or the Cluster names already, if one does."""
+    pod_cidrs: tuple[str, ...] = ()
+    service_cidrs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    endpoint: Endpoint
+    failure_domains: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class HostRequest(Generic[HostSpec]):
+    name: str
+    spec: HostSpec
+    provider_id: str
+    """What the host's Node must carry as `spec.providerID`."""
+    control_plane: bool
+    version: str
+    """The Kubernetes version, with its `v`. Empty if the Machine names none."""
+    failure_domain: str
+    bootstrap_data: bytes = field(repr=False)
+    """cloud-config."""
+
+
+class HostState(Enum):
+    PREPARING = "Preparing"
+    """Asked for, and waiting for something that `Host.message` names, such as an image."""
+    BOOTSTRAPPING = "Bootstrapping"
+    RUNNING = "Running"
+    """The bootstrap data ran to its end, with success."""
+    FAILED = "Failed"
+    """The bootstrap data failed. `Host.message` holds the failing step and the end of its output."""
+    STOPPED = "Stopped"
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    state: HostState
+    message: str = ""
+    addresses: tuple[str, ...] = ()
+    """Internal IP addresses."""
+
+
+class Provider(ABC, Generic[SiteSpec, HostSpec]):
+    """Constructed with no arguments and no side effects. The specs hold the provider's own fields only."""
+
+    prefix: ClassVar[str]
+    """`Sim` gives SimCluster and SimMachine, the part `sim`, and provider IDs `sim://<site>/<host>`."""
+    site_spec: type[SiteSpec]
+    host_spec: type[HostSpec]
+
+    @classmethod
+    def unusable(cls) -> str | None:
+        """Why this provider cannot work on this computer, with the way out. None if it can."""
+        return None
+
+    @abstractmethod
+    async def run(self, changed: Changed) -> None:
+        """Do the provider's background work until cancelled. Sites and hosts must outlive the cancellation."""
+
+    @abstractmethod
+    async def site(self, site_id: str) -> Site | None:
+        """The site, or None if it surely does not exist. Takes over one that another process has left."""
+
+    @abstractmethod
+    async def ensure_site(self, request: SiteRequest[SiteSpec]) -> None:
+        """Make the site, or bring it in line with a changed spec."""
+
+    @abstractmethod
+    async def destroy_site(self, site_id: str) -> None:
+        """Remove the site and any host still in it. Also called without `run`, by `capyard down --purge`."""
+
+    @abstractmethod
+    async def host(self, site_id: str, name: str) -> Host | None:
+        """The host, or None if it surely does not exist."""
+
+    @abstractmethod
+    async def create_host(self, site_id: str, request: HostRequest[HostSpec]) -> None:
+        """Begin to make the host, unless it exists. Returns as soon as `host` reports it."""
+
+    @abstractmethod
+    async def destroy_host(self, site_id: str, name: str) -> None:
+        """Returns when nothing of the host is left."""
