@@ -1,0 +1,27 @@
+"""Where capyard keeps things on this computer."""
+
+import os
+from pathlib import Path
+
+
+def home() -> Path:
+    """One embedded plane's state."""
+    return _setting("CAPYARD_HOME", _state() / "home")
+
+
+def hosts() -> Path:
+    """Sim's and Local's hosts. They stand for hardware, so they outlast any home."""
+    return _setting("CAPYARD_HOSTS", _state() / "hosts")
+
+
+def cache() -> Path:
+    """Downloads and node images, which can be made again."""
+    return _setting("XDG_CACHE_HOME", Path.home() / ".cache") / "capyard"
+
+
+def _state() -> Path:
+    return _setting("XDG_STATE_HOME", Path.home() / ".local/state") / "capyard"
+
+
+def _setting(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()
