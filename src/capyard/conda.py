@@ -1,0 +1,135 @@
+"""Programs from conda-forge, pinned by sha256 and unpacked once into the user's cache.
+
+Nothing is solved and no package script is run: the programs that we need depend on the C library alone.
+"""
+
+import asyncio
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from capyard import places
+from capyard.errors import Failure
+from capyard.files import locked
+
+_STALL_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Package:
+    file_name: str
+    """As conda-forge lists it, such as `etcd-3.4.16-ha8f183a_0.tar.bz2`."""
+    sha256: str
+    size: int
+    subdir: str = "linux-64"
+
+    def __str__(self) -> str:
+        name, version, _build = self.file_name.rsplit("-", 2)
+        return f"{name} {version}"
+
+    @property
+    def folder(self) -> Path:
+        """Where it is unpacked, with its programs in `bin`. The folder exists only once it is whole."""
+        return places.cache() / "conda" / f"{str(self).replace(' ', '-')}-{self.sha256[:12]}"
+
+
+class DownloadFailed(Failure):
+    """conda-forge could not be reached, or did not send the pinned bytes."""
+
+
+Progress = Callable[[Package, int], None]
+"""Told how many bytes of a package have arrived, possibly from another thread."""
+
+
+async def fetch(package: Package, progress: Progress | None = None) -> Path:
+    """The package's folder. Uses the network only if it is not cached; concurrent callers share one download."""
+    folder = package.folder
+    if folder.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    async with locked(folder.with_name(f"{folder.name}.lock")):
+        if not folder.exists():
+            work = folder.with_name(f"{folder.name}.partial")
+            shutil.rmtree(work, ignore_errors=True)  # Left by a caller that was killed.
+            work.mkdir()
+            try:
+                await _download(package, work / package.file_name, progress)
+                await asyncio.to_thread(_unpack, work / package.file_name, work / "unpacked")
+                (work / "unpacked").rename(folder)
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
+    return folder
+
+
+class _Receiver:
+    """Stores, hashes and counts a download."""
+
+    def __init__(self, package: Package, file: IO[bytes], progress: Progress | None) -> None:
+        self._package, self._file, self._progress = package, file, progress
+        self.digest = hashlib.sha256()
+        self.size = 0
+        self.disk_error: OSError | None = None
+
+    def write(self, chunk: bytes) -> None:
+        try:
+            self._file.write(chunk)
+        except OSError as error:
+            self.disk_error = error  # rattler would report it as a failed download.
+            raise
+        self.digest.update(chunk)
+        self.size += len(chunk)
+        if self._progress:
+            self._progress(self._package, self.size)
+
+
+async def _download(package: Package, archive: Path, progress: Progress | None) -> None:
+    from rattler import Channel, Client
+    from rattler.package_streaming import download_to_writer
+
+    url = f"{Channel('conda-forge').base_url}{package.subdir}/{package.file_name}"
+    with archive.open("wb") as file:
+        receiver = _Receiver(package, file, progress)
+        transfer = asyncio.create_task(download_to_writer(Client(), url, receiver))
+        try:
+            seen = -1
+            while not transfer.done():
+                if receiver.size == seen:
+                    raise TimeoutError(f"nothing arrived for {_STALL_SECONDS} s")
+                seen = receiver.size
+                await asyncio.wait([transfer], timeout=_STALL_SECONDS)
+            transfer.result()
+        except Exception as error:  # rattler's errors share no base class.
+            if receiver.disk_error:
+                raise OSError(receiver.disk_error.errno, receiver.disk_error.strerror, str(archive)) from None
+            cause = str(error).strip().splitlines()[-1].strip()
+            raise DownloadFailed(
+                f"Cannot download {package} from conda-forge ({cause}). "
+                "Check the network and $HTTPS_PROXY, then try again."
+            ) from None
+        finally:
+            transfer.cancel()
+    if receiver.digest.hexdigest() != package.sha256:
+        raise DownloadFailed(
+            f"{url} does not have the pinned sha256 {package.sha256}, so it was discarded. "
+            "Check whether a proxy alters downloads, then try again."
+        )
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    from rattler.package_streaming import extract
+
+    try:
+        extract(archive, folder)
+    except Exception as error:  # The bytes are the pinned ones, so the fault is the disk's.
+        raise Failure(
+            f"Cannot unpack {archive.name} into {places.cache()} ({error}). "
+            "Free some disk space, or point $XDG_CACHE_HOME at a larger disk."
+        ) from None
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())  # Else a power cut could leave empty programs in a folder that counts as whole.

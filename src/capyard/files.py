@@ -1,0 +1,41 @@
+"""Files that several processes share, and that must survive a crash of any of them."""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import IO
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace a file in one step, readable by its owner alone. Writers of one path must take turns."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def try_lock(file: IO[bytes]) -> bool:
+    """Take an open file's lock if it is free. The kernel releases it when the file is closed, or its holder dies."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@asynccontextmanager
+async def locked(path: Path) -> AsyncIterator[None]:
+    """Take turns with other tasks and processes."""
+    with path.open("ab") as file:
+        while not try_lock(file):  # A thread that blocked on the lock could not be cancelled.
+            await asyncio.sleep(0.05)
+        yield
