@@ -1,0 +1,31 @@
+"""Every kind that capyard defines, for whatever treats them all alike."""
+
+from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding
+from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigTemplate
+from capyard.api.cluster import Cluster
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.deployment import MachineDeployment
+from capyard.api.drainrule import MachineDrainRule
+from capyard.api.health import MachineHealthCheck
+from capyard.api.ipam import IPAddress, IPAddressClaim
+from capyard.api.machine import Machine
+from capyard.api.machineset import MachineSet
+from capyard.api.pool import MachinePool
+from capyard.kube.objects import Resource
+
+MODELS: tuple[type[Resource], ...] = (
+    Cluster,
+    Machine,
+    MachineSet,
+    MachineDeployment,
+    MachinePool,
+    MachineHealthCheck,
+    MachineDrainRule,
+    KubeadmConfig,
+    KubeadmConfigTemplate,
+    KubeadmControlPlane,
+    ClusterResourceSet,
+    ClusterResourceSetBinding,
+    IPAddress,
+    IPAddressClaim,
+)
