@@ -1,0 +1,69 @@
+"""A work queue that holds each key once and never hands one to two workers at a time."""
+
+import asyncio
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+
+
+def backoff(failures: int, longest: float) -> float:
+    """Seconds to wait after a failure that follows so many others."""
+    return min(longest, 0.05 * 2.0 ** min(failures, 30))
+
+
+class WorkQueue(Generic[K]):
+    def __init__(self) -> None:
+        # Dicts serve as ordered sets.
+        self._urgent: dict[K, None] = {}
+        self._idle: dict[K, None] = {}
+        self._taken: set[K] = set()
+        self._again: set[K] = set()
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._filled = asyncio.Event()
+
+    def add(self, key: K, *, urgent: bool = True) -> None:
+        """Urgent keys go first, so that after a restart a user's change overtakes thousands of idle objects."""
+        if key in self._taken:
+            self._again.add(key)
+        elif urgent:
+            self._idle.pop(key, None)
+            self._urgent[key] = None
+        elif key not in self._urgent:
+            self._idle[key] = None
+        self._filled.set()
+
+    def add_after(self, key: K, seconds: float) -> None:
+        """Of several delays the earliest wins. Taking the key cancels it."""
+        loop = asyncio.get_running_loop()
+        when = loop.time() + seconds
+        if earlier := self._timers.get(key):
+            if earlier.when() <= when:
+                return
+            earlier.cancel()
+        self._timers[key] = loop.call_at(when, self._fire, key)
+
+    async def take(self) -> K:
+        while not (keys := self._urgent or self._idle):
+            self._filled.clear()
+            await self._filled.wait()
+        key = next(iter(keys))
+        del keys[key]
+        self._taken.add(key)
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        return key
+
+    def done(self, key: K, *, rest: float = 0) -> None:
+        """Ends the work on a key. It is not handed out for `rest` seconds, during which additions coalesce."""
+        if rest:
+            asyncio.get_running_loop().call_later(rest, self.done, key)
+            return
+        self._taken.remove(key)
+        if key in self._again:
+            self._again.remove(key)
+            self.add(key)
+
+    def _fire(self, key: K) -> None:
+        del self._timers[key]
+        self.add(key)

@@ -1,0 +1,95 @@
+"""An indexed copy of one collection, fed by a watch and by our own writes, that never goes back in time."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+from capyard.kube.objects import Key, Resource
+
+T = TypeVar("T", bound=Resource)
+
+Index = Callable[[T], Iterable[Hashable]]
+"""The values under which an object is found. The function's identity names the index."""
+
+
+def _version(obj: Resource) -> int:
+    return int(obj.metadata.resource_version or 0)
+
+
+class Store(Generic[T]):
+    def __init__(self, changed: Callable[[T | None, T | None], None] = lambda old, new: None) -> None:
+        self._changed = changed
+        self._objects: dict[Key, T] = {}
+        self._indexes: dict[Index[T], dict[Hashable, dict[Key, T]]] = {}
+        self._watched_up_to = 0
+        # UIDs that we removed and the watch has yet to: it may still bring older news of them.
+        self._removed: set[str] = set()
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._objects.values())
+
+    def get(self, key: Key) -> T | None:
+        return self._objects.get(key)
+
+    def lookup(self, index: Index[T], value: Hashable) -> list[T]:
+        """Sorted by key, so that no decision depends on the order in which objects arrived."""
+        if index not in self._indexes:
+            self._indexes[index] = buckets = {}
+            for obj in self:
+                for each in index(obj):
+                    buckets.setdefault(each, {})[obj.key] = obj
+        bucket = self._indexes[index].get(value, {})
+        return [bucket[key] for key in sorted(bucket)]
+
+    @property
+    def indexes(self) -> Iterable[Index[Any]]:
+        return self._indexes.keys()
+
+    def listed(self, objects: Iterable[T], resource_version: str) -> None:
+        """Swaps in a whole list, which reveals the deletions that the watch missed."""
+        version = self._watched_up_to = int(resource_version)
+        listed = {obj.key: obj for obj in objects}
+        self._removed &= {obj.metadata.uid for obj in listed.values()}
+        for old in list(self):
+            if old.key not in listed and _version(old) <= version:
+                self._set(old.key, None)
+        for obj in listed.values():
+            self._put(obj)
+
+    def watched(self, obj: T, *, deleted: bool = False) -> None:
+        self._watched_up_to = _version(obj)
+        if not deleted:
+            self._put(obj)
+            return
+        self._removed.discard(obj.metadata.uid)
+        if (old := self.get(obj.key)) and _version(old) <= _version(obj):
+            self._set(obj.key, None)
+
+    def wrote(self, obj: T) -> None:
+        """Shows the answer to one of our writes at once, unless the watch is past it already."""
+        if _version(obj) > self._watched_up_to:
+            self._put(obj)
+
+    def removed(self, key: Key, uid: str) -> None:
+        """Shows one of our deletions at once."""
+        if (old := self.get(key)) and old.metadata.uid == uid:
+            self._removed.add(uid)
+            self._set(key, None)
+
+    def _put(self, obj: T) -> None:
+        old = self.get(obj.key)
+        if obj.metadata.uid not in self._removed and (old is None or _version(old) < _version(obj)):
+            self._set(obj.key, obj)
+
+    def _set(self, key: Key, new: T | None) -> None:
+        old = self._objects.pop(key, None)
+        if new is not None:
+            self._objects[key] = new
+        for index, buckets in self._indexes.items():
+            for value in set(index(old)) if old is not None else ():
+                del buckets[value][key]
+                if not buckets[value]:
+                    del buckets[value]
+            if new is not None:
+                for value in index(new):
+                    buckets.setdefault(value, {})[key] = new
+        self._changed(old, new)
