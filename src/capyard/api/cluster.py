@@ -1,69 +1,103 @@
-"""Models: cluster."""
+"""Cluster: the root of everything that makes up one workload cluster."""
+
+from typing import Annotated
 
 from capyard.api.common import (
     APIEndpoint,
-    Condition,
-    ConditionGate,
+    AvailabilityGates,
+    Conditions,
     ContractRef,
     DeprecatedStatus,
     FailureDomain,
+    ObservedGeneration,
+    ReplicaCounts,
     VersionCount,
 )
+from capyard.api.schema import NonEmpty, Schema, Text253, Text256
+from capyard.api.topology import Topology
 from capyard.kube.objects import Kind, Model, Resource
+
+_PHASES = ("Pending", "Provisioning", "Provisioned", "Deleting", "Failed", "Unknown")
+_CIDR = Annotated[str, Schema(length=(1, 43))]
 
 
 class NetworkRanges(Model):
-    cidr_blocks: tuple[str, ...] = ()
+    cidr_blocks: Annotated[
+        tuple[_CIDR, ...], Schema("Address ranges, such as 10.244.0.0/16.", length=(1, 100), required=True)
+    ] = ()
 
 
-class ClusterNetwork(Model):
-    api_server_port: int | None = None
-    pods: NetworkRanges = NetworkRanges()
-    service_domain: str = ""
-    services: NetworkRanges = NetworkRanges()
+class ClusterNetwork(NonEmpty):
+    """The networks inside the cluster."""
+
+    api_server_port: Annotated[
+        int | None, Schema("The port that each API server listens on. Default: 6443.", minimum=1, maximum=65535)
+    ] = None
+    pods: Annotated[NetworkRanges, Schema("Where Pods get their addresses.")] = NetworkRanges()
+    services: Annotated[NetworkRanges, Schema("Where Services get their addresses.")] = NetworkRanges()
+    service_domain: Annotated[Text253, Schema("The DNS domain of Services, such as cluster.local.")] = ""
 
 
-class ClusterSpec(Model):
-    availability_gates: tuple[ConditionGate, ...] = ()
+class ClusterSpec(NonEmpty):
+    """What the cluster is made of."""
+
+    infrastructure_ref: Annotated[
+        ContractRef | None, Schema("The provider's object for what the Machines share, such as a load balancer.")
+    ] = None
+    control_plane_ref: Annotated[
+        ContractRef | None, Schema("The object that keeps the control plane, such as a KubeadmControlPlane.")
+    ] = None
+    control_plane_endpoint: Annotated[
+        APIEndpoint, Schema("Where the API server is reached. If left out, it is copied from a provider.")
+    ] = APIEndpoint()
     cluster_network: ClusterNetwork = ClusterNetwork()
-    control_plane_endpoint: APIEndpoint = APIEndpoint()
-    control_plane_ref: ContractRef | None = None
-    infrastructure_ref: ContractRef | None = None
-    paused: bool | None = None
-    topology: dict[str, object] | None = None
+    availability_gates: AvailabilityGates = ()
+    paused: Annotated[bool | None, Schema("Stops every controller from acting on this Cluster's objects.")] = None
+    topology: Topology | None = None
 
 
 class UpgradeStep(Model):
-    version: str
+    """One step of an upgrade."""
+
+    version: Annotated[Text256, Schema("The Kubernetes version that the step reaches.")]
 
 
-class ReplicaSummary(Model):
-    available_replicas: int | None = None
-    desired_replicas: int | None = None
-    ready_replicas: int | None = None
-    replicas: int | None = None
-    up_to_date_replicas: int | None = None
-    upgrade_plan: tuple[UpgradeStep, ...] = ()
-    versions: tuple[VersionCount, ...] = ()
+class ReplicaSummary(ReplicaCounts):
+    desired_replicas: Annotated[int | None, Schema("How many Machines there should be.")] = None
+    versions: Annotated[
+        tuple[VersionCount, ...], Schema("The Kubernetes versions that they run, lowest first.", length=(1, 32))
+    ] = ()
+    upgrade_plan: Annotated[
+        tuple[UpgradeStep, ...], Schema("The steps left in a topology's upgrade.", length=(1, 32))
+    ] = ()
 
 
-class ClusterInitialization(Model):
-    control_plane_initialized: bool | None = None
-    infrastructure_provisioned: bool | None = None
+class ClusterInitialization(NonEmpty):
+    """The milestones of first provisioning. Conditions tell the present state."""
+
+    infrastructure_provisioned: Annotated[bool | None, Schema("Whether the provider has finished provisioning.")] = None
+    control_plane_initialized: Annotated[bool | None, Schema("Whether the API server has begun to serve.")] = None
 
 
-class ClusterStatus(Model):
-    conditions: tuple[Condition, ...] = ()
-    control_plane: ReplicaSummary = ReplicaSummary()
-    deprecated: DeprecatedStatus = DeprecatedStatus()
-    failure_domains: tuple[FailureDomain, ...] = ()
+class ClusterStatus(NonEmpty):
+    """What was last observed of the cluster."""
+
+    conditions: Conditions = ()
+    observed_generation: ObservedGeneration = None
+    phase: Annotated[str, Schema("The stage of the Cluster's life, in one word.", enum=_PHASES)] = ""
     initialization: ClusterInitialization = ClusterInitialization()
-    observed_generation: int | None = None
-    phase: str = ""
-    workers: ReplicaSummary = ReplicaSummary()
+    control_plane: Annotated[ReplicaSummary, Schema("Counts of the control-plane Machines.")] = ReplicaSummary()
+    workers: Annotated[ReplicaSummary, Schema("Counts of the worker Machines.")] = ReplicaSummary()
+    failure_domains: Annotated[
+        tuple[FailureDomain, ...],
+        Schema("Where Machines can be placed, copied from the provider.", length=(1, 100), merge=("name",)),
+    ] = ()
+    deprecated: DeprecatedStatus = DeprecatedStatus()
 
 
 class Cluster(Resource):
+    """One Kubernetes cluster. Deleting it deletes all its Machines and infrastructure."""
+
     KIND = Kind("cluster.x-k8s.io", "v1beta2", "Cluster", "clusters")
 
     spec: ClusterSpec

@@ -1,100 +1,189 @@
-"""Models: controlplane."""
+"""KubeadmControlPlane and its template: the Machines that run a cluster's API servers and etcd."""
 
 from datetime import datetime
+from typing import Annotated
 
 from capyard.api.bootstrap import KubeadmConfigSpec
-from capyard.api.common import Condition, ConditionGate, ContractRef, OldCondition, TemplateMetadata, VersionCount
-from capyard.api.machine import MachineDeletion, MachineNaming, MachineTaint
+from capyard.api.common import (
+    ContractRef,
+    OldReadyReplicas,
+    OldStatus,
+    OldUnavailableReplicas,
+    OldUpdatedReplicas,
+    ReplicatedStatus,
+    ScaleSelector,
+    TemplateMetadata,
+)
+from capyard.api.deployment import RolloutAfter
+from capyard.api.machine import MachineDeletion, MachineNaming, ReadinessGates, Taints
+from capyard.api.schema import Natural, NonEmpty, Schema, Text253, Text256
 from capyard.kube.objects import Kind, Model, Resource
+
+_GROUP = "controlplane.cluster.x-k8s.io"
 
 
 class ControlPlaneMachineSpec(Model):
+    """Settings for each Machine."""
+
+    infrastructure_ref: Annotated[ContractRef, Schema("The infrastructure provider's template for the hosts.")]
+    readiness_gates: ReadinessGates = ()
+    taints: Taints = ()
     deletion: MachineDeletion = MachineDeletion()
-    infrastructure_ref: ContractRef
-    readiness_gates: tuple[ConditionGate, ...] = ()
-    taints: tuple[MachineTaint, ...] = ()
 
 
 class ControlPlaneMachineTemplate(Model):
+    """What each control-plane Machine is made from."""
+
     metadata: TemplateMetadata = TemplateMetadata()
     spec: ControlPlaneMachineSpec
 
 
-class ControlPlaneRemediation(Model):
-    max_retry: int | None = None
-    min_healthy_period_seconds: int | None = None
-    retry_period_seconds: int | None = None
+class ControlPlaneRemediation(NonEmpty):
+    """What happens when the replacement of an unhealthy Machine is unhealthy too."""
+
+    max_retry: Annotated[int | None, Schema("How often to try again. Default: no limit.")] = None
+    retry_period_seconds: Annotated[Natural, Schema("How long to wait before trying again. Default: 0.")] = None
+    min_healthy_period_seconds: Annotated[
+        Natural, Schema("How long after a remediation a failure counts as a new one. Default: 3600.")
+    ] = None
 
 
-class RolloutBefore(Model):
-    certificates_expiry_days: int | None = None
+class RolloutBefore(NonEmpty):
+    """Events that Machines are replaced ahead of."""
+
+    certificates_expiry_days: Annotated[
+        int | None, Schema("Replace a Machine when its certificates have this many days left.", minimum=7)
+    ] = None
 
 
-class ControlPlaneRollingUpdate(Model):
-    max_surge: int | str | None = None
+class ControlPlaneRollingUpdate(NonEmpty):
+    """The pace of a rolling update."""
+
+    max_surge: Annotated[
+        int | str | None,
+        Schema("1, the default, adds a Machine before one is removed. 0 removes one first, and needs 3 replicas."),
+    ] = None
 
 
-class ControlPlaneStrategy(Model):
+class ControlPlaneStrategy(NonEmpty):
+    """How outdated Machines are replaced."""
+
+    type: Annotated[str, Schema("RollingUpdate: one at a time.", enum=("RollingUpdate",), required=True)] = ""
     rolling_update: ControlPlaneRollingUpdate = ControlPlaneRollingUpdate()
-    type: str = ""
 
 
-class ControlPlaneRollout(Model):
-    after: datetime | None = None
+class ControlPlaneRollout(NonEmpty):
+    """When and how Machines are replaced."""
+
+    after: RolloutAfter = None
     before: RolloutBefore = RolloutBefore()
     strategy: ControlPlaneStrategy = ControlPlaneStrategy()
 
 
-class KubeadmControlPlaneSpec(Model):
+class _ControlPlaneSettings(Model):
+    """What a control plane and its template have in common."""
+
     kubeadm_config_spec: KubeadmConfigSpec = KubeadmConfigSpec()
-    machine_naming: MachineNaming = MachineNaming()
-    machine_template: ControlPlaneMachineTemplate
-    remediation: ControlPlaneRemediation = ControlPlaneRemediation()
-    replicas: int | None = None
     rollout: ControlPlaneRollout = ControlPlaneRollout()
-    version: str
+    remediation: ControlPlaneRemediation = ControlPlaneRemediation()
+    machine_naming: MachineNaming = MachineNaming()
 
 
-class OldKubeadmControlPlaneStatus(Model):
-    conditions: tuple[OldCondition, ...] = ()
-    failure_message: str = ""
-    failure_reason: str = ""
-    ready_replicas: int | None = None
-    unavailable_replicas: int | None = None
-    updated_replicas: int | None = None
+class KubeadmControlPlaneSpec(_ControlPlaneSettings):
+    """The control plane that there should be."""
+
+    replicas: Annotated[
+        int | None, Schema("How many Machines there should be: an odd number, unless etcd is external. Default: 1.")
+    ] = None
+    version: Annotated[
+        Text256, Schema("The Kubernetes version, such as v1.34.2. It can rise by one minor version at a time.")
+    ]
+    machine_template: ControlPlaneMachineTemplate
+
+
+class OldKubeadmControlPlaneStatus(OldStatus):
+    """The status as clients of v1beta1 read it."""
+
+    ready_replicas: OldReadyReplicas = None
+    unavailable_replicas: OldUnavailableReplicas = None
+    updated_replicas: OldUpdatedReplicas = None
 
 
 class DeprecatedKubeadmControlPlaneStatus(Model):
+    """Fields that are kept only for older API versions."""
+
     v1beta1: OldKubeadmControlPlaneStatus = OldKubeadmControlPlaneStatus()
 
 
-class ControlPlaneInitialization(Model):
-    control_plane_initialized: bool | None = None
+class ControlPlaneInitialization(NonEmpty):
+    """The milestones of first provisioning. Conditions tell the present state."""
+
+    control_plane_initialized: Annotated[bool | None, Schema("Whether kubeadm init has finished.")] = None
 
 
 class LastRemediation(Model):
-    machine: str
-    retry_count: int
-    time: datetime
+    """The latest replacement of an unhealthy Machine."""
+
+    machine: Annotated[Text253, Schema("The Machine that was unhealthy.")]
+    time: Annotated[datetime, Schema("When it was remediated.")]
+    retry_count: Annotated[int, Schema("How many replacements in a row had failed by then.", minimum=0)]
 
 
-class KubeadmControlPlaneStatus(Model):
-    available_replicas: int | None = None
-    conditions: tuple[Condition, ...] = ()
-    deprecated: DeprecatedKubeadmControlPlaneStatus = DeprecatedKubeadmControlPlaneStatus()
+class KubeadmControlPlaneStatus(ReplicatedStatus):
+    """What was last observed of the control plane."""
+
     initialization: ControlPlaneInitialization = ControlPlaneInitialization()
+    version: Annotated[Text256, Schema("The lowest Kubernetes version that a Machine runs. See also versions.")] = ""
+    selector: ScaleSelector = ""
     last_remediation: LastRemediation | None = None
-    observed_generation: int | None = None
-    ready_replicas: int | None = None
-    replicas: int | None = None
-    selector: str = ""
-    up_to_date_replicas: int | None = None
-    version: str = ""
-    versions: tuple[VersionCount, ...] = ()
+    deprecated: DeprecatedKubeadmControlPlaneStatus = DeprecatedKubeadmControlPlaneStatus()
 
 
 class KubeadmControlPlane(Resource):
-    KIND = Kind("controlplane.cluster.x-k8s.io", "v1beta2", "KubeadmControlPlane", "kubeadmcontrolplanes")
+    """Keeps a cluster's control-plane Machines, its certificate authorities and its admin kubeconfig."""
+
+    KIND = Kind(_GROUP, "v1beta2", "KubeadmControlPlane", "kubeadmcontrolplanes")
 
     spec: KubeadmControlPlaneSpec
     status: KubeadmControlPlaneStatus = KubeadmControlPlaneStatus()
+
+
+class TemplateMachineSpec(NonEmpty):
+    """Settings for each Machine."""
+
+    taints: Taints = ()
+    deletion: MachineDeletion = MachineDeletion()
+
+
+class TemplateMachineTemplate(NonEmpty):
+    """What each control-plane Machine is made from. The ClusterClass names the hosts' template."""
+
+    metadata: TemplateMetadata = TemplateMetadata()
+    spec: TemplateMachineSpec = TemplateMachineSpec()
+
+
+class TemplateControlPlaneSpec(_ControlPlaneSettings, NonEmpty):
+    """A KubeadmControlPlane's spec, without what a Cluster's topology gives."""
+
+    machine_template: TemplateMachineTemplate = TemplateMachineTemplate()
+
+
+class KubeadmControlPlaneTemplateBody(NonEmpty):
+    """What each KubeadmControlPlane is made from."""
+
+    metadata: TemplateMetadata = TemplateMetadata()
+    spec: TemplateControlPlaneSpec = TemplateControlPlaneSpec()
+
+
+class KubeadmControlPlaneTemplateSpec(Model):
+    """Holds the template."""
+
+    template: Annotated[KubeadmControlPlaneTemplateBody, Schema(required=True)] = KubeadmControlPlaneTemplateBody()
+
+
+class KubeadmControlPlaneTemplate(Resource):
+    """The control plane of a ClusterClass. capyard does not act on this kind yet, and refuses it."""
+
+    KIND = Kind(_GROUP, "v1beta2", "KubeadmControlPlaneTemplate", "kubeadmcontrolplanetemplates")
+
+    spec: KubeadmControlPlaneTemplateSpec = KubeadmControlPlaneTemplateSpec()

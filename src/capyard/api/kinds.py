@@ -3,7 +3,8 @@
 from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding
 from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigTemplate
 from capyard.api.cluster import Cluster
-from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.clusterclass import ClusterClass
+from capyard.api.controlplane import KubeadmControlPlane, KubeadmControlPlaneTemplate
 from capyard.api.deployment import MachineDeployment
 from capyard.api.drainrule import MachineDrainRule
 from capyard.api.health import MachineHealthCheck
@@ -15,6 +16,7 @@ from capyard.kube.objects import Resource
 
 MODELS: tuple[type[Resource], ...] = (
     Cluster,
+    ClusterClass,
     Machine,
     MachineSet,
     MachineDeployment,
@@ -24,6 +26,7 @@ MODELS: tuple[type[Resource], ...] = (
     KubeadmConfig,
     KubeadmConfigTemplate,
     KubeadmControlPlane,
+    KubeadmControlPlaneTemplate,
     ClusterResourceSet,
     ClusterResourceSetBinding,
     IPAddress,

@@ -1,49 +1,77 @@
-"""Models: machineset."""
+"""MachineSet: a number of like Machines."""
 
-from capyard.api.common import Condition, LabelSelector, OldCondition, VersionCount
+from typing import Annotated
+
+from capyard.api.common import (
+    ClusterName,
+    LabelSelector,
+    OldAvailableReplicas,
+    OldReadyReplicas,
+    OldStatus,
+    ReplicatedStatus,
+    ScaleSelector,
+)
 from capyard.api.machine import MachineNaming, MachineTemplate
+from capyard.api.schema import NonEmpty, Schema
 from capyard.kube.objects import Kind, Model, Resource
 
+Replicas = Annotated[
+    int | None,
+    Schema(
+        "How many Machines there should be. Default: 1, or with the autoscaler's min-size and max-size annotations, "
+        "the previous number brought within them."
+    ),
+]
+DeletionOrder = Annotated[
+    str,
+    Schema(
+        "Which go first, after those that are unhealthy or annotated cluster.x-k8s.io/delete-machine. Default: Random.",
+        enum=("Random", "Newest", "Oldest"),
+    ),
+]
 
-class SetDeletion(Model):
-    order: str = ""
+
+class SetDeletion(NonEmpty):
+    """Which Machines go when there are too many."""
+
+    order: DeletionOrder = ""
 
 
 class MachineSetSpec(Model):
-    cluster_name: str
-    deletion: SetDeletion = SetDeletion()
-    machine_naming: MachineNaming = MachineNaming()
-    replicas: int | None = None
-    selector: LabelSelector
+    """The Machines that there should be."""
+
+    cluster_name: ClusterName
+    replicas: Replicas = None
+    selector: Annotated[LabelSelector, Schema("Which Machines belong to this. It must match the template's labels.")]
     template: MachineTemplate
+    machine_naming: MachineNaming = MachineNaming()
+    deletion: SetDeletion = SetDeletion()
 
 
-class OldMachineSetStatus(Model):
-    available_replicas: int | None = None
-    conditions: tuple[OldCondition, ...] = ()
-    failure_message: str = ""
-    failure_reason: str = ""
-    fully_labeled_replicas: int | None = None
-    ready_replicas: int | None = None
+class OldMachineSetStatus(OldStatus):
+    """The status as clients of v1beta1 read it."""
+
+    ready_replicas: OldReadyReplicas = None
+    available_replicas: OldAvailableReplicas = None
+    fully_labeled_replicas: Annotated[int | None, Schema("How many Machines have all the template's labels.")] = None
 
 
 class DeprecatedMachineSetStatus(Model):
+    """Fields that are kept only for older API versions."""
+
     v1beta1: OldMachineSetStatus = OldMachineSetStatus()
 
 
-class MachineSetStatus(Model):
-    available_replicas: int | None = None
-    conditions: tuple[Condition, ...] = ()
+class MachineSetStatus(ReplicatedStatus):
+    """What was last observed of the set's Machines."""
+
+    selector: ScaleSelector = ""
     deprecated: DeprecatedMachineSetStatus = DeprecatedMachineSetStatus()
-    observed_generation: int | None = None
-    ready_replicas: int | None = None
-    replicas: int | None = None
-    selector: str = ""
-    up_to_date_replicas: int | None = None
-    versions: tuple[VersionCount, ...] = ()
 
 
 class MachineSet(Resource):
+    """Keeps a number of Machines in being. A change of template replaces none: a MachineDeployment does that."""
+
     KIND = Kind("cluster.x-k8s.io", "v1beta2", "MachineSet", "machinesets")
 
     spec: MachineSetSpec

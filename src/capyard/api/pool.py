@@ -1,58 +1,85 @@
-"""Models: pool."""
+"""MachinePool: workers that the infrastructure provider scales as a group."""
 
-import msgspec
+from typing import Annotated
 
-from capyard.api.common import Condition, OldCondition, VersionCount
+from msgspec import field
+
+from capyard.api.common import (
+    ClusterName,
+    OldAvailableReplicas,
+    OldReadyReplicas,
+    OldStatus,
+    OldUnavailableReplicas,
+    ReplicatedStatus,
+)
 from capyard.api.machine import MachineInitialization, MachineTemplate
+from capyard.api.machineset import Replicas
+from capyard.api.schema import Atomic, Schema, Text256, Text512
 from capyard.kube.objects import Kind, Model, Resource
+
+_PHASES = (
+    *("Pending", "Provisioning", "Provisioned", "Running"),
+    *("ScalingUp", "ScalingDown", "Scaling"),
+    *("Deleting", "Failed", "Unknown"),
+)
+
+PoolFailureDomains = Annotated[
+    tuple[Text256, ...], Schema("The failure domains to spread the hosts over.", length=(None, 100))
+]
 
 
 class MachinePoolSpec(Model):
-    cluster_name: str
-    failure_domains: tuple[str, ...] = ()
-    provider_id_list: tuple[str, ...] = msgspec.field(default=(), name="providerIDList")
-    replicas: int | None = None
-    template: MachineTemplate
+    """The hosts that the pool should have."""
+
+    cluster_name: ClusterName
+    replicas: Replicas = None
+    template: Annotated[
+        MachineTemplate, Schema("What the hosts are made from. Its references name objects, not templates.")
+    ]
+    failure_domains: PoolFailureDomains = ()
+    provider_id_list: Annotated[
+        tuple[Text512, ...], Schema("The hosts' IDs, copied from the provider.", length=(None, 10000))
+    ] = field(default=(), name="providerIDList")
 
 
-class OldMachinePoolStatus(Model):
-    available_replicas: int | None = None
-    conditions: tuple[OldCondition, ...] = ()
-    failure_message: str = ""
-    failure_reason: str = ""
-    ready_replicas: int | None = None
-    unavailable_replicas: int | None = None
+class OldMachinePoolStatus(OldStatus):
+    """The status as clients of v1beta1 read it."""
+
+    ready_replicas: OldReadyReplicas = None
+    available_replicas: OldAvailableReplicas = None
+    unavailable_replicas: OldUnavailableReplicas = None
 
 
 class DeprecatedMachinePoolStatus(Model):
+    """Fields that are kept only for older API versions."""
+
     v1beta1: OldMachinePoolStatus = OldMachinePoolStatus()
 
 
-class ObjectReference(Model):
-    api_version: str = ""
-    field_path: str = ""
-    kind: str = ""
-    name: str = ""
-    namespace: str = ""
-    resource_version: str = ""
-    uid: str = ""
+class ObjectReference(Atomic):
+    """An object in the workload cluster."""
+
+    api_version: Annotated[str, Schema("The object's API version.")] = ""
+    kind: Annotated[str, Schema("The object's kind.")] = ""
+    namespace: Annotated[str, Schema("The object's namespace, if it has one.")] = ""
+    name: Annotated[str, Schema("The object's name.")] = ""
+    uid: Annotated[str, Schema("The object's UID.")] = ""
+    resource_version: Annotated[str, Schema("The revision that is meant, if only one is.")] = ""
+    field_path: Annotated[str, Schema("The part that is meant, if only one is.")] = ""
 
 
-class MachinePoolStatus(Model):
-    available_replicas: int | None = None
-    conditions: tuple[Condition, ...] = ()
-    deprecated: DeprecatedMachinePoolStatus = DeprecatedMachinePoolStatus()
+class MachinePoolStatus(ReplicatedStatus):
+    """What was last observed of the pool."""
+
+    phase: Annotated[str, Schema("The stage of the pool's life, in one word.", enum=_PHASES)] = ""
     initialization: MachineInitialization = MachineInitialization()
-    node_refs: tuple[ObjectReference, ...] = ()
-    observed_generation: int | None = None
-    phase: str = ""
-    ready_replicas: int | None = None
-    replicas: int | None = None
-    up_to_date_replicas: int | None = None
-    versions: tuple[VersionCount, ...] = ()
+    node_refs: Annotated[tuple[ObjectReference, ...], Schema("The pool's Nodes.", length=(None, 10000))] = ()
+    deprecated: DeprecatedMachinePoolStatus = DeprecatedMachinePoolStatus()
 
 
 class MachinePool(Resource):
+    """A group of workers that the infrastructure provider makes and replaces itself, such as a scaling group."""
+
     KIND = Kind("cluster.x-k8s.io", "v1beta2", "MachinePool", "machinepools")
 
     spec: MachinePoolSpec

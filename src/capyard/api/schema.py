@@ -5,7 +5,9 @@ msgspec ignores it, so decoding stays lenient: the API server enforces the limit
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from capyard.kube.objects import Model
 
 
 class Rule(NamedTuple):
@@ -37,6 +39,24 @@ class Schema:
     """What the API server stores when the field is left out."""
     required: bool | None = None
     """A field with no default in its model is required already."""
-    merge: Sequence[str] | Literal["atomic", "unstated"] | None = None
-    """How server-side apply merges the value: a list's key fields, or `atomic`, which lists are by default."""
+    merge: Sequence[str] | Literal["unstated"] | None = None
+    """The fields by which server-side apply tells a list's items apart. Other lists are declared atomic."""
     rules: Sequence[Rule] | None = None
+
+
+class NonEmpty(Model):
+    """A model whose fields may each be left out, but not all: the API server refuses `{}` for it."""
+
+
+class Atomic(Model):
+    """A model that server-side apply replaces whole, rather than field by field."""
+
+
+Text128 = Annotated[str, Schema(length=(1, 128))]
+Text253 = Annotated[str, Schema(length=(1, 253))]
+Text256 = Annotated[str, Schema(length=(1, 256))]
+Text512 = Annotated[str, Schema(length=(1, 512))]
+Text1K = Annotated[str, Schema(length=(1, 1024))]
+Text10K = Annotated[str, Schema(length=(1, 10240))]
+Natural = Annotated[int | None, Schema(minimum=0)]
+Int64 = Annotated[int | None, Schema(format="int64")]

@@ -1,0 +1,122 @@
+"""What `kubectl get` shows for each kind. Scripts read these tables, so names and order are upstream's."""
+
+from typing import NamedTuple
+
+
+class Column(NamedTuple):
+    name: str
+    type: str
+    json_path: str
+    description: str
+    wide: bool = False
+    """Shown only with `-o wide`."""
+
+
+def condition(name: str, condition_type: str = "", *, wide: bool = False) -> Column:
+    """The status of one condition, which is called as the column is unless `condition_type` says otherwise."""
+    condition_type = condition_type or name
+    path = f'.status.conditions[?(@.type=="{condition_type}")].status'
+    return Column(name, "string", path, f"The status of the condition {condition_type}", wide)
+
+
+def _counts(desired: str, status: str, prefix: str = "", *, brief: bool = False) -> tuple[Column, ...]:
+    return (
+        Column(f"{prefix}Desired", "integer", desired, "How many Machines there should be"),
+        Column(f"{prefix}Current", "integer", f"{status}.replicas", "How many Machines exist", brief),
+        Column(f"{prefix}Ready", "integer", f"{status}.readyReplicas", "How many are Ready", brief),
+        Column(f"{prefix}Available", "integer", f"{status}.availableReplicas", "How many are Available"),
+        Column(f"{prefix}Up-to-date", "integer", f"{status}.upToDateReplicas", "How many are UpToDate"),
+    )
+
+
+def _version(spec: str) -> Column:
+    return Column("Version", "string", f"{spec}.version", "The Kubernetes version that is asked for")
+
+
+def _owner(kind: str) -> Column:
+    return Column(kind, "string", f'.metadata.ownerReferences[?(@.kind=="{kind}")].name', f"The {kind} that owns it")
+
+
+def _address(name: str, address_type: str) -> Column:
+    path = f'.status.addresses[?(@.type=="{address_type}")].address'
+    return Column(name, "string", path, f"The host's {address_type} address", wide=True)
+
+
+AGE = Column("Age", "date", ".metadata.creationTimestamp", "The time since it was created")
+PAUSED = condition("Paused", wide=True)
+_CLUSTER = Column("Cluster", "string", ".spec.clusterName", "The Cluster that it belongs to")
+CLUSTER_BY_LABEL = _CLUSTER._replace(json_path=r".metadata.labels['cluster\.x-k8s\.io/cluster-name']")
+_AVAILABLE = condition("Available")
+_PHASE = Column("Phase", "string", ".status.phase", "The stage of its life")
+_REPLICAS = _counts(".spec.replicas", ".status")
+_TEMPLATE_VERSION = _version(".spec.template.spec")
+_POOL = (
+    Column("Pool Name", "string", ".spec.poolRef.name", "The name of the address pool"),
+    Column("Pool Kind", "string", ".spec.poolRef.kind", "The kind of the address pool"),
+)
+
+COLUMNS: dict[str, tuple[Column, ...]] = {
+    "Cluster": (
+        Column("ClusterClass", "string", ".spec.topology.classRef.name", "The class that it is made from"),
+        _AVAILABLE,
+        *_counts(".status.controlPlane.desiredReplicas", ".status.controlPlane", "CP ", brief=True),
+        *_counts(".status.workers.desiredReplicas", ".status.workers", "W ", brief=True),
+        PAUSED,
+        _PHASE,
+        AGE,
+        _version(".spec.topology"),
+    ),
+    "ClusterClass": (PAUSED, condition("Variables Ready", "VariablesReady"), AGE),
+    "Machine": (
+        _CLUSTER,
+        Column("Node Name", "string", ".status.nodeRef.name", "The Machine's Node"),
+        Column("Provider ID", "string", ".spec.providerID", "The provider's ID for the host", wide=True),
+        Column("Failure domain", "string", ".status.failureDomain", "Where the host was placed"),
+        condition("Ready"),
+        _AVAILABLE,
+        condition("Up-to-date", "UpToDate"),
+        _address("Internal-IP", "InternalIP"),
+        _address("External-IP", "ExternalIP"),
+        Column("OS-Image", "string", ".status.nodeInfo.osImage", "The Node's operating system", wide=True),
+        PAUSED,
+        _PHASE,
+        AGE,
+        _version(".spec"),
+    ),
+    "MachineSet": (_CLUSTER, *_REPLICAS, PAUSED, AGE, _TEMPLATE_VERSION),
+    "MachineDeployment": (_CLUSTER, _AVAILABLE, *_REPLICAS, PAUSED, _PHASE, AGE, _TEMPLATE_VERSION),
+    "MachinePool": (_CLUSTER, *_REPLICAS, PAUSED, _PHASE, AGE, _TEMPLATE_VERSION),
+    "MachineHealthCheck": (
+        _CLUSTER,
+        Column("Replicas", "integer", ".status.expectedMachines", "How many Machines are checked"),
+        Column("Healthy", "integer", ".status.currentHealthy", "How many are healthy"),
+        PAUSED,
+        AGE,
+    ),
+    "MachineDrainRule": (
+        Column("Behavior", "string", ".spec.drain.behavior", "What is done with the Pods"),
+        Column("Order", "string", ".spec.drain.order", "When they are evicted, lowest first"),
+        AGE,
+    ),
+    "KubeadmConfig": (
+        CLUSTER_BY_LABEL,
+        PAUSED,
+        Column("Data secret created", "string", ".status.initialization.dataSecretCreated", "Whether the data is made"),
+        AGE,
+    ),
+    "KubeadmConfigTemplate": (_owner("ClusterClass"), _owner("Cluster"), AGE),
+    "KubeadmControlPlane": (
+        CLUSTER_BY_LABEL,
+        _AVAILABLE,
+        *_REPLICAS,
+        PAUSED,
+        Column("Initialized", "boolean", ".status.initialization.controlPlaneInitialized", "Whether init has finished"),
+        AGE,
+        _version(".spec"),
+    ),
+    "KubeadmControlPlaneTemplate": (_owner("ClusterClass"), AGE),
+    "ClusterResourceSet": (condition("Applied", "ResourcesApplied"), PAUSED, AGE),
+    "ClusterResourceSetBinding": (_CLUSTER, AGE),
+    "IPAddress": (Column("Address", "string", ".spec.address", "The address that was given out"), *_POOL, AGE),
+    "IPAddressClaim": (*_POOL, AGE),
+}

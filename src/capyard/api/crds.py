@@ -1,0 +1,101 @@
+"""CustomResourceDefinitions, generated from the models so that the two cannot disagree."""
+
+from collections.abc import Mapping, Sequence
+
+from capyard.api.columns import COLUMNS, Column
+from capyard.api.kinds import MODELS
+from capyard.api.openapi import schema_of
+from capyard.kube.objects import Json, Resource, dig
+
+__all__ = ["Column", "all_crds", "crd"]
+
+_SHORT_NAMES = {
+    "Cluster": ("cl",),
+    "ClusterClass": ("cc",),
+    "Machine": ("ma",),
+    "MachineSet": ("ms",),
+    "MachineDeployment": ("md",),
+    "MachinePool": ("mp",),
+    "MachineHealthCheck": ("mhc", "mhcs"),
+    "KubeadmControlPlane": ("kcp",),
+}
+# A contract label may name only versions that are served: readers of the contract ask for objects at them.
+_CONTRACT = {"cluster.x-k8s.io/v1beta2": "v1beta2"}
+_PROVIDER = "cluster.x-k8s.io/provider"
+_CORE_LABELS = {_PROVIDER: "cluster-api"}
+_GROUP_LABELS = {
+    "bootstrap.cluster.x-k8s.io": {_PROVIDER: "bootstrap-kubeadm", **_CONTRACT},
+    "controlplane.cluster.x-k8s.io": {_PROVIDER: "control-plane-kubeadm", **_CONTRACT},
+}
+
+
+def all_crds() -> list[Json]:
+    """The CRDs of every kind that capyard defines, providers' kinds apart."""
+    return [
+        crd(
+            model,
+            labels=_GROUP_LABELS.get(model.KIND.group, _CORE_LABELS),
+            columns=COLUMNS[model.KIND.kind],
+            short_names=_SHORT_NAMES.get(model.KIND.kind, ()),
+        )
+        for model in MODELS
+    ]
+
+
+def crd(
+    model: type[Resource],
+    *,
+    labels: Mapping[str, str] | None = None,
+    columns: Sequence[Column] = (),
+    short_names: Sequence[str] = (),
+) -> Json:
+    """The CRD of one kind. It has the subresources that the model's fields call for."""
+    kind = model.KIND
+    names = {
+        "kind": kind.kind,
+        "listKind": f"{kind.kind}List",
+        "singular": kind.kind.lower(),
+        "plural": kind.plural,
+        "categories": ["cluster-api"],
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": f"{kind.plural}.{kind.group}",
+            # `clusterctl move` leaves out, without a word, any kind whose CRD lacks this label.
+            "labels": {"clusterctl.cluster.x-k8s.io": "", **(labels or {})},
+        },
+        "spec": {
+            "group": kind.group,
+            "names": names | ({"shortNames": list(short_names)} if short_names else {}),
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "versions": [_version(model, columns)],
+        },
+    }
+
+
+def _version(model: type[Resource], columns: Sequence[Column]) -> Json:
+    schema = schema_of(model)
+    return {
+        "name": model.KIND.version,
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": schema},
+        "subresources": _subresources(schema["properties"]),
+        "additionalPrinterColumns": [
+            {"name": column.name, "type": column.type, "jsonPath": column.json_path, "description": column.description}
+            | ({"priority": 10} if column.wide else {})
+            for column in columns
+        ],
+    }
+
+
+def _subresources(properties: Json) -> Json:
+    subresources: Json = {"status": {}} if "status" in properties else {}
+    spec, status = (dig(properties, part, "properties") or {} for part in ("spec", "status"))
+    if "replicas" in spec and "replicas" in status:
+        subresources["scale"] = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
+        if "selector" in status:
+            subresources["scale"]["labelSelectorPath"] = ".status.selector"
+    return subresources
