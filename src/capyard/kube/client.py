@@ -1,0 +1,351 @@
+"""The `Api` of a real server, over HTTP. Bodies pass through as bytes: whoever asked decodes them, once."""
+
+import asyncio
+import logging
+import random
+import re
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal, Self, TypeVar
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from capyard import __version__
+from capyard.kube import network, tunnel
+from capyard.kube.api import ApiError, Conflict, Expired, Listing, NotFound, PatchType, Query, Unreachable, WatchEvent
+from capyard.kube.credentials import Credential, Credentials
+from capyard.kube.kubeconfig import Config
+from capyard.kube.objects import Json, Key, Kind, Model, group_of
+
+log = logging.getLogger(__name__)
+_M = TypeVar("_M", bound=Model)
+
+_JSON = "application/json"
+_PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+    "apply": "application/apply-patch+yaml",
+}
+_ERRORS: dict[int, type[ApiError]] = {404: NotFound, 409: Conflict, 410: Expired}
+_NETWORK_ERRORS = (aiohttp.ClientError, OSError)
+_CONNECT_SECONDS = 10
+_TIMEOUT = aiohttp.ClientTimeout(total=70, connect=_CONNECT_SECONDS)  # The server gives up after 60 s, and says why.
+_RETRIES = 5
+_LONGEST_RETRY_SECONDS = 10
+_WATCH_SECONDS = (60, 90)
+_FEW_OBJECTS = 200
+
+
+class _Status(Model):
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+    details: Json | None = None
+
+
+class _ListMeta(Model):
+    resource_version: str = ""
+    more: str = msgspec.field(default="", name="continue")
+    remaining_item_count: int | None = None
+
+
+class _List(Model):
+    metadata: _ListMeta = _ListMeta()
+    items: list[msgspec.Raw] | None = None
+
+    def listing(self) -> Listing:
+        return Listing(self.metadata.resource_version, [bytes(item) for item in self.items or ()])
+
+
+class _Event(Model):
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
+    object: msgspec.Raw
+
+
+class _Served(Model):
+    name: str
+    kind: str
+    namespaced: bool = False
+
+
+class _Discovery(Model):
+    resources: tuple[_Served, ...] | None = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class Client:
+    """Use it in `async with`. `on_warning` gets the server's warnings, such as those of admission webhooks."""
+
+    def __init__(self, config: Config, *, on_warning: Callable[[str], None] = log.warning) -> None:
+        self.config = config
+        self._on_warning = on_warning
+        self._credentials = Credentials(config)
+
+    async def __aenter__(self) -> Self:
+        server = URL(self.config.server)
+        self._base = str(server).rstrip("/")
+        self._server_name = (self.config.server_name or None) if server.scheme == "https" else None
+        self._session = aiohttp.ClientSession(
+            connector=network.connector(),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=self.config.proxy or network.environment_proxy(server),
+            timeout=_TIMEOUT,
+            headers={
+                "User-Agent": f"capyard/{__version__}",
+                "Accept": f"{_JSON}, */*",
+                "Accept-Encoding": "identity" if network.is_loopback(server.host or "") else "gzip",
+            },
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def kinds(self, api_version: str) -> tuple[Kind, ...]:
+        """All that the server serves at one API version, which may be nothing."""
+        group, version = group_of(api_version), api_version.rpartition("/")[2]
+        try:
+            found = self._decode(await self._call("GET", _prefix(group, version)), _Discovery).resources or ()
+        except NotFound:
+            return ()
+        return tuple(Kind(group, version, r.kind, r.name, r.namespaced) for r in found if "/" not in r.name)
+
+    async def discover(self, api_version: str, kind: str) -> Kind:
+        for served in await self.kinds(api_version):
+            if served.kind == kind:
+                return served
+        raise NotFound(404, "NotFound", f"the server does not serve {kind} at {api_version}")
+
+    async def get(self, kind: Kind, key: Key) -> bytes:
+        return await self._call("GET", _object_path(kind, key))
+
+    async def list(self, query: Query) -> Listing:
+        """Reads a few objects from etcd, and many from the server's cache once that has caught up.
+
+        The cache of a quiet kind lags by seconds on an old etcd, while a read from etcd decodes every object.
+        """
+        path, selectors = _collection_path(query.kind, query.namespace), _selectors(query)
+
+        async def read(params: Mapping[str, object]) -> _List:
+            return self._decode(await self._call("GET", path, params), _List)
+
+        # Any selector but a name would have the server scan etcd until something matches.
+        probe_selectors = selectors if query.namespace and query.fields.startswith("metadata.name=") else {}
+        probe = await read({**probe_selectors, "limit": 1})
+        if not probe.metadata.more and (probe_selectors == selectors or not probe.items):
+            return probe.listing()
+        remaining = probe.metadata.remaining_item_count
+        if probe.metadata.more and (remaining is None or remaining > _FEW_OBJECTS):
+            fresh = {"resourceVersion": probe.metadata.resource_version, "resourceVersionMatch": "NotOlderThan"}
+            try:
+                return self._decode(await self._call("GET", path, selectors | fresh, retries=0), _List).listing()
+            except ApiError as error:
+                if error.code not in (429, 504):
+                    raise
+        return (await read(selectors)).listing()
+
+    async def watch(self, query: Query, resource_version: str) -> AsyncIterator[WatchEvent]:
+        # The server ends the watch on time, so silence beyond that means that the connection is dead.
+        seconds = random.randint(*_WATCH_SECONDS)
+        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=seconds + _CONNECT_SECONDS)
+        params = _selectors(query) | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": resource_version,
+            "timeoutSeconds": seconds,
+        }
+        try:
+            path = _collection_path(query.kind, query.namespace)
+            async with await self._open("GET", path, params, None, _JSON, timeout, _RETRIES) as response:
+                pending = bytearray()
+                async for chunk in response.content.iter_any():
+                    pending += chunk
+                    if b"\n" in chunk:
+                        *lines, pending = pending.split(b"\n")
+                        for line in filter(None, lines):
+                            yield _event(line)
+        except (*_NETWORK_ERRORS, msgspec.DecodeError) as error:
+            raise network.unreachable(self.config.server, error) from None
+
+    async def create(self, kind: Kind, body: Json, *, manager: str = "") -> bytes:
+        path = _collection_path(kind, body.get("metadata", {}).get("namespace", ""))
+        return await self._call("POST", path, {"fieldManager": manager}, body)
+
+    async def patch(
+        self,
+        kind: Kind,
+        key: Key,
+        body: object,
+        *,
+        how: PatchType = "merge",
+        subresource: str = "",
+        manager: str = "",
+        dry_run: bool = False,
+    ) -> bytes:
+        params = {"fieldManager": manager, "dryRun": "All" if dry_run else ""}
+        if how == "apply":
+            params |= {"fieldManager": manager or "capyard", "force": "true", "fieldValidation": "Strict"}
+        path = _object_path(kind, key) + (f"/{subresource}" if subresource else "")
+        return await self._call("PATCH", path, params, body, content_type=_PATCH_TYPES[how])
+
+    async def delete(self, kind: Kind, key: Key, *, uid: str = "", resource_version: str = "") -> bytes:
+        preconditions = {name: value for name, value in (("uid", uid), ("resourceVersion", resource_version)) if value}
+        options = {"propagationPolicy": "Background", "preconditions": preconditions}
+        return await self._call("DELETE", _object_path(kind, key), body=options)
+
+    async def request(self, method: str, path: str, body: Json | None = None, *, timeout: float = 30) -> bytes:
+        content_type = _PATCH_TYPES["merge"] if method == "PATCH" else _JSON
+        limit = aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_SECONDS)
+        return await self._call(method, path, body=body, content_type=content_type, timeout=limit, retries=0)
+
+    @asynccontextmanager
+    async def tunnel(self, pod: Key, port: int) -> AsyncIterator[socket.socket]:
+        path = _object_path(Kind("", "v1", "Pod", "pods"), pod) + "/portforward"
+        destination = f"port {port} of Pod {pod}"
+        async with (
+            await self._upgrade(self._url(path, {"ports": port}), destination) as stream,
+            tunnel.bridge(stream, destination) as sock,
+        ):
+            yield sock
+
+    async def _upgrade(self, url: URL, destination: str) -> aiohttp.ClientWebSocketResponse:
+        refused: Credential | None = None
+        while True:
+            credential = await self._credentials.get(refused)
+            try:
+                return await self._session.ws_connect(
+                    url,
+                    protocols=[tunnel.PROTOCOL],
+                    headers=credential.headers,
+                    ssl=credential.tls,
+                    server_hostname=self._server_name,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                )
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status != 401 or refused or not self._credentials.renewable:
+                    message = f"cannot forward {destination}: the API server answered {error.status}"
+                    raise _failure(_Status(code=error.status, message=message)) from None
+                refused = credential
+            except _NETWORK_ERRORS as error:
+                raise network.unreachable(self.config.server, error) from None
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, object] | None = None,
+        body: object = None,
+        *,
+        content_type: str = _JSON,
+        timeout: aiohttp.ClientTimeout = _TIMEOUT,
+        retries: int = _RETRIES,
+    ) -> bytes:
+        data = None if body is None else msgspec.json.encode(body)
+        try:
+            async with await self._open(method, path, params, data, content_type, timeout, retries) as response:
+                return await response.read()
+        except _NETWORK_ERRORS as error:
+            raise network.unreachable(self.config.server, error) from None
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, object] | None,
+        data: bytes | None,
+        content_type: str,
+        timeout: aiohttp.ClientTimeout,
+        retries: int,
+    ) -> aiohttp.ClientResponse:
+        """A successful response whose body is still to be read."""
+        url = self._url(path, params)
+        refused: Credential | None = None
+        while True:
+            credential = await self._credentials.get(refused)
+            response = await self._session.request(
+                method,
+                url,
+                data=data,
+                headers=(*credential.headers, ("Content-Type", content_type)) if data else credential.headers,
+                ssl=credential.tls,
+                server_hostname=self._server_name,
+                timeout=timeout,
+                allow_redirects=False,
+            )
+            for warning in response.headers.getall("Warning", ()):
+                if match := re.fullmatch(r'299 \S+ "(.*)"', warning):
+                    self._on_warning(re.sub(r"\\(.)", r"\1", match[1]))
+            if response.status < 300:
+                return response
+            async with response:
+                failure = self._refusal(response.status, await response.read())
+            delay = response.headers.get("Retry-After", "")
+            if response.status == 401 and not refused and self._credentials.renewable:
+                refused = credential
+            elif retries and delay.isdecimal() and (response.status == 429 or response.status >= 500):
+                retries -= 1
+                await asyncio.sleep(min(int(delay), _LONGEST_RETRY_SECONDS))
+            else:
+                raise failure
+
+    def _url(self, path: str, params: Mapping[str, object] | None) -> URL:
+        query = urlencode({name: value for name, value in params.items() if value}) if params else ""
+        return URL(f"{self._base}{path}?{query}" if query else self._base + path, encoded=True)
+
+    def _refusal(self, code: int, body: bytes) -> ApiError:
+        if code == 401:
+            message = f"{self.config.server} does not accept the kubeconfig's credentials; they may have expired"
+            return ApiError(code, "Unauthorized", message)
+        with suppress(msgspec.DecodeError):
+            if (status := msgspec.json.decode(body, type=_Status)).message:
+                return _failure(msgspec.structs.replace(status, code=code))
+        text = body[:2000].decode(errors="replace").strip()
+        return _failure(_Status(code=code, message=f"{self.config.server} answered {code}: {text}".rstrip(": ")))
+
+    def _decode(self, body: bytes, model: type[_M]) -> _M:
+        try:
+            return msgspec.json.decode(body, type=model)
+        except msgspec.DecodeError:
+            raise Unreachable(f"{self.config.server} does not answer like a Kubernetes API server") from None
+
+
+def _event(line: bytearray) -> WatchEvent:
+    event = _decode_event(line)
+    if event.type == "ERROR":
+        raise _failure(msgspec.json.decode(event.object, type=_Status))
+    return WatchEvent(event.type, bytes(event.object))
+
+
+def _failure(status: _Status) -> ApiError:
+    return _ERRORS.get(status.code, ApiError)(status.code, status.reason, status.message, status.details)
+
+
+def _selectors(query: Query) -> dict[str, Any]:
+    return {name: value for name, value in (("labelSelector", query.labels), ("fieldSelector", query.fields)) if value}
+
+
+def _prefix(group: str, version: str) -> str:
+    return f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
+
+
+def _collection_path(kind: Kind, namespace: str) -> str:
+    scope = f"/namespaces/{_segment(namespace)}" if namespace and kind.namespaced else ""
+    return f"{_prefix(kind.group, kind.version)}{scope}/{kind.plural}"
+
+
+def _object_path(kind: Kind, key: Key) -> str:
+    return f"{_collection_path(kind, key.namespace)}/{_segment(key.name)}"
+
+
+def _segment(name: str) -> str:
+    # Names come from users' references. An empty one would turn a delete into that of the whole collection.
+    if name in ("", ".", "..") or "/" in name:
+        raise ApiError(400, "BadRequest", f"{name!r} is not a valid name")
+    return quote(name, safe=":")

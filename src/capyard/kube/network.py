@@ -1,0 +1,71 @@
+"""How connections to an API server are made, and what to tell a user when one fails."""
+
+import ipaddress
+import os
+import socket
+import ssl
+from contextlib import suppress
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+import aiohttp
+from yarl import URL
+
+from capyard.kube.api import Unreachable
+
+# A host that died sends nothing, just like a quiet watch. These find it out in 25 s.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+
+def connector() -> aiohttp.TCPConnector:
+    # No limit: each watch holds a connection for good, and must never keep a write waiting.
+    return aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket, keepalive_timeout=60)
+
+
+def is_loopback(host: str) -> bool:
+    return host == "localhost" or _within(host, "127.0.0.0/8") or _within(host, "::1")
+
+
+def environment_proxy(server: URL) -> str | None:
+    """Follows Go: never for loopback, and `NO_PROXY` may hold address ranges."""
+    host, proxies = server.host or "", getproxies_environment()
+    exempt = any(_within(host, entry.strip()) for entry in proxies.get("no", "").split(","))
+    if is_loopback(host) or exempt or proxy_bypass_environment(f"{host}:{server.port}", proxies):
+        return None
+    proxy: str | None = proxies.get(server.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def unreachable(server: str, error: BaseException) -> Unreachable:
+    """Never quotes aiohttp's own text, which can hold request headers and a proxy's password."""
+    match error:
+        case aiohttp.ClientConnectorCertificateError(certificate_error=ssl.SSLCertVerificationError() as cause):
+            why = f"its certificate does not match the kubeconfig ({cause.verify_message})"
+        case aiohttp.ClientHttpProxyError():
+            why = f"the proxy answered {error.status}"
+        case TimeoutError():
+            why = "no answer in time"
+        case aiohttp.ClientConnectorDNSError():
+            why = "the name does not resolve"
+        case aiohttp.ClientSSLError() | ssl.SSLError():
+            why = "the TLS handshake failed"
+        case aiohttp.ClientConnectorError(errno=int(number)):
+            why = os.strerror(number).lower()
+            why += " at the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+        case _:
+            why = "the connection was lost"
+    return Unreachable(f"cannot reach {server}: {why}")
+
+
+def _within(host: str, network: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
+    return False
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        if hasattr(socket, option):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return sock

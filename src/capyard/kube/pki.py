@@ -1,0 +1,262 @@
+"""Keys and certificates as kubeadm makes them, held as PEM so that they can go straight into Secrets and files."""
+
+import hashlib
+import ipaddress
+import os
+import ssl
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Literal
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_pem_private_key,
+)
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+Usage = Literal["client", "server"]
+_PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
+
+DEFAULT_ALGORITHM = "RSA-2048"
+_GENERATORS: dict[str, Callable[[], _PrivateKey]] = {
+    "RSA-2048": lambda: rsa.generate_private_key(65537, 2048),
+    "RSA-3072": lambda: rsa.generate_private_key(65537, 3072),
+    "RSA-4096": lambda: rsa.generate_private_key(65537, 4096),
+    "ECDSA-P256": lambda: ec.generate_private_key(ec.SECP256R1()),
+    "ECDSA-P384": lambda: ec.generate_private_key(ec.SECP384R1()),
+}
+_USAGES = {"client": ExtendedKeyUsageOID.CLIENT_AUTH, "server": ExtendedKeyUsageOID.SERVER_AUTH}
+_CLOCK_SKEW = timedelta(minutes=5)
+
+
+class PkiError(ValueError):
+    """A certificate or key cannot be used. The text never quotes it."""
+
+
+@dataclass(frozen=True, slots=True)
+class KeyPair:
+    cert: bytes
+    key: bytes = field(repr=False)
+
+
+def generate_key(algorithm: str = DEFAULT_ALGORITHM) -> bytes:
+    """A new private key, by kubeadm's name for the algorithm. RSA takes long enough to belong in a thread."""
+    return _pem(_generate(algorithm))
+
+
+def public_key(key: bytes) -> bytes:
+    """The public half of a private key, as in kubeadm's `sa.pub`."""
+    return _private_key(key).public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def new_ca(
+    common_name: str,
+    *,
+    algorithm: str = DEFAULT_ALGORITHM,
+    validity: timedelta = timedelta(days=3650),
+    now: datetime | None = None,
+) -> KeyPair:
+    key = _generate(algorithm)
+    name = _name(common_name, ())
+    signed = (
+        _builder(name, key, validity, now, is_ca=True)
+        .issuer_name(name)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key()), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    return KeyPair(signed.public_bytes(Encoding.PEM), _pem(key))
+
+
+def issue(
+    ca: KeyPair,
+    common_name: str,
+    *,
+    usages: Iterable[Usage],
+    organizations: Iterable[str] = (),
+    sans: Iterable[str] = (),
+    algorithm: str = DEFAULT_ALGORITHM,
+    validity: timedelta = timedelta(days=365),
+    now: datetime | None = None,
+) -> KeyPair:
+    """A new key and its certificate. Each of `sans` is a host name or an IP address."""
+    issuer, issuer_key = certificate(ca.cert), _private_key(ca.key)
+    if issuer.public_key() != issuer_key.public_key():
+        raise PkiError("the CA's key does not belong to its certificate")
+    key = _generate(algorithm)
+    builder = (
+        _builder(_name(common_name, organizations), key, validity, now, is_ca=False)
+        .issuer_name(issuer.subject)
+        .add_extension(x509.ExtendedKeyUsage([_USAGES[usage] for usage in usages]), critical=False)
+        .add_extension(_authority_identifier(issuer, issuer_key), critical=False)
+    )
+    if names := [_alternative_name(san) for san in dict.fromkeys(sans)]:
+        builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
+    return KeyPair(builder.sign(issuer_key, hashes.SHA256()).public_bytes(Encoding.PEM), _pem(key))
+
+
+def certificates(pem: bytes) -> list[x509.Certificate]:
+    """Every certificate of a bundle, and at least one."""
+    with warnings.catch_warnings():
+        # Cluster API and older kubeadm give their CAs the serial number 0, which RFC 5280 forbids.
+        warnings.filterwarnings("ignore", message=".*serial number")
+        try:
+            return x509.load_pem_x509_certificates(pem)
+        except (ValueError, x509.InvalidVersion):
+            raise PkiError("not a PEM certificate") from None
+
+
+def certificate(pem: bytes) -> x509.Certificate:
+    """The first certificate of a bundle."""
+    return certificates(pem)[0]
+
+
+def expiry(pem: bytes) -> datetime:
+    return certificate(pem).not_valid_after_utc
+
+
+def pins(pem: bytes) -> list[str]:
+    """What kubeadm's `caCertHashes` holds for each certificate of a bundle."""
+    keys = (each.public_key() for each in certificates(pem))
+    encoded = (key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo) for key in keys)
+    return [f"sha256:{hashlib.sha256(der).hexdigest()}" for der in encoded]
+
+
+def pin(pem: bytes) -> str:
+    return pins(pem)[0]
+
+
+def client_context(ca: bytes | None, identity: KeyPair | None = None, *, verify: bool = True) -> ssl.SSLContext:
+    """Trusts `ca` alone, or the system's authorities if there is none."""
+    # Not create_default_context: from Python 3.13 it is strict about extensions that real clusters' CAs lack.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if not verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif ca:
+        _trust(context, ca)
+    else:
+        context.load_default_certs()
+    if identity:
+        _present(context, identity)
+    return context
+
+
+def server_context(identity: KeyPair, client_ca: bytes | None = None, *, require_client: bool = True) -> ssl.SSLContext:
+    """With `client_ca`, a certificate that a client shows must come from it."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    _present(context, identity)
+    if client_ca:
+        _trust(context, client_ca)
+        context.verify_mode = ssl.CERT_REQUIRED if require_client else ssl.CERT_OPTIONAL
+    return context
+
+
+def _trust(context: ssl.SSLContext, ca: bytes) -> None:
+    # As in Go, an intermediate CA is an anchor without its root.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.load_verify_locations(cadata=b"".join(each.public_bytes(Encoding.DER) for each in certificates(ca)))
+
+
+def _present(context: ssl.SSLContext, identity: KeyPair) -> None:
+    try:
+        with _piped(identity.cert) as cert, _piped(identity.key) as key:
+            # Without a password, OpenSSL would ask for one on the terminal.
+            context.load_cert_chain(cert, key, password=b"")
+    except OSError:
+        raise PkiError("not a PEM certificate with its unencrypted key") from None
+
+
+@contextmanager
+def _piped(data: bytes) -> Iterator[str]:
+    """The ssl module reads keys only from paths. A pipe has one, and never touches a disk."""
+    read, write = os.pipe()
+    try:
+        try:
+            os.set_blocking(write, False)
+            os.write(write, data)
+        finally:
+            os.close(write)
+        yield f"/dev/fd/{read}"
+    finally:
+        os.close(read)
+
+
+def _generate(algorithm: str) -> _PrivateKey:
+    if algorithm not in _GENERATORS:
+        raise PkiError(f"unknown key algorithm {algorithm!r}: use one of {', '.join(_GENERATORS)}")
+    return _GENERATORS[algorithm]()
+
+
+@lru_cache(maxsize=256)  # Loading an RSA key tests its primes, which costs about as much as making one.
+def _private_key(pem: bytes) -> _PrivateKey:
+    try:
+        key = load_pem_private_key(pem, password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise PkiError("not an unencrypted PEM private key") from None
+    if not isinstance(key, _PrivateKey):
+        raise PkiError("not an RSA or ECDSA key")
+    return key
+
+
+def _pem(key: _PrivateKey) -> bytes:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+
+
+def _name(common_name: str, organizations: Iterable[str]) -> x509.Name:
+    attributes = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, organization) for organization in organizations]
+    return x509.Name([*attributes, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _alternative_name(san: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(san))
+    except ValueError:
+        return x509.DNSName(san)
+
+
+def _authority_identifier(issuer: x509.Certificate, key: _PrivateKey) -> x509.AuthorityKeyIdentifier:
+    # Tools derive a key's identifier in different ways, and a chain is built only if both sides agree.
+    try:
+        identifier = issuer.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
+    except x509.ExtensionNotFound:
+        return x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
+    return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(identifier)
+
+
+def _builder(
+    subject: x509.Name, key: _PrivateKey, validity: timedelta, now: datetime | None, *, is_ca: bool
+) -> x509.CertificateBuilder:
+    now = now or datetime.now(UTC)
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_encipherment=isinstance(key, rsa.RSAPrivateKey),
+        key_cert_sign=is_ca,
+        content_commitment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        crl_sign=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - _CLOCK_SKEW)
+        .not_valid_after(now + validity)
+        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )

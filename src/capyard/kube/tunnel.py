@@ -1,0 +1,69 @@
+"""Port-forward over WebSocket, in the form that every kubelet and container runtime serves.
+
+Each message begins with its channel: 0 carries data and 1 errors. The server opens each channel with the port's
+number, in two bytes.
+"""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+
+from capyard.kube.api import Unreachable
+
+PROTOCOL = "v4.channel.k8s.io"
+_DATA = b"\0"
+_GREETING_BYTES = 2
+_CHUNK_BYTES = 32 * 1024
+
+
+@asynccontextmanager
+async def bridge(stream: aiohttp.ClientWebSocketResponse, destination: str) -> AsyncIterator[socket.socket]:
+    """A socket joined to the stream. If the block fails after the far end said why, raises Unreachable with that."""
+    near, far = socket.socketpair()
+    near.setblocking(False)
+    far.setblocking(False)
+    complaint = bytearray()
+    pumps = [asyncio.create_task(_receive(stream, far, complaint)), asyncio.create_task(_send(stream, far))]
+    try:
+        yield near
+    except Exception as error:
+        if complaint:
+            raise Unreachable(f"cannot reach {destination}: {complaint.decode(errors='replace')}") from error
+        raise
+    finally:
+        for pump in pumps:
+            pump.cancel()
+        try:
+            await asyncio.wait(pumps)
+        finally:
+            far.close()
+            near.close()
+
+
+async def _receive(stream: aiohttp.ClientWebSocketResponse, far: socket.socket, complaint: bytearray) -> None:
+    loop = asyncio.get_running_loop()
+    greeted: set[bytes] = set()
+    with suppress(OSError, aiohttp.ClientError):
+        async for message in stream:
+            if message.type is not aiohttp.WSMsgType.BINARY:
+                break
+            channel, payload = message.data[:1], message.data[1:]
+            if payload and channel not in greeted:
+                greeted.add(channel)
+                payload = payload[_GREETING_BYTES:]
+            if channel == _DATA:
+                await loop.sock_sendall(far, payload)
+            else:
+                complaint += payload
+    with suppress(OSError):
+        far.shutdown(socket.SHUT_RDWR)
+
+
+async def _send(stream: aiohttp.ClientWebSocketResponse, far: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+    with suppress(OSError, aiohttp.ClientError):
+        while data := await loop.sock_recv(far, _CHUNK_BYTES):
+            await stream.send_bytes(_DATA + data)

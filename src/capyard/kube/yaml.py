@@ -1,0 +1,260 @@
+"""YAML as Kubernetes reads it, which is neither YAML 1.1 nor 1.2, and always yields what JSON can hold.
+
+Values are built from the parser's events, without recursion, so that the limits hold before any harm is done.
+No message quotes the input, which may be a Secret.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from capyard.errors import BadInput
+
+MAX_BYTES = 64 * 1024 * 1024
+MAX_DEPTH = 200
+MAX_ALIASED_VALUES = 1_000_000
+
+_TAG = "tag:yaml.org,2002:"
+_WORDS: dict[str, bool | None] = {
+    spelling: value
+    for words, value in (("y yes true on", True), ("n no false off", False), ("null ~", None))
+    for word in words.split()
+    for spelling in (word, word.capitalize(), word.upper())
+} | {"": None}
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO]?[0-7]+|0|[1-9][0-9]*)")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_MERGE = object()
+_NO_KEY = object()
+
+
+class YamlError(BadInput):
+    """Its text is `source:line: cause`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    value: Any
+    source: str
+    line: int
+    # The line of each key or item, with those of its own parts.
+    parts: dict[str | int, tuple[int, Any]] = field(default_factory=dict, repr=False, compare=False)
+
+    def line_of(self, path: Iterable[str | int]) -> int:
+        """The line of a field, or of its nearest ancestor that was written."""
+        line, parts = self.line, self.parts
+        for step in path:
+            if step not in parts:
+                break
+            line, parts = parts[step]
+        return line
+
+    def part(self, step: str | int) -> "Document":
+        line, parts = self.parts[step]
+        return Document(self.value[step], self.source, line, parts)
+
+
+def load_all(data: bytes, source: str) -> list[Document]:
+    """The documents that are not empty. An alias shares its anchor's value, so copy before changing one."""
+    if len(data) > MAX_BYTES:
+        raise YamlError(f"{source}: larger than the limit of {MAX_BYTES >> 20} MiB; split it into several files")
+    builder, parser = _Builder(source), yaml.CSafeLoader(data)
+    try:
+        while event := parser.get_event():
+            builder.take(event)
+    except yaml.MarkedYAMLError as error:
+        raise YamlError(_syntax_message(error, source)) from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise YamlError(f"{source}:{line}: {error.reason}; save the file as UTF-8 text") from None
+    return builder.documents
+
+
+def load(data: bytes, source: str) -> Any:
+    """The only document's value, or None if there is none."""
+    documents = load_all(data, source)
+    if len(documents) > 1:
+        raise YamlError(f"{source}:{documents[1].line}: a second document begins here, but only one is expected")
+    return documents[0].value if documents else None
+
+
+def dump(value: object) -> str:
+    """Text that Kubernetes and YAML 1.1 readers, such as cloud-init, read back as the same value. Keeps key order."""
+    return dump_all([value])
+
+
+def dump_all(values: Iterable[object]) -> str:
+    return yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+
+
+def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
+    mark, start = error.problem_mark, error.context_mark
+    line = mark.line + 1 if mark else 1
+    cause = f"not valid YAML: {error.problem}"
+    if start and start.line + 1 != line:
+        cause += f" ({error.context} from line {start.line + 1})"
+    if "cannot start any token" in cause:
+        cause += "; indent with spaces, not tabs, and quote a value that begins with @, ` or %"
+    elif "tab character" in cause:
+        cause += "; indent with spaces"
+    return f"{source}:{line}: {cause}"
+
+
+def _resolve(text: str) -> Any:
+    """The value of a scalar that has no quotes and no tag."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    if _NOT_FINITE.fullmatch(text):
+        return math.nan
+    digits = text.replace("_", "")
+    if len(digits) < 80 and _INTEGER.fullmatch(digits):
+        number = int(digits, 8 if re.match(r"[-+]?0[0-7]", digits) else 0)
+        if -(2**63) <= number < 2**64:
+            return number
+    if _FLOAT.fullmatch(digits) and math.isfinite(real := float(digits)):
+        # Kubernetes goes through JSON, where 1.0 and 1e3 are whole numbers.
+        return int(real) if real.is_integer() and abs(real) < 2**63 else real
+    return text
+
+
+@dataclass(slots=True)
+class _Node:
+    value: Any
+    line: int
+    anchor: str | None = None
+    parts: dict[str | int, tuple[int, Any]] = field(default_factory=dict)
+    size: int = 1  # Values within, aliases expanded; long text counts for more.
+    height: int = 0
+    key: Any = _NO_KEY
+    key_line: int = 0
+    written: dict[str, int] = field(default_factory=dict)
+
+
+class _Builder:
+    def __init__(self, source: str) -> None:
+        self.documents: list[Document] = []
+        self._source = source
+        self._open: list[_Node] = []
+        self._anchors: dict[str, _Node] = {}
+        self._aliased = 0
+
+    def take(self, event: Any) -> None:
+        line = event.start_mark.line + 1
+        match event:
+            case yaml.ScalarEvent():
+                self._finish(_Node(self._scalar(event, line), line, event.anchor, size=1 + len(event.value) // 64))
+            case yaml.CollectionStartEvent():
+                if event.tag not in (None, "!", _TAG + "map", _TAG + "seq"):
+                    raise self._unknown_tag(line)
+                self._check_depth(1, line)
+                self._open.append(_Node({} if isinstance(event, yaml.MappingStartEvent) else [], line, event.anchor))
+            case yaml.CollectionEndEvent():
+                self._finish(self._open.pop())
+            case yaml.AliasEvent():
+                self._finish(self._alias(event.anchor, line))
+            case yaml.DocumentEndEvent():
+                self._anchors.clear()
+
+    def _scalar(self, event: yaml.ScalarEvent, line: int) -> Any:
+        if event.tag in ("!", _TAG + "str") or (event.tag is None and event.style):
+            return event.value
+        if event.tag not in (None, _TAG + "int", _TAG + "float", _TAG + "bool", _TAG + "null", _TAG + "merge"):
+            raise self._unknown_tag(line)
+        if event.value == "<<" and self._open and self._expects_key(self._open[-1]):
+            return _MERGE
+        value = _resolve(event.value)
+        if isinstance(value, float) and math.isnan(value):
+            raise self._error(line, "Kubernetes has no infinity and no NaN; quote the value if it is text")
+        return value
+
+    def _alias(self, anchor: str, line: int) -> _Node:
+        target = self._anchors.get(anchor)
+        if target is None or target.value is _MERGE:
+            raise self._error(line, "this alias has no complete anchor before it; quote a value that begins with *")
+        self._aliased += target.size
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise self._error(line, f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values in one file")
+        self._check_depth(target.height + 1, line)
+        return _Node(target.value, line, parts=target.parts, size=target.size, height=target.height)
+
+    def _finish(self, node: _Node) -> None:
+        if node.anchor:
+            self._anchors[node.anchor] = node
+        if not self._open:
+            if node.value is not None:
+                self.documents.append(Document(node.value, self._source, node.line, node.parts))
+            return
+        parent = self._open[-1]
+        parent.size += node.size
+        parent.height = max(parent.height, node.height + 1)
+        if isinstance(parent.value, list):
+            parent.parts[len(parent.value)] = node.line, node.parts
+            parent.value.append(node.value)
+        elif parent.key is _NO_KEY:
+            parent.key, parent.key_line = self._key(parent, node), node.line
+        else:
+            if parent.key is _MERGE:
+                self._merge(parent, node)
+            else:
+                parent.value[parent.key] = node.value
+                parent.parts[parent.key] = parent.key_line, node.parts
+            parent.key = _NO_KEY
+
+    def _key(self, mapping: _Node, node: _Node) -> object:
+        if node.value is _MERGE:
+            return _MERGE
+        if node.value is None or isinstance(node.value, dict | list):
+            raise self._error(node.line, "a key must be text; if this is a {{ placeholder }}, fill it in or quote it")
+        key = str(node.value).lower() if isinstance(node.value, bool) else str(node.value)
+        if key in mapping.written:
+            cause = f"duplicate key {key!r}, first on line {mapping.written[key]}"
+            hint = "is a `---` missing between two objects?" if len(self._open) == 1 else "remove one"
+            raise self._error(node.line, f"{cause}; {hint}")
+        mapping.written[key] = node.line
+        return key
+
+    def _merge(self, mapping: _Node, node: _Node) -> None:
+        merged = Document(node.value, self._source, node.line, node.parts)
+        sources = [merged.part(i) for i in range(len(node.value))] if isinstance(node.value, list) else [merged]
+        for source in reversed(sources):
+            if not isinstance(source.value, dict):
+                raise self._error(node.line, "`<<` takes a mapping or a list of mappings")
+            # Unlike the YAML specification, Kubernetes lets a merge override the keys above it.
+            mapping.value |= source.value
+            mapping.parts |= source.parts
+
+    @staticmethod
+    def _expects_key(node: _Node) -> bool:
+        return isinstance(node.value, dict) and node.key is _NO_KEY
+
+    def _check_depth(self, more: int, line: int) -> None:
+        if len(self._open) + more > MAX_DEPTH:
+            raise self._error(line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+
+    def _unknown_tag(self, line: int) -> YamlError:
+        return self._error(line, "this YAML tag means nothing to Kubernetes; quote a value that begins with !")
+
+    def _error(self, line: int, cause: str) -> YamlError:
+        return YamlError(f"{self._source}:{line}: {cause}")
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # The emitter itself quotes what YAML 1.1 would misread, and what a literal block cannot hold exactly.
+        if re.search("[\x85\u2028\u2029]", text) or not isinstance(_resolve(text), str):
+            style = '"'
+        else:
+            style = "|" if "\n" in text else None
+        return self.represent_scalar(_TAG + "str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
