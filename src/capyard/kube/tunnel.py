@@ -34,6 +34,8 @@ async def bridge(stream: aiohttp.ClientWebSocketResponse, destination: str) -> A
             raise Unreachable(f"cannot reach {destination}: {complaint.decode(errors='replace')}") from error
         raise
     finally:
+        # First, so that a transport still reading the socket sees its end, and lets go before it is closed.
+        _hang_up(far)
         for pump in pumps:
             pump.cancel()
         try:
@@ -58,8 +60,7 @@ async def _receive(stream: aiohttp.ClientWebSocketResponse, far: socket.socket, 
                 await loop.sock_sendall(far, payload)
             else:
                 complaint += payload
-    with suppress(OSError):
-        far.shutdown(socket.SHUT_RDWR)
+    _hang_up(far)
 
 
 async def _send(stream: aiohttp.ClientWebSocketResponse, far: socket.socket) -> None:
@@ -67,3 +68,8 @@ async def _send(stream: aiohttp.ClientWebSocketResponse, far: socket.socket) -> 
     with suppress(OSError, aiohttp.ClientError):
         while data := await loop.sock_recv(far, _CHUNK_BYTES):
             await stream.send_bytes(_DATA + data)
+
+
+def _hang_up(far: socket.socket) -> None:
+    with suppress(OSError):
+        far.shutdown(socket.SHUT_RDWR)

@@ -157,7 +157,7 @@ class _Builder:
             case yaml.CollectionEndEvent():
                 self._finish(self._open.pop())
             case yaml.AliasEvent():
-                self._finish(self._alias(event.anchor, line))
+                self._finish(self._alias(str(event.anchor), line))
             case yaml.DocumentEndEvent():
                 self._anchors.clear()
 
@@ -250,10 +250,9 @@ class _Dumper(yaml.CSafeDumper):
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         # The emitter itself quotes what YAML 1.1 would misread, and what a literal block cannot hold exactly.
+        style = "|" if "\n" in text else None
         if re.search("[\x85\u2028\u2029]", text) or not isinstance(_resolve(text), str):
             style = '"'
-        else:
-            style = "|" if "\n" in text else None
         return self.represent_scalar(_TAG + "str", text, style)
 
 
