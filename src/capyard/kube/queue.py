@@ -54,6 +54,10 @@ class WorkQueue(Generic[K]):
             timer.cancel()
         return key
 
+    def is_due_again(self, key: K) -> bool:
+        """Whether a key that is being worked on has been added meanwhile."""
+        return key in self._again
+
     def done(self, key: K, *, rest: float = 0) -> None:
         """Ends the work on a key. It is not handed out for `rest` seconds, during which additions coalesce."""
         if rest:

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import ClassVar, Generic, TypeVar
 
+from capyard.api.schema import Schema
+from capyard.errors import Failure
 from capyard.kube.objects import Model
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "Model",
     "Provider",
     "ProviderError",
+    "Schema",
     "Site",
     "SiteRequest",
 ]
@@ -35,7 +38,7 @@ Changed = Callable[[str, str | None], None]
 """Tells capyard to look again at a site (its ID and None) or at one of its hosts (the ID and the host's name)."""
 
 
-class ProviderError(Exception):
+class ProviderError(Failure):
     """A failure whose text, with the way out, is shown in the object's conditions. The call is tried again."""
 
 

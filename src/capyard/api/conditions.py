@@ -1,0 +1,174 @@
+"""Building conditions, in both the current and the deprecated form. Nothing here changes a value that has not changed."""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from capyard.api.common import Condition, OldCondition
+from capyard.kube.objects import Resource
+
+TRUE, FALSE, UNKNOWN = "True", "False", "Unknown"
+
+HELD = "Held"
+STEP_FAILED = "StepFailed"
+STEP_WITHHELD = "StepWithheld"
+
+GOOD_WHEN_FALSE = frozenset(
+    {"ScalingUp", "ScalingDown", "Remediating", "RollingOut", "Updating", "Deleting", "Paused", HELD, STEP_FAILED, STEP_WITHHELD}
+)
+
+_LONGEST_MESSAGE = 10_000
+_NAMES_SHOWN = 3
+_PLACES = {"Available": -2, "Ready": -1, "Paused": 1, "Deleting": 2}
+
+C = TypeVar("C", Condition, OldCondition)
+
+
+def true(type_: str, reason: str, message: str = "") -> Condition:
+    return Condition(type=type_, status=TRUE, reason=reason, message=message)
+
+
+def false(type_: str, reason: str, message: str = "") -> Condition:
+    return Condition(type=type_, status=FALSE, reason=reason, message=message)
+
+
+def unknown(type_: str, reason: str, message: str = "") -> Condition:
+    return Condition(type=type_, status=UNKNOWN, reason=reason, message=message)
+
+
+def old_true(type_: str) -> OldCondition:
+    return OldCondition(type=type_, status=TRUE)
+
+
+def old_false(type_: str, reason: str, severity: str = "Info", message: str = "") -> OldCondition:
+    return OldCondition(type=type_, status=FALSE, reason=reason, severity=severity, message=message)
+
+
+def old_unknown(type_: str, reason: str, message: str = "") -> OldCondition:
+    return OldCondition(type=type_, status=UNKNOWN, reason=reason, message=message)
+
+
+def find(conditions: Iterable[C], type_: str) -> C | None:
+    return next((each for each in conditions if each.type == type_), None)
+
+
+def is_true(conditions: Iterable[Condition] | Iterable[OldCondition], type_: str) -> bool:
+    return any(each.type == type_ and each.status == TRUE for each in conditions)
+
+
+def is_false(conditions: Iterable[Condition] | Iterable[OldCondition], type_: str) -> bool:
+    return any(each.type == type_ and each.status == FALSE for each in conditions)
+
+
+def merge(
+    existing: Sequence[Condition],
+    wanted: Iterable[Condition],
+    generation: int,
+    now: datetime,
+    drop: Collection[str] = (),
+) -> tuple[Condition, ...]:
+    """The conditions to store. Those of other writers stay, and a transition time moves only with the status."""
+    current = (replace(each, observed_generation=generation) for each in wanted)
+    return _merge(existing, current, now, drop)
+
+
+def merge_old(
+    existing: Sequence[OldCondition], wanted: Iterable[OldCondition], now: datetime, drop: Collection[str] = ()
+) -> tuple[OldCondition, ...]:
+    return _merge(existing, wanted, now, drop)
+
+
+def _merge(existing: Sequence[C], wanted: Iterable[C], now: datetime, drop: Collection[str]) -> tuple[C, ...]:
+    merged = {each.type: each for each in existing if each.type not in drop}
+    for condition in wanted:
+        before = merged.get(condition.type)
+        since = before.last_transition_time if before and before.status == condition.status else now
+        message = condition.message[:_LONGEST_MESSAGE]
+        merged[condition.type] = replace(condition, last_transition_time=since, message=message)
+    return tuple(sorted(merged.values(), key=lambda each: (_PLACES.get(each.type, 0), each.type)))
+
+
+def summary(
+    type_: str,
+    conditions: Iterable[Condition],
+    of: Iterable[str],
+    *,
+    reasons: tuple[str, str, str],
+    negative: Collection[str] = (),
+) -> Condition:
+    """True when every type in `of` is good; a bad one outranks an unknown or missing one.
+
+    `reasons` go with True, False and Unknown. `negative` adds types that are good when False, as gates can be.
+    """
+    by_type = {each.type: each for each in conditions}
+    bad, unsure = [], []
+    for name in dict.fromkeys(of):
+        good = FALSE if name in GOOD_WHEN_FALSE or name in negative else TRUE
+        if (condition := by_type.get(name)) is None:
+            unsure.append(bullet(name, "not reported yet"))
+        elif condition.status == UNKNOWN:
+            unsure.append(bullet(name, condition.message or condition.reason))
+        elif condition.status != good:
+            bad.append(bullet(name, condition.message or condition.reason))
+    return _verdict(type_, bad, unsure, reasons)
+
+
+def aggregate(
+    type_: str,
+    sources: Iterable[tuple[Resource, Condition | None]],
+    *,
+    reasons: tuple[str, str, str],
+) -> Condition:
+    """One condition for the same one on many objects. Objects that say the same thing share a line.
+
+    For a type that is good when False, the result is True as soon as one source is. `reasons` go with True, False
+    and Unknown.
+    """
+    good = FALSE if type_ in GOOD_WHEN_FALSE else TRUE
+    groups: dict[tuple[bool, str, str], list[str]] = {}
+    for obj, condition in sources:
+        if condition is None:
+            groups.setdefault((False, obj.kind, "not reported yet"), []).append(obj.name)
+        elif condition.status != good:
+            group = (condition.status != UNKNOWN, obj.kind, condition.message or condition.reason)
+            groups.setdefault(group, []).append(obj.name)
+    ranked = sorted(groups.items(), key=lambda group: (not group[0][0], -len(group[1]), min(group[1])))
+    lines = [bullet(listing(kind, names), message) for (_, kind, message), names in ranked[:_NAMES_SHOWN]]
+    if others := sum(len(names) for _, names in ranked[_NAMES_SHOWN:]):
+        lines.append(f"* and {others} more")
+    if any(is_bad for is_bad, _, _ in groups):
+        return _verdict(type_, lines, [], reasons, good)
+    return _verdict(type_, [], lines, reasons, good)
+
+
+def _verdict(
+    type_: str, bad: list[str], unsure: list[str], reasons: tuple[str, str, str], good: str = TRUE
+) -> Condition:
+    status = (FALSE if good == TRUE else TRUE) if bad else UNKNOWN if unsure else good
+    reason = reasons[(TRUE, FALSE, UNKNOWN).index(status)]
+    return Condition(type=type_, status=status, reason=reason, message="\n".join(bad + unsure))
+
+
+def old_summary(conditions: Iterable[OldCondition], of: Sequence[str], type_: str = "Ready") -> OldCondition:
+    """The worst of those named that are present; of equally bad ones, the first named."""
+    ranks = {(FALSE, "Error"): 0, (FALSE, "Warning"): 1, (FALSE, "Info"): 2, (TRUE, ""): 3}
+    present = [each for each in conditions if each.type in of]
+    if not present:
+        return old_true(type_)
+    worst = min(present, key=lambda each: (ranks.get((each.status, each.severity), 4), of.index(each.type)))
+    return replace(worst, type=type_)
+
+
+def bullet(subject: str, message: str) -> str:
+    """One item of a message. A message that is itself a list is nested under it."""
+    indented = message.replace("\n", "\n  ")
+    return f"* {subject}:\n  {indented}" if message.startswith("* ") else f"* {subject}: {indented}"
+
+
+def listing(kind: str, names: Iterable[str]) -> str:
+    """`Machine a`, or `Machines a, b, c and 2 more`."""
+    ordered = sorted(names)
+    more = f" and {len(ordered) - _NAMES_SHOWN} more" if len(ordered) > _NAMES_SHOWN else ""
+    return f"{kind}{'s' if len(ordered) != 1 else ''} {', '.join(ordered[:_NAMES_SHOWN])}{more}"

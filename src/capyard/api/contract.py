@@ -1,0 +1,191 @@
+"""Reading any provider's objects through Cluster API's contract, v1beta2 or v1beta1.
+
+Providers' schemas are theirs, so a field of the wrong type reads as absent and stalls nothing else.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from capyard.api import conditions, keys
+from capyard.api.cluster import Cluster
+from capyard.api.common import APIEndpoint, Condition, ContractRef, FailureDomain, MachineAddress, OldCondition
+from capyard.kube.core import CustomResourceDefinition
+from capyard.kube.objects import GroupKind, Kind, Resource, dig, to_json
+
+T = TypeVar("T")
+
+CONTRACTS = ("v1beta2", "v1beta1")
+_REASON = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]{0,254}[A-Za-z0-9_])?")
+
+
+class ProviderKind(NamedTuple):
+    kind: Kind
+    contract: str
+
+
+def provider_kind(crd: CustomResourceDefinition) -> ProviderKind | None:
+    """The version to read, by the CRD's contract labels. None if they name no version that is served."""
+    served = {version.name for version in crd.spec.versions if version.served}
+    for contract in CONTRACTS:
+        if versions := served.intersection(crd.labels.get(f"cluster.x-k8s.io/{contract}", "").split("_")):
+            return ProviderKind(crd.at(max(versions, key=_kubernetes_order)), contract)
+    return None
+
+
+def _kubernetes_order(version: str) -> tuple[int, int, int, str]:
+    if found := re.fullmatch(r"v(\d+)(?:(alpha|beta)(\d+))?", version):
+        return {"alpha": 1, "beta": 2, None: 3}[found[2]], int(found[1]), int(found[3] or 0), version
+    return 0, 0, 0, version
+
+
+def group_kind(ref: ContractRef) -> GroupKind:
+    return GroupKind(ref.api_group, ref.kind)
+
+
+def refers_to(ref: ContractRef | None, obj: Resource) -> bool:
+    return ref is not None and ref.name == obj.name and group_kind(ref) == obj.group_kind
+
+
+def cluster_name(obj: Resource) -> str:
+    """The Cluster that an object belongs to, by its spec, its label or its owner. Empty if none says."""
+    if isinstance(obj, Cluster):
+        return obj.name
+    # A provider's `spec.clusterName` may mean something else.
+    if obj.group_kind.group == Cluster.KIND.group:
+        return str(dig(obj, "spec", "clusterName") or "")
+    owners = (owner.name for owner in obj.metadata.owner_references if owner.group_kind == Cluster.KIND.group_kind)
+    return obj.labels.get(keys.CLUSTER_NAME) or next(owners, "")
+
+
+def paused(obj: Resource, cluster: Cluster | None) -> Condition:
+    causes = []
+    if cluster is not None and cluster.spec.paused:
+        causes.append(f"Cluster {cluster.name} has spec.paused: true")
+    if keys.PAUSED in obj.annotations:
+        causes.append(f"this {obj.kind} has the annotation {keys.PAUSED}")
+    if causes:
+        return conditions.true("Paused", "Paused", f"Nothing is done while {' and '.join(causes)}")
+    return conditions.false("Paused", "NotPaused")
+
+
+def is_endpoint(endpoint: APIEndpoint) -> bool:
+    return bool(endpoint.host and endpoint.port)
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderObject:
+    obj: Resource
+    kind: Kind
+    contract: str
+
+    def __str__(self) -> str:
+        return f"{self.obj.kind} {self.obj.name}"
+
+    def field(self, type_: type[T], *path: str) -> T | None:
+        value = dig(self.obj, *path)
+        if value is None or type(value) is type_:
+            return value
+        try:
+            return msgspec.convert(to_json(value), type_)
+        except msgspec.ValidationError:
+            return None
+
+    def _flag(self, name: str, old_name: str) -> bool:
+        path = ("initialization", name) if self.contract == "v1beta2" else (old_name,)
+        return dig(self.obj, "status", *path) is True
+
+    @property
+    def provisioned(self) -> bool:
+        return self._flag("provisioned", "ready")
+
+    @property
+    def data_secret_created(self) -> bool:
+        return self._flag("dataSecretCreated", "ready")
+
+    @property
+    def control_plane_initialized(self) -> bool:
+        return self._flag("controlPlaneInitialized", "initialized")
+
+    @property
+    def data_secret_name(self) -> str:
+        return self.field(str, "status", "dataSecretName") or ""
+
+    @property
+    def provider_id(self) -> str:
+        return self.field(str, "spec", "providerID") or ""
+
+    @property
+    def endpoint(self) -> APIEndpoint | None:
+        endpoint = self.field(APIEndpoint, "spec", "controlPlaneEndpoint")
+        return endpoint if endpoint and is_endpoint(endpoint) else None
+
+    @property
+    def addresses(self) -> tuple[MachineAddress, ...]:
+        return self.field(tuple[MachineAddress, ...], "status", "addresses") or ()
+
+    @property
+    def failure_domains(self) -> tuple[FailureDomain, ...]:
+        domains = dig(self.obj, "status", "failureDomains") or ()
+        if isinstance(domains, dict):
+            domains = [{**domain, "name": name} for name, domain in domains.items() if isinstance(domain, dict)]
+        return tuple(sorted(_each(FailureDomain, domains), key=lambda domain: domain.name))
+
+    @property
+    def failure(self) -> tuple[str, str]:
+        """The deprecated `failureReason` and `failureMessage`."""
+        reason, message = (
+            self.field(str, "status", name) or self.field(str, "status", "deprecated", "v1beta1", name) or ""
+            for name in ("failureReason", "failureMessage")
+        )
+        return reason, message
+
+    def count(self, name: str) -> int | None:
+        """A control plane's replica counter, by its v1beta2 name."""
+        if self.contract == "v1beta1" and name == "upToDateReplicas":
+            return self.field(int, "status", "updatedReplicas")
+        if self.contract == "v1beta1" and name == "availableReplicas":
+            total, unavailable = self.count("replicas"), self.count("unavailableReplicas")
+            return None if total is None else total - (unavailable or 0)
+        return self.field(int, "status", name)
+
+    def condition(self, type_: str) -> Condition | None:
+        """One of the provider's conditions, made fit for our schema."""
+        found = self._find(type_, "status", "conditions")
+        if found is None or found.status not in (conditions.TRUE, conditions.FALSE, conditions.UNKNOWN):
+            return None
+        reason = found.reason if _REASON.fullmatch(found.reason) else "NoReasonReported"
+        return Condition(type=type_, status=found.status, reason=reason, message=found.message)
+
+    def old_condition(self, type_: str) -> OldCondition | None:
+        found = self._find(type_, "status", "deprecated", "v1beta1", "conditions")
+        found = found or self._find(type_, "status", "conditions")
+        if found is None:
+            return None
+        if found.status == conditions.TRUE:
+            return conditions.old_true(type_)
+        severity = (found.severity or "Info") if found.status == conditions.FALSE else ""
+        return msgspec.structs.replace(found, severity=severity[:32], reason=found.reason[:256])
+
+    def _find(self, type_: str, *path: str) -> OldCondition | None:
+        listed = dig(self.obj, *path)
+        matches = [each for each in listed if dig(each, "type") == type_] if isinstance(listed, list | tuple) else []
+        return next(iter(_each(OldCondition, matches)), None)
+
+
+def _each(model: type[T], items: Any) -> list[T]:
+    try:
+        return msgspec.convert(to_json(items), list[model])  # type: ignore[valid-type]
+    except msgspec.ValidationError:
+        return []
+
+
+@dataclass(frozen=True, slots=True)
+class Missing:
+    """A reference that leads nowhere. The message says why, and what to do."""
+
+    message: str
+    absent: bool = True
+    """False where the object may well exist but cannot be read, so that nothing may rest on its absence."""

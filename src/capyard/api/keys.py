@@ -1,0 +1,66 @@
+"""The labels, annotations and names that more than one part of capyard, or some other program, relies on."""
+
+import base64
+import re
+
+# Labels
+CLUSTER_NAME = "cluster.x-k8s.io/cluster-name"
+CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
+CONTROL_PLANE_NAME = "cluster.x-k8s.io/control-plane-name"
+DEPLOYMENT_NAME = "cluster.x-k8s.io/deployment-name"
+SET_NAME = "cluster.x-k8s.io/set-name"
+POOL_NAME = "cluster.x-k8s.io/pool-name"
+TEMPLATE_HASH = "machine-template-hash"
+
+# Annotations
+PAUSED = "cluster.x-k8s.io/paused"
+MANAGED_BY = "cluster.x-k8s.io/managed-by"
+DELETE_MACHINE = "cluster.x-k8s.io/delete-machine"
+REMEDIATE_MACHINE = "cluster.x-k8s.io/remediate-machine"
+CLONED_FROM_NAME = "cluster.x-k8s.io/cloned-from-name"
+CLONED_FROM_GROUP_KIND = "cluster.x-k8s.io/cloned-from-groupkind"
+CERTIFICATES_EXPIRY = "machine.cluster.x-k8s.io/certificates-expiry"
+REVISION = "machinedeployment.clusters.x-k8s.io/revision"
+PRE_DRAIN_HOOK = "pre-drain.delete.hook.machine.cluster.x-k8s.io"
+PRE_TERMINATE_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io"
+CONTROL_PLANE_CLEANUP_HOOK = f"{PRE_TERMINATE_HOOK}/kcp-cleanup"
+DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
+
+# Annotations with which a Node points back at its Machine
+NODE_CLUSTER_NAME = CLUSTER_NAME
+NODE_CLUSTER_NAMESPACE = "cluster.x-k8s.io/cluster-namespace"
+NODE_MACHINE = "cluster.x-k8s.io/machine"
+NODE_OWNER_KIND = "cluster.x-k8s.io/owner-kind"
+NODE_OWNER_NAME = "cluster.x-k8s.io/owner-name"
+
+# Our own annotations, which are never passed on to a child
+OURS = "capyard.dev/"
+STAMP = f"{OURS}seen-"
+RESUME = f"{OURS}resume"
+CREATING = f"{OURS}creating"
+
+UNINITIALIZED_TAINT = "node.cluster.x-k8s.io/uninitialized"
+
+# Secrets of this type are ours to own. One of any other type is the user's.
+SECRET_TYPE = "cluster.x-k8s.io/secret"
+CLUSTER_CA, ETCD_CA, PROXY_CA, SERVICE_ACCOUNT = KEY_SECRETS = ("ca", "etcd", "proxy", "sa")
+ETCD_CLIENT = "apiserver-etcd-client"
+KUBECONFIG = "kubeconfig"
+INIT_LOCK = "lock"
+
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+
+
+def named_after(cluster_name: str, purpose: str) -> str:
+    """The name of one of a cluster's Secrets, or of its init lock."""
+    return f"{cluster_name}-{purpose}"
+
+
+def label_value(name: str) -> str:
+    """An object's name as a label value. A name that is too long for one becomes its FNV-1a hash."""
+    if _LABEL_VALUE.fullmatch(name):
+        return name
+    digest = 0x811C9DC5
+    for byte in name.encode():
+        digest = ((digest ^ byte) * 0x01000193) & 0xFFFFFFFF
+    return f"hash_{base64.urlsafe_b64encode(digest.to_bytes(4)).decode().rstrip('=')}_z"

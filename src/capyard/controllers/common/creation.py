@@ -1,0 +1,146 @@
+"""Making Machines, with their InfraMachines and bootstrap configs, exactly once each.
+
+A Lease does not fence, and the answer to a write can be lost. So a batch's names are first recorded on the parent, on
+condition that it has not changed, and whoever decides next finishes those same names instead of drawing new ones.
+"""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from capyard.api import keys
+from capyard.api.common import ContractRef
+from capyard.api.contract import ProviderObject
+from capyard.api.machine import Machine
+from capyard.engine.steps import Create, Delete, Independent, Repair, Step, Steps
+from capyard.engine.view import View
+from capyard.kube.objects import Json, Key, Resource, dig, to_json
+from capyard.ownership import graph
+from capyard.ownership.table import Flags
+
+# No vowels, so that no word appears by chance.
+_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
+_LONGEST_NAME = 63
+_LARGEST_BATCH = 100
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """The bodies that make up one Machine, all of one name."""
+
+    parts: Sequence[Json]
+    machine: Json
+
+
+def random_suffix(rng: random.Random) -> str:
+    return "".join(rng.choices(_ALPHABET, k=5))
+
+
+def shortened(name: str, rng: random.Random) -> str:
+    """A name that fits a label value and a host name."""
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 5] + random_suffix(rng)
+
+
+def metadata(name: str, parent: Resource, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Json:
+    """Of a part that is made before its Machine. The parent owns it until the Machine takes over."""
+    owners = [to_json(graph.reference(parent, Flags.PLAIN))]
+    return {
+        "name": name,
+        "namespace": parent.namespace,
+        "labels": dict(labels),
+        "annotations": dict(annotations),
+        "ownerReferences": owners,
+    }
+
+
+def clone(
+    template: ProviderObject, name: str, parent: Resource, labels: Mapping[str, str], annotations: Mapping[str, str]
+) -> Json:
+    """The object that a template describes. `labels` should hold the cluster's."""
+    body: Json = to_json(dig(template.obj, "spec", "template") or {})
+    inherited = body.get("metadata", {})
+    origin = {
+        keys.CLONED_FROM_NAME: template.obj.name,
+        keys.CLONED_FROM_GROUP_KIND: f"{template.kind.kind}.{template.kind.group}",
+    }
+    labels = {**inherited.get("labels", {}), **labels}
+    annotations = {**inherited.get("annotations", {}), **annotations, **origin}
+    return {
+        **body,
+        "apiVersion": template.kind.api_version,
+        "kind": template.kind.kind.removesuffix("Template"),
+        "metadata": metadata(name, parent, labels, annotations),
+    }
+
+
+def ref_to(body: Json) -> ContractRef:
+    return ContractRef(api_group=body["apiVersion"].partition("/")[0], kind=body["kind"], name=body["metadata"]["name"])
+
+
+def cloned_ref(template: ContractRef, name: str = "") -> ContractRef:
+    """What refers to a clone of the template."""
+    return ContractRef(api_group=template.api_group, kind=template.kind.removesuffix("Template"), name=name)
+
+
+def grow(
+    view: View,
+    parent: Resource,
+    count: int,
+    *,
+    part_kinds: Sequence[ContractRef],
+    new_name: Callable[[], str],
+    blueprint: Callable[[str], Blueprint],
+    manager: str,
+    why: str,
+) -> Steps:
+    """The steps that make `count` more Machines. Call it with 0 too: it then tidies up after the last batch.
+
+    `part_kinds` are references, with any name, to the kinds of a Machine's parts.
+    """
+    recorded = [name for name in parent.annotations.get(keys.CREATING, "").split(",") if name]
+    count = min(count, _LARGEST_BATCH)
+
+    def parts(name: str) -> list[ProviderObject]:
+        refs = (ContractRef(api_group=kind.api_group, kind=kind.kind, name=name) for kind in part_kinds)
+        return [found for ref in refs if isinstance(found := view.resolve(parent.namespace, ref), ProviderObject)]
+
+    def is_leftover(part: ProviderObject) -> bool:
+        obj = part.obj
+        return graph.bears_uid(obj, parent) and not (obj.controller or obj.deleting or part.provider_id)
+
+    def is_open(name: str) -> bool:
+        return view.get(Machine, Key(parent.namespace, name)) is None and all(map(is_leftover, parts(name)))
+
+    unfinished = [name for name in recorded if is_open(name)]
+    names = unfinished[:count]
+    # A draw is lost only to a collision, so this many are enough unless the names are not random at all.
+    for _ in range(2 * count):
+        if len(names) < count and (name := new_name()) not in (*names, *recorded) and is_open(name):
+            names.append(name)
+
+    def make(name: str) -> list[Step]:
+        plan, made = blueprint(name), {part.kind.kind for part in parts(name)}
+        bodies = [part for part in plan.parts if part["kind"] not in made]
+        return [
+            *(
+                Create(body, manager, why=f"create {body['kind']} {name}", failure_event="FailedCreate")
+                for body in bodies
+            ),
+            Create(
+                plan.machine,
+                manager,
+                why=f"create Machine {name} {why}",
+                event="SuccessfulCreate",
+                failure_event="FailedCreate",
+            ),
+        ]
+
+    steps: list[Step | Independent] = [
+        Delete(part.obj, why=f"delete {part}, whose Machine was never made")
+        for name in unfinished[count:]
+        for part in parts(name)
+    ]
+    if names != recorded:
+        note = f"record the names {', '.join(names)}" if names else "forget the names of the last batch"
+        steps.append(Repair(parent, annotations={keys.CREATING: ",".join(names) or None}, why=note))
+    return [*steps, Independent([make(name) for name in names])] if names else steps

@@ -1,0 +1,106 @@
+"""What a group of Machines adds up to, in the words that clusters, deployments, sets and control planes all use."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from capyard.api import conditions, versions
+from capyard.api.common import Condition, VersionCount
+from capyard.api.machine import Machine
+
+
+class Counts(NamedTuple):
+    replicas: int
+    ready: int
+    available: int
+    up_to_date: int
+
+
+def count(machines: Sequence[Machine]) -> Counts:
+    good = Counter(c.type for machine in machines for c in machine.status.conditions if c.status == conditions.TRUE)
+    return Counts(len(machines), good["Ready"], good["Available"], good["UpToDate"])
+
+
+def version_counts(machines: Iterable[Machine]) -> tuple[VersionCount, ...]:
+    """By the kubelet's version where it is known, ascending."""
+    running = ((each.status.node_info and each.status.node_info.kubelet_version) or each.spec.version for each in machines)
+    return add_versions(VersionCount(version=version, replicas=1) for version in running if version)
+
+
+def add_versions(counts: Iterable[VersionCount]) -> tuple[VersionCount, ...]:
+    total: Counter[str] = Counter()
+    for each in counts:
+        total[versions.normalize(each.version)] += each.replicas or 0
+    return tuple(VersionCount(version=version, replicas=total[version]) for version in sorted(total, key=_age))
+
+
+def _age(version: str) -> tuple[versions.Version, str]:
+    try:
+        return versions.parse(version), version
+    except ValueError:
+        return versions.Version(0, 0), version
+
+
+def machines_ready(machines: Sequence[Machine], type_: str = "MachinesReady") -> Condition:
+    return _across(machines, "Ready", type_)
+
+
+def machines_up_to_date(machines: Sequence[Machine], type_: str = "MachinesUpToDate") -> Condition:
+    """Machines too young to have been judged are left out, or every scale-up would flicker to Unknown."""
+    return _across([each for each in machines if conditions.find(each.status.conditions, "UpToDate")], "UpToDate", type_)
+
+
+def _across(machines: Sequence[Machine], source: str, type_: str) -> Condition:
+    if not machines:
+        return conditions.true(type_, "NoReplicas")
+    sources = ((machine, conditions.find(machine.status.conditions, source)) for machine in machines)
+    return conditions.aggregate(type_, sources, reasons=(source, f"Not{source}", f"{source}Unknown"))
+
+
+def is_unhealthy(machine: Machine) -> bool:
+    return conditions.is_false(machine.status.conditions, "HealthCheckSucceeded")
+
+
+def needs_remediation(machine: Machine) -> bool:
+    """A health check has left it to the Machine's owner to replace it."""
+    return is_unhealthy(machine) and conditions.is_false(machine.status.conditions, "OwnerRemediated")
+
+
+def remediating(machines: Sequence[Machine]) -> Condition:
+    if waiting := [machine for machine in machines if needs_remediation(machine)]:
+        sources = ((machine, conditions.find(machine.status.conditions, "OwnerRemediated")) for machine in waiting)
+        message = conditions.aggregate("OwnerRemediated", sources, reasons=("", "", "")).message
+        return conditions.true("Remediating", "Remediating", message)
+    unhealthy = [machine.name for machine in machines if is_unhealthy(machine)]
+    message = f"Unhealthy, but not up for replacement: {conditions.listing('Machine', unhealthy)}" if unhealthy else ""
+    return conditions.false("Remediating", "NotRemediating", message)
+
+
+def progress(type_: str, message: str) -> Condition:
+    """`ScalingUp`, `ScalingDown`, `RollingOut` or `Deleting`: True exactly when there is something to say."""
+    return conditions.true(type_, type_, message) if message else conditions.false(type_, f"Not{type_}")
+
+
+def scaling_up(existing: int, desired: int, obstacles: Iterable[str] = ()) -> Condition:
+    return progress("ScalingUp", _scaling("up", existing, desired, obstacles) if existing < desired else "")
+
+
+def scaling_down(existing: int, desired: int, obstacles: Iterable[str] = ()) -> Condition:
+    return progress("ScalingDown", _scaling("down", existing, desired, obstacles) if existing > desired else "")
+
+
+def _scaling(direction: str, existing: int, desired: int, obstacles: Iterable[str]) -> str:
+    head = f"Scaling {direction} from {existing} to {desired} replicas"
+    lines = [f"* {each}" for each in obstacles]
+    return "\n".join([f"{head}, held up by:", *lines]) if lines else head
+
+
+def deletion_obstacles(machines: Iterable[Machine]) -> list[str]:
+    """What the Machines that are being deleted are waiting for."""
+    by_message: dict[str, list[str]] = {}
+    for machine in machines:
+        deleting = conditions.find(machine.status.conditions, "Deleting")
+        if machine.deleting and deleting and deleting.status == conditions.TRUE and deleting.message:
+            by_message.setdefault(deleting.message, []).append(machine.name)
+    groups = list(by_message.items())[:3]
+    return [conditions.bullet(conditions.listing("Machine", names), text).removeprefix("* ") for text, names in groups]

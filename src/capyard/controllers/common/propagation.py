@@ -1,0 +1,46 @@
+"""Passing a parent's labels and annotations on to its children in place, and taking back those that it has dropped."""
+
+from collections.abc import Collection, Mapping
+
+from capyard.api import keys
+from capyard.kube.objects import Json, Resource
+
+_NEVER_PASSED_ON = ("kubectl.kubernetes.io/last-applied-configuration", "cluster.x-k8s.io/conversion-data")
+
+
+def inheritable(annotations: Mapping[str, str]) -> dict[str, str]:
+    return {
+        key: value for key, value in annotations.items() if not key.startswith(keys.OURS) and key not in _NEVER_PASSED_ON
+    }
+
+
+def metadata_changes(child: Resource, labels: Mapping[str, str], annotations: Mapping[str, str], manager: str) -> Json:
+    """The `metadata` of a merge patch, or nothing. A key is removed only if `manager`, and nobody else, set it."""
+    changes = {}
+    for part, wanted in (("labels", labels), ("annotations", annotations)):
+        ours: set[str] = set()
+        theirs: set[str] = set()
+        for entry in child.metadata.managed_fields:
+            fields = getattr(entry.fields_v1.metadata, part)
+            (ours if entry.manager == manager else theirs).update(key.removeprefix("f:") for key in fields)
+        changes[part] = _changes(getattr(child, part), wanted, ours - theirs)
+    return {part: change for part, change in changes.items() if change}
+
+
+def part_changes(
+    part: Resource, labels: Mapping[str, str], annotations: Mapping[str, str], machine_changes: Json
+) -> Json:
+    """The same for a Machine's InfraMachine or bootstrap config, which loses just what its Machine is losing.
+
+    Patch the parts before the Machine: afterwards nothing tells what was lost.
+    """
+    changes = {}
+    for name, wanted in (("labels", labels), ("annotations", annotations)):
+        dropped = [key for key, value in machine_changes.get(name, {}).items() if value is None]
+        changes[name] = _changes(getattr(part, name), wanted, dropped)
+    return {name: change for name, change in changes.items() if change}
+
+
+def _changes(present: Mapping[str, str], wanted: Mapping[str, str], removable: Collection[str]) -> Json:
+    removed: Json = {key: None for key in present if key in removable and key not in wanted}
+    return removed | {key: value for key, value in wanted.items() if present.get(key) != value}

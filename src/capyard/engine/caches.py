@@ -1,0 +1,215 @@
+"""What stands behind a live view: watches, polls and connections that start when first read, and stop when unread."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from capyard.engine.connections import Connections
+from capyard.engine.dependencies import Dependencies
+from capyard.engine.knowledge import Feed, Known, NotLoaded, Observation, Reachable, Target, Unknown
+from capyard.engine.view import Derived
+from capyard.kube.informer import Informer
+from capyard.kube.objects import Key, Kind, Resource
+from capyard.kube.queue import backoff
+from capyard.kube.selectors import parse_fields, parse_labels
+from capyard.kube.store import Store
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_SWEEP_SECONDS = 10
+_LONGEST_RETRY = 5.0
+_LONGEST_READ = 60
+
+
+class _Watch:
+    def __init__(self, feed: Feed, changed: Callable[[Any, Any], None]) -> None:
+        self.store: Store[Any] = Store(changed)
+        self.labels, self.fields = parse_labels(feed.labels), parse_fields(feed.fields)
+        self.namespace = feed.namespace
+        self.listed = asyncio.Event()
+        self.failure: Unknown | None = None
+        self.task: asyncio.Task[Any] | None = None
+
+    def covers(self, obj: Resource) -> bool:
+        return self.namespace in ("", obj.namespace) and self.labels.matches(obj.labels) and self.fields.matches(obj)
+
+
+@dataclass
+class _Poll:
+    task: asyncio.Task[None]
+    result: Known[Any] | Unknown | None = None
+
+
+class Caches:
+    def __init__(
+        self,
+        connections: Connections,
+        tasks: asyncio.TaskGroup,
+        clock: Callable[[], datetime],
+        wake: Callable[[Any], None],
+    ) -> None:
+        self.connections, self._tasks, self.clock = connections, tasks, clock
+        self.dependencies = Dependencies(self, wake)
+        self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._watches: dict[Feed, _Watch] = {}
+        self._by_kind: dict[tuple[Target | None, str, str], dict[Feed, _Watch]] = {}
+        self._followers: dict[Feed, Callable[[Key, bool], None]] = {}
+        self._polls: dict[Observation[Any], _Poll] = {}
+
+    def store(self, feed: Feed) -> Store[Any] | Unknown:
+        watch = self._watches.get(feed) or self._start_watch(feed)
+        # The management cluster's last state stays usable, since nothing can be written while it is away.
+        if watch.failure and not (watch.listed.is_set() and feed.target is None):
+            return watch.failure
+        if not watch.listed.is_set():
+            raise NotLoaded
+        return watch.store
+
+    def observed(self, observation: Observation[T]) -> Known[T] | Unknown:
+        poll = self._polls.get(observation) or self._start_poll(observation)
+        if poll.result is None:
+            raise NotLoaded
+        return poll.result
+
+    def derived(self, derived: Derived) -> Any:
+        return self.dependencies.value(derived)
+
+    def follow(self, feed: Feed, changed: Callable[[Key, bool], None]) -> None:
+        """Watches a feed for good. `changed` gets each changed key, and whether the first list is over."""
+        self._followers[feed] = changed
+        self._start_watch(feed)
+
+    async def listed(self, feed: Feed) -> None:
+        await self._watches[feed].listed.wait()
+
+    def refresh(self, observation: Observation[Any]) -> None:
+        if poll := self._polls.get(observation):
+            poll.task.cancel()
+            self._start_poll(observation)
+
+    def cached(self, target: Target | None, obj: Resource) -> Resource | None:
+        found = (watch.store.get(obj.key) for watch in self._watching(target, obj).values())
+        return next((each for each in found if each is not None and type(each) is type(obj)), None)
+
+    def wrote(self, target: Target | None, kind: Kind, answer: bytes) -> Resource:
+        """Shows the answer to a write in every cache that it belongs in."""
+        obj = msgspec.json.decode(answer, type=Resource)
+        if target is None and obj.deleting and not obj.metadata.finalizers:
+            self.removed(target, obj)
+            return obj
+        decoded: dict[type[Resource], Resource] = {}
+        for feed, watch in self._by_kind.get((target, kind.api_version, kind.kind), {}).items():
+            if feed.model not in decoded:
+                decoded[feed.model] = msgspec.json.decode(answer, type=feed.model)
+            if watch.covers(decoded[feed.model]):
+                watch.store.wrote(decoded[feed.model])
+        return obj
+
+    def removed(self, target: Target | None, obj: Resource) -> None:
+        for watch in self._watching(target, obj).values():
+            watch.store.removed(obj.key, obj.metadata.uid)
+
+    async def sweep(self) -> NoReturn:
+        """Stops what was unread at two sweeps in a row."""
+        unread: set[Hashable] = set()
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            running = (*self._watches.keys() - self._followers.keys(), *self._polls)
+            before, unread = unread, {topic for topic in running if not self.dependencies.is_read(topic)}
+            for topic in unread & before:
+                self._stop(topic)
+            await self.connections.close_all_but({each.target for each in self._polls if isinstance(each, Reachable)})
+
+    def _watching(self, target: Target | None, obj: Resource) -> dict[Feed, _Watch]:
+        return self._by_kind.get((target, obj.api_version, obj.kind), {})
+
+    def _start_watch(self, feed: Feed) -> _Watch:
+        api = self.connections.api(feed.target)
+        watch = self._watches[feed] = _Watch(feed, partial(self._object_changed, feed))
+        self._by_kind.setdefault((feed.target, feed.kind.api_version, feed.kind.kind), {})[feed] = watch
+        informer = Informer(api, feed.query, feed.model, watch.store, partial(self._list_ended, feed))
+        watch.task = self._tasks.create_task(informer.run())
+        return watch
+
+    def _list_ended(self, feed: Feed, failure: str | None) -> None:
+        watch = self._watches[feed]
+        before = watch.listed.is_set(), watch.failure
+        if failure is None:
+            watch.listed.set()
+            watch.failure = None
+        else:
+            watch.failure = self._unknown(failure, watch.failure)
+        if (watch.listed.is_set(), watch.failure) != before:
+            if failure:
+                log.warning("%s: %s", feed.target.cluster if feed.target else "management cluster", failure)
+            self.dependencies.changed(feed)
+
+    def _object_changed(self, feed: Feed, old: Resource | None, new: Resource | None) -> None:
+        watch = self._watches[feed]
+        versions = [obj for obj in (old, new) if obj is not None]
+        if follower := self._followers.get(feed):
+            follower(versions[0].key, watch.listed.is_set())
+        self.dependencies.changed((feed, versions[0].key))
+        for index in watch.store.indexes:
+            for value in dict.fromkeys(value for obj in versions for value in index(obj)):
+                self.dependencies.changed((feed, index, value))
+
+    def _start_poll(self, observation: Observation[Any]) -> _Poll:
+        poll = self._polls[observation] = _Poll(self._tasks.create_task(self._poll(observation)))
+        return poll
+
+    async def _poll(self, observation: Observation[Any]) -> None:
+        poll, failures = self._polls[observation], 0
+        while True:
+            before = poll.result
+            try:
+                async with asyncio.timeout(_LONGEST_READ):
+                    if isinstance(observation, Reachable):
+                        await self.connections.open(observation.target)
+                    value = await observation.read(self.connections.api)
+            except Exception as error:
+                log.debug("cannot observe %s", observation, exc_info=True)
+                poll.result = self._unknown(str(error) or type(error).__name__, before)
+                wait: float | None = backoff(failures, _LONGEST_RETRY)
+                failures += 1
+                differs = poll.result != before
+            else:
+                poll.result, wait, failures = Known(value, self.clock()), observation.lasts(value), 0
+                differs = not isinstance(before, Known) or before.value != value
+            if differs:
+                if isinstance(observation, Reachable) and isinstance(poll.result, Unknown):
+                    self._forget_cluster(observation.target)
+                self.dependencies.changed(observation)
+            if wait is None:
+                return
+            await asyncio.sleep(wait)
+
+    def _unknown(self, reason: str, before: object) -> Unknown:
+        return Unknown(reason, before.since if isinstance(before, Unknown) else self.clock().replace(microsecond=0))
+
+    def _forget_cluster(self, target: Target) -> None:
+        """A watch on a server that has stopped answering can look alive. When it is back, everything is listed anew."""
+        for feed in [feed for feed in self._watches if feed.target == target]:
+            self._stop(feed)
+
+    def _stop(self, topic: Hashable) -> None:
+        if isinstance(topic, Observation):
+            self._polls.pop(topic).task.cancel()
+            if isinstance(topic, Reachable):
+                self._forget_cluster(topic.target)
+        elif isinstance(topic, Feed) and topic in self._watches:
+            if task := self._watches.pop(topic).task:
+                task.cancel()
+            of_kind = (topic.target, topic.kind.api_version, topic.kind.kind)
+            del self._by_kind[of_kind][topic]
+            if not self._by_kind[of_kind]:
+                del self._by_kind[of_kind]

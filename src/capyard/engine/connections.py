@@ -1,0 +1,55 @@
+"""Clients for the management cluster and for each workload cluster that a decision has asked about."""
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Self
+
+from capyard.engine.knowledge import Target
+from capyard.kube import kubeconfig
+from capyard.kube.api import Api, Unreachable
+from capyard.kube.client import Client
+from capyard.kube.objects import Kind
+
+Connect = Callable[[Target], AbstractAsyncContextManager[Api]]
+
+
+def connect_with_kubeconfig(target: Target) -> AbstractAsyncContextManager[Api]:
+    return Client(kubeconfig.from_bytes(target.kubeconfig, f"the kubeconfig Secret of {target.cluster}"))
+
+
+class Connections:
+    def __init__(self, management: Api, connect: Connect) -> None:
+        self._connect = connect
+        self._apis: dict[Target | None, Api] = {None: management}
+        self._kinds: dict[Target | None, dict[tuple[str, str], Kind]] = {}
+        self._closers: dict[Target, AsyncExitStack] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close_all_but(())
+
+    async def open(self, target: Target) -> None:
+        if target not in self._apis:
+            closer = AsyncExitStack()
+            self._apis[target] = await closer.enter_async_context(self._connect(target))
+            self._closers[target] = closer
+
+    def api(self, target: Target | None) -> Api:
+        if (api := self._apis.get(target)) is None:
+            raise Unreachable("the connection to the workload cluster has been closed")
+        return api
+
+    async def discover(self, target: Target | None, api_version: str, kind: str) -> Kind:
+        known = self._kinds.setdefault(target, {})
+        if (api_version, kind) not in known:
+            known[api_version, kind] = await self.api(target).discover(api_version, kind)
+        return known[api_version, kind]
+
+    async def close_all_but(self, needed: Collection[Target]) -> None:
+        async with AsyncExitStack() as closing:
+            for target in [target for target in self._closers if target not in needed]:
+                del self._apis[target]
+                self._kinds.pop(target, None)
+                closing.push_async_callback(self._closers.pop(target).aclose)

@@ -1,0 +1,54 @@
+"""What a controller is: a pure function from an object, a view, the time and a seed to what should happen."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from capyard.engine.steps import Steps
+from capyard.engine.view import View
+from capyard.kube.objects import Model, Resource
+
+R = TypeVar("R", bound=Resource)
+
+
+class Event(NamedTuple):
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    steps: Steps = ()
+    """Performed in order, up to the first that fails. Their results appear in the next view."""
+    status: Model | None = None
+    """The whole status, describing the view as it is, not as the steps will leave it. None leaves it alone."""
+    wake_at: datetime | None = None
+    """For what the passing of time changes. A change to anything that was read wakes the controller anyway."""
+    events: Sequence[Event] = ()
+    """Recorded if and when `status` is written, so they should tell how it differs from the stored one."""
+    hold: str = ""
+    """Why only repairs may be performed. The executor enforces it."""
+
+
+Decide = Callable[[R, View, datetime, int], Outcome]
+
+
+@dataclass(frozen=True, eq=False)
+class Controller(Generic[R]):
+    model: type[R]
+    decide: Decide[R]
+    milestone: Callable[[Any], Hashable] = lambda status: None
+    """The part of a status that somebody is waiting for. A change to it is written at once; any other change
+    waits a moment for company, because writes are what a fleet waits for."""
+    side_job: str = ""
+    """Names a second controller for a kind. It has no say in the object's status, owners or pausing."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.side_job or self.model.KIND.kind.lower()}-controller"
+
+
+def earliest(*times: datetime | None) -> datetime | None:
+    return min((each for each in times if each is not None), default=None)

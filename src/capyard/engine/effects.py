@@ -1,0 +1,118 @@
+"""The hands that a step is given. Every write carries a precondition, and shows in the next view."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from capyard.engine.caches import Caches
+from capyard.engine.knowledge import Observation, Target
+from capyard.kube.api import Api, Conflict, NotFound
+from capyard.kube.objects import Json, Key, Kind, Resource
+from capyard.kube.patches import merge_patch
+
+MANAGER = "capyard"
+
+# An apply creates a missing object whatever version it names, and no existing object has this one.
+_ONLY_IF_MISSING = {"metadata": {"resourceVersion": "1"}}
+
+
+class Stale(Exception):
+    """The world has moved on since the decision. That is no failure: the decision is simply made again."""
+
+
+class Writer:
+    def __init__(self, caches: Caches, target: Target | None, written: dict[str, Resource]) -> None:
+        self._caches, self._target, self._written = caches, target, written
+        self.api: Api = caches.connections.api(target)
+
+    async def kind_of(self, obj: Resource) -> Kind:
+        return obj.KIND if hasattr(obj, "KIND") else await self.discover(obj.api_version, obj.kind)
+
+    async def discover(self, api_version: str, kind: str) -> Kind:
+        return await self._caches.connections.discover(self._target, api_version, kind)
+
+    def latest(self, obj: Resource) -> Resource:
+        """The object as the decision saw it, or as an earlier step of the same chain left it."""
+        return self._written.get(obj.metadata.uid, obj)
+
+    async def create(self, body: Json, *, manager: str = "") -> None:
+        kind = await self.discover(body["apiVersion"], body["kind"])
+        key = Key(body["metadata"].get("namespace", ""), body["metadata"]["name"])
+        try:
+            if manager:
+                applied = merge_patch(body, _ONLY_IF_MISSING)
+                answer = await self.api.patch(kind, key, applied, how="apply", manager=manager)
+            else:
+                answer = await self.api.create(kind, body, manager=MANAGER)
+        except Conflict:
+            raise Stale(f"{kind.kind} {key} exists already") from None
+        self._caches.wrote(self._target, kind, answer)
+
+    async def patch(self, obj: Resource, patch: Json, *, subresource: str = "", manager: str = "") -> None:
+        kind = await self.kind_of(obj)
+        async with self._lock(obj):
+            version = self._expected_version(obj)
+            guarded = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
+            try:
+                answer = await self.api.patch(
+                    kind, obj.key, guarded, subresource=subresource, manager=manager or MANAGER
+                )
+            except (Conflict, NotFound) as error:
+                raise Stale(str(error)) from None
+            self._written[obj.metadata.uid] = self._caches.wrote(self._target, kind, answer)
+
+    async def delete(self, obj: Resource, *, exact: bool = True) -> None:
+        kind = await self.kind_of(obj)
+        async with self._lock(obj):
+            version = self._expected_version(obj) if exact else ""
+            try:
+                answer = await self.api.delete(kind, obj.key, uid=obj.metadata.uid, resource_version=version)
+            except Conflict as error:
+                raise Stale(str(error)) from None
+            except NotFound:
+                answer = b"{}"
+            if msgspec.json.decode(answer, type=Resource).deleting:
+                self._written[obj.metadata.uid] = self._caches.wrote(self._target, kind, answer)
+            else:
+                self._caches.removed(self._target, obj)
+
+    def _lock(self, obj: Resource) -> asyncio.Lock:
+        """Our own writers take turns, so that the loser finds out from the cache and costs the server nothing."""
+        return self._caches.locks.setdefault(obj.metadata.uid, asyncio.Lock())
+
+    def _expected_version(self, obj: Resource) -> str:
+        version = self.latest(obj).metadata.resource_version
+        if not version:
+            raise TypeError(f"{obj} was read without its status, so it cannot be written")
+        cached = self._caches.cached(self._target, obj)
+        if cached is not None and int(cached.metadata.resource_version) > int(version):
+            raise Stale(f"{obj} has changed")
+        return version
+
+
+class Effects:
+    """One chain's access to the world."""
+
+    def __init__(self, caches: Caches, step_aside: Callable[[], None], written: dict[str, Resource]) -> None:
+        self._caches, self._written = caches, written
+        self.step_aside = step_aside
+        """Gives up the worker's place before a call that may hang, so that it holds up no other object."""
+
+    def branch(self) -> "Effects":
+        return Effects(self._caches, self.step_aside, dict(self._written))
+
+    def cluster(self, target: Target | None = None) -> Writer:
+        """The management cluster, or a workload cluster."""
+        if target is not None:
+            self.step_aside()
+        return Writer(self._caches, target, self._written)
+
+    def refresh(self, observation: Observation[Any]) -> None:
+        """Call after changing what an observation reads: no decision sees its old value again."""
+        self._caches.refresh(observation)
+
+    def now(self) -> datetime:
+        return self._caches.clock().replace(microsecond=0)

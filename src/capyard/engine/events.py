@@ -1,0 +1,63 @@
+"""Records Events in the background. They are a courtesy: under pressure they are dropped, and nothing waits for them."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import NoReturn
+
+from capyard.engine.controller import Event
+from capyard.kube.api import Api, KubeError
+from capyard.kube.core import EVENT
+from capyard.kube.objects import Json, Resource, to_json
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 1000
+_REMEMBERED = 4096
+_NO_REPEAT_FOR = timedelta(minutes=10)
+
+
+class Recorder:
+    def __init__(self, api: Api, clock: Callable[[], datetime]) -> None:
+        self._api, self._clock = api, clock
+        self._backlog: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+        self._recent: dict[tuple[str, Event], datetime] = {}
+        self._count = 0
+
+    def record(self, component: str, obj: Resource, event: Event) -> None:
+        now = self._clock()
+        identity = obj.metadata.uid, event
+        if self._backlog.full() or (identity in self._recent and now - self._recent[identity] < _NO_REPEAT_FOR):
+            return
+        self._recent[identity] = now
+        if len(self._recent) > _REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+        self._count += 1
+        name = f"{obj.name[:200].rstrip('.-')}.{int(now.timestamp() * 1e6):x}{self._count:x}"
+        involved = {"apiVersion": obj.api_version, "kind": obj.kind, "uid": obj.metadata.uid}
+        time = to_json(now.replace(microsecond=0))
+        self._backlog.put_nowait(
+            {
+                "apiVersion": EVENT.api_version,
+                "kind": EVENT.kind,
+                "metadata": {"namespace": obj.namespace, "name": name},
+                "involvedObject": {**involved, "namespace": obj.namespace, "name": obj.name},
+                "type": "Warning" if event.warning else "Normal",
+                "reason": event.reason,
+                "message": event.message[:1024],
+                "source": {"component": component},
+                "reportingComponent": component,
+                "firstTimestamp": time,
+                "lastTimestamp": time,
+                "count": 1,
+            }
+        )
+
+    async def run(self) -> NoReturn:
+        while True:
+            body = await self._backlog.get()
+            try:
+                await self._api.create(EVENT, body)
+            except KubeError as error:
+                log.debug("dropped the Event %s: %s", body["reason"], error)

@@ -1,0 +1,68 @@
+"""The one place where steps are performed, and so the one place that enforces a hold."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from capyard.engine.controller import Event
+from capyard.engine.effects import Effects, Stale
+from capyard.engine.steps import Effect, Independent, Step, Steps
+from capyard.errors import Failure
+from capyard.kube.api import KubeError
+
+log = logging.getLogger(__name__)
+
+_CHAINS_AT_ONCE = 8
+
+
+@dataclass
+class Report:
+    failures: list[str] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
+
+
+class Executor:
+    """Performs the steps of one decision."""
+
+    def __init__(self, subject: str, held: bool, record: Callable[[Event], None]) -> None:
+        self._subject, self._held, self._record = subject, held, record
+        self.report = Report()
+
+    async def run(self, steps: Steps, io: Effects) -> bool:
+        """Whether every step was performed."""
+        for step in steps:
+            if not await (self._side_by_side(step, io) if isinstance(step, Independent) else self._perform(step, io)):
+                return False
+        return True
+
+    async def _side_by_side(self, step: Independent, io: Effects) -> bool:
+        chains = iter(step.chains)
+
+        async def work() -> bool:
+            return all([await self.run(chain, io.branch()) for chain in chains])
+
+        return all(await asyncio.gather(*(work() for _ in step.chains[:_CHAINS_AT_ONCE])))
+
+    async def _perform(self, step: Step, io: Effects) -> bool:
+        if self._held and step.effect is not Effect.REPAIR:
+            self.report.withheld.append(step.why)
+            return False
+        try:
+            await step.perform(io)
+        except Stale as stale:
+            log.debug("%s: did not %s: %s", self._subject, step.why, stale)
+            self.report.stale.append(f"Cannot {step.why}: {stale}")
+            return False
+        except Exception as error:
+            failure = f"Cannot {step.why}: {str(error) or type(error).__name__}"
+            expected = isinstance(error, KubeError | Failure | OSError)
+            log.warning("%s: %s", self._subject, failure, exc_info=not expected)
+            self.report.failures.append(failure)
+            self._record(Event(step.failure_event or "StepFailed", failure, warning=True))
+            return False
+        log.info("%s: %s", self._subject, step.why)
+        if step.event:
+            self._record(Event(step.event, step.why[:1].upper() + step.why[1:]))
+        return True

@@ -1,0 +1,89 @@
+"""The words in which decisions ask about the world, and in which they are answered.
+
+Whatever lies outside the management cluster is `Known` or `Unknown`, and unknown never means absent.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Generic, NamedTuple, TypeVar
+
+from capyard.kube.api import Api, Query
+from capyard.kube.objects import Key, Kind, Resource
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Known(Generic[T]):
+    value: T
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    reason: str
+    since: datetime | None = None
+    """When the attempts began to fail. None where there is nothing to try, such as with no kubeconfig."""
+
+
+class NotLoaded(Exception):
+    """Ends a decision that asked for something whose first answer is still on its way. It is made again then."""
+
+
+class Unreadable(Exception):
+    """Ends a decision that asked for something that the management cluster refuses to show."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A workload cluster's API. The kubeconfig is part of its identity, so a new one never inherits an old cache."""
+
+    cluster: Key
+    kubeconfig: bytes = field(repr=False)
+
+
+class Feed(NamedTuple):
+    """A collection that is watched for as long as some decision reads it."""
+
+    model: type[Resource]
+    kind: Kind
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+    target: Target | None = None
+    """None is the management cluster."""
+
+    @property
+    def query(self) -> Query:
+        return Query(self.kind, self.namespace, self.labels, self.fields)
+
+
+Dial = Callable[[Target], Api]
+
+
+class Observation(ABC, Generic[T]):
+    """Something that cannot be watched, and so is polled for as long as some decision reads it.
+
+    Subclasses are frozen dataclasses: equal ones share one result.
+    """
+
+    @abstractmethod
+    async def read(self, dial: Dial) -> T:
+        """Any exception makes the result Unknown, with its text as the reason, and the read is tried again soon."""
+
+    @abstractmethod
+    def lasts(self, value: T) -> float | None:
+        """Seconds until the next read. None keeps the value until something asks for a refresh."""
+
+
+@dataclass(frozen=True)
+class Reachable(Observation[None]):
+    target: Target
+
+    async def read(self, dial: Dial) -> None:
+        await dial(self.target).request("GET", "/", timeout=5)
+
+    def lasts(self, value: None) -> float:
+        return 10

@@ -1,0 +1,193 @@
+"""Runs controllers: decides for each object whenever something that it read has changed, and acts on the outcome."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+from msgspec.structs import replace
+
+from capyard.api import conditions
+from capyard.engine.caches import Caches
+from capyard.engine.connections import Connect, Connections, connect_with_kubeconfig
+from capyard.engine.controller import Controller, Outcome
+from capyard.engine.effects import Effects
+from capyard.engine.events import Recorder
+from capyard.engine.executor import Executor, Report
+from capyard.engine.knowledge import NotLoaded, Observation, Unreadable
+from capyard.engine.status import StatusWriter
+from capyard.engine.steps import flatten
+from capyard.engine.view import View, feed_of
+from capyard.kube.api import Api
+from capyard.kube.objects import Key, Model, Resource, dig
+from capyard.kube.queue import WorkQueue, backoff
+
+log = logging.getLogger(__name__)
+
+_WORKERS = 16
+_LONGEST_RETRY = 60.0
+_STALE_BEFORE_FAILING = 8
+# A parent rests in proportion to what it read, or a set of 500 Machines would cost quadratic time.
+_REST_PER_OBJECT = 0.0002
+
+
+class _Item(NamedTuple):
+    controller: Controller[Any]
+    key: Key
+
+
+@dataclass(slots=True)
+class _Progress:
+    """What the manager remembers of one object between decisions. Losing it is harmless."""
+
+    status: StatusWriter
+    failure: str = ""
+    withheld: str = ""
+    stale: Sequence[str] = ()
+    setbacks: int = 0
+    last_steps: tuple[str, ...] = ()
+    repeats: int = 0
+
+
+class Manager:
+    def __init__(
+        self,
+        api: Api,
+        controllers: Sequence[Controller[Any]],
+        *,
+        connect: Connect = connect_with_kubeconfig,
+        clock: Callable[[], datetime] = partial(datetime.now, UTC),
+        seeds: random.Random | None = None,
+    ) -> None:
+        self.ready = asyncio.Event()
+        self._controllers, self._clock, self._seeds = controllers, clock, seeds or random.Random()
+        self._tasks = asyncio.TaskGroup()
+        self._queue: WorkQueue[_Item] = WorkQueue()
+        self._connections = Connections(api, connect)
+        self._caches = Caches(self._connections, self._tasks, clock, self._queue.add)
+        self._recorder = Recorder(api, clock)
+        self._workers = asyncio.Semaphore(_WORKERS)
+        self._progress: dict[_Item, _Progress] = {}
+
+    def refresh(self, observation: Observation[Any]) -> None:
+        """Tells the manager that what an observation reads has changed."""
+        self._caches.refresh(observation)
+
+    async def run(self) -> NoReturn:
+        async with self._connections, self._tasks:
+            self._tasks.create_task(self._recorder.run())
+            self._tasks.create_task(self._caches.sweep())
+            for controller in self._controllers:
+                self._caches.follow(feed_of(controller.model), partial(self._subject_changed, controller))
+            for controller in self._controllers:
+                await self._caches.listed(feed_of(controller.model))
+            self.ready.set()
+            while True:
+                await self._workers.acquire()
+                self._tasks.create_task(self._work(await self._queue.take()))
+                # Lets watches and webhooks in between decisions.
+                await asyncio.sleep(0)
+        raise AssertionError("a task group ends only by raising")
+
+    def _subject_changed(self, controller: Controller[Any], key: Key, is_news: bool) -> None:
+        self._queue.add(_Item(controller, key), urgent=is_news)
+
+    async def _work(self, item: _Item) -> None:
+        place = [self._workers]
+
+        def step_aside() -> None:
+            if place:
+                place.pop().release()
+
+        rest = 0.0
+        try:
+            rest = await self._reconcile(item, step_aside)
+        finally:
+            step_aside()
+            self._queue.done(item, rest=rest)
+
+    async def _reconcile(self, item: _Item, step_aside: Callable[[], None]) -> float:
+        """Returns how long the object should rest."""
+        self._caches.dependencies.settle()
+        obj = View(self._caches).get(item.controller.model, item.key)
+        if obj is None:
+            self._caches.dependencies.record(item, set())
+            if gone := self._progress.pop(item, None):
+                gone.status.discard()
+            return 0
+        progress = self._progress.get(item) or self._begin(item)
+        view = View(self._caches, progress.failure)
+        now = self._clock().replace(microsecond=0)
+        report = Report()
+        try:
+            outcome = item.controller.decide(obj, view, now, self._seeds.getrandbits(64))
+        except NotLoaded:
+            self._caches.dependencies.record(item, view.reads, finished=False)
+            return 0
+        except Exception as error:
+            log.error("%s: cannot decide: %s", obj, error, exc_info=not isinstance(error, Unreadable))
+            outcome, report = Outcome(), Report(failures=[f"Cannot decide what to do: {error}"])
+        self._caches.dependencies.record(item, view.reads)
+
+        steps = tuple(step.why for step in flatten(outcome.steps))
+        if steps:
+            # Proposed first as well, so that a long batch does not keep the status from being written.
+            progress.status.propose(obj, _status(item, obj, outcome, progress, now), outcome.events)
+            executor = Executor(str(obj), bool(outcome.hold), partial(self._recorder.record, item.controller.name, obj))
+            await executor.run(outcome.steps, Effects(self._caches, step_aside, {}))
+            report = executor.report
+        self._take_note(item, progress, outcome, report)
+        status = _status(item, obj, outcome, progress, now)
+        if progress.status.propose(obj, status, outcome.events) and not self._queue.is_due_again(item):
+            milestone = item.controller.milestone
+            if milestone(status) != milestone(dig(obj, "status")):
+                await progress.status.write()
+
+        # Steps that succeed and are then asked for again have no effect, or are being undone by somebody.
+        in_vain = steps and steps == progress.last_steps and report == Report()
+        progress.repeats, progress.last_steps = progress.repeats + 1 if in_vain else 0, steps
+        return view.objects_read * _REST_PER_OBJECT + (backoff(progress.repeats, 5) if progress.repeats > 1 else 0)
+
+    def _begin(self, item: _Item) -> _Progress:
+        record = partial(self._recorder.record, item.controller.name)
+        writer = StatusWriter(self._caches, self._tasks, record, partial(self._queue.add_after, item, 1))
+        self._progress[item] = _Progress(writer)
+        return self._progress[item]
+
+    def _take_note(self, item: _Item, progress: _Progress, outcome: Outcome, report: Report) -> None:
+        if outcome.wake_at is not None:
+            seconds = (outcome.wake_at - self._clock()).total_seconds()
+            self._queue.add_after(item, seconds + 0.01 if seconds > 0 else 1)
+        progress.withheld = f"Waiting to {report.withheld[0]}: {outcome.hold}" if report.withheld else ""
+        # Losing one race after another is progress. Losing the same one again and again is not.
+        if not report.failures and (not report.stale or report.stale != progress.stale):
+            progress.setbacks = 0
+        progress.stale = report.stale
+        if not report.failures and not report.stale:
+            progress.failure = ""
+            return
+        self._queue.add_after(item, backoff(progress.setbacks, _LONGEST_RETRY))
+        progress.setbacks += 1
+        if report.failures or progress.setbacks > _STALE_BEFORE_FAILING:
+            progress.failure = min(report.failures or report.stale)
+
+
+def _status(item: _Item, obj: Resource, outcome: Outcome, progress: _Progress, now: datetime) -> Model | None:
+    """The outcome's status, with the conditions that say why its steps are not being done."""
+    status: Any = outcome.status or dig(obj, "status")
+    if status is None or item.controller.side_job:
+        return None
+    wanted, drop = [], [conditions.STEP_FAILED, conditions.STEP_WITHHELD]
+    if progress.failure:
+        wanted.append(conditions.true(conditions.STEP_FAILED, "Retrying", progress.failure))
+    if progress.withheld:
+        wanted.append(conditions.true(conditions.STEP_WITHHELD, "ClusterHeld", progress.withheld))
+    if not wanted and not any(each.type in drop for each in status.conditions):
+        return outcome.status
+    drop = [type_ for type_ in drop if conditions.find(wanted, type_) is None]
+    merged = conditions.merge(status.conditions, wanted, obj.metadata.generation, now, drop)
+    return replace(status, conditions=merged)  # type: ignore[no-any-return]

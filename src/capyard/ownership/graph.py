@@ -1,0 +1,140 @@
+"""Who belongs to whom, by the table's evidence rather than by the owner references that happen to be stored.
+
+A controller that counts its children here counts them rightly even while their references are stripped.
+"""
+
+from collections.abc import Hashable
+from typing import Protocol, TypeVar
+
+from capyard.api import contract, keys
+from capyard.api.cluster import Cluster
+from capyard.api.common import ContractRef
+from capyard.api.contract import Missing, ProviderObject
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.kube.core import ConfigMap, Secret
+from capyard.kube.objects import Key, Kind, OwnerReference, Resource, dig
+from capyard.kube.selectors import selector_of
+from capyard.kube.store import Index
+from capyard.ownership import indexes, table
+from capyard.ownership.table import Flags, Member
+
+R = TypeVar("R", bound=Resource)
+S = TypeVar("S", Secret, ConfigMap)
+
+
+class Lookup(Protocol):
+    def lookup(self, index: Index[Resource], value: Hashable) -> list[Resource]: ...
+
+
+class Objects(Protocol):
+    """The part of a view that ownership needs."""
+
+    def get(self, model: type[R], key: Key) -> R | None: ...
+    def spec_of(self, model: type[R], key: Key) -> R | None: ...
+    def lookup(self, model: type[R], index: Index[R], value: Hashable) -> list[R]: ...
+    def named(self, model: type[S], key: Key) -> S | None: ...
+    def cluster_of(self, obj: Resource) -> Cluster | None: ...
+    def resolve(self, namespace: str, ref: ContractRef) -> ProviderObject | Missing: ...
+    def of_kind(self, kind: Kind) -> Lookup: ...
+
+
+def reference(owner: Resource, flags: Flags) -> OwnerReference:
+    controller, block = flags.value
+    return OwnerReference(
+        api_version=owner.api_version,
+        kind=owner.kind,
+        name=owner.name,
+        uid=owner.metadata.uid,
+        controller=controller,
+        block_owner_deletion=block,
+    )
+
+
+def bears_uid(child: Resource, owner: Resource) -> bool:
+    return any(each.uid == owner.metadata.uid for each in child.metadata.owner_references)
+
+
+def is_garbage(child: Resource, owner: Resource) -> bool:
+    """Whether the child belongs to an earlier owner of the same name, and so is about to be collected."""
+    return not bears_uid(child, owner) and any(
+        (each.group_kind, each.name) == (owner.group_kind, owner.name) for each in child.metadata.owner_references
+    )
+
+
+def is_orphaning(obj: Resource) -> bool:
+    """Deleted with `--cascade=orphan`, and the collector has yet to finish setting its children free."""
+    return obj.deleting and "orphan" in obj.metadata.finalizers
+
+
+def members(objects: Objects, parent: Resource, model: type[R]) -> list[R]:
+    """A parent's children, with those that it is about to adopt. A parent that is being deleted adopts nothing."""
+    uid = parent.metadata.uid
+    owned = objects.lookup(model, indexes.by_owner_uid, uid)
+    children = [child for child in owned if child.controller and child.controller.uid == uid]
+    if parent.deleting:
+        return children
+    for child in objects.lookup(model, indexes.uncontrolled_by_cluster, indexes.cluster_key(parent)):
+        if (found := adopter(objects, child)) and found.metadata.uid == uid:
+            children.append(child)
+    return sorted(children, key=lambda child: child.name)
+
+
+def parent_of(objects: Objects, child: Resource) -> Resource | None:
+    """The set, deployment, pool or KubeadmControlPlane that a child belongs to. Its status may be left out."""
+    if (ref := child.controller) is None:
+        return adopter(objects, child)
+    for row in member_rows(child):
+        if ref.group_kind == row.parent.KIND.group_kind:
+            parent = objects.spec_of(row.parent, Key(child.namespace, ref.name))
+            return parent if parent and parent.metadata.uid == ref.uid else None
+    return None
+
+
+def member_rows(child: Resource) -> list[Member]:
+    return [row for row in table.MEMBERS if isinstance(child, row.child)]
+
+
+def adopter(objects: Objects, child: Resource, *, restoring: bool = False) -> Resource | None:
+    """Who should adopt a child that has no controller. Where the evidence conflicts, nobody."""
+    found = claimants(objects, child, restoring=restoring)
+    return found[0] if len(found) == 1 else None
+
+
+def claimants(objects: Objects, child: Resource, *, restoring: bool = False) -> list[Resource]:
+    """Every parent with an equally good claim.
+
+    While a cluster is `restoring`, a parent that a label names may only be late, so no other steps in for it.
+    """
+    cluster = objects.cluster_of(child)
+    for row in member_rows(child):
+        if not _applies(row, child, cluster):
+            continue
+        parents = objects.lookup(row.parent, indexes.by_cluster, indexes.cluster_key(child))
+        name = child.labels.get(row.label)
+        named = [parent for parent in parents if keys.label_value(parent.name) == name]
+        if named or (name and (restoring or row.label == row.marker)):
+            parents = named
+        return [parent for parent in parents if _selects(row, parent, child, cluster)]
+    return []
+
+
+def _applies(row: Member, child: Resource, cluster: Cluster | None) -> bool:
+    if row.marker == keys.CONTROL_PLANE and cluster is not None and cluster.spec.control_plane_ref is None:
+        return False
+    return not row.marker or row.marker in child.labels
+
+
+def _selects(row: Member, parent: Resource, child: Resource, cluster: Cluster | None) -> bool:
+    if parent.deleting or not serves(parent, cluster) or not row.eligible(child, parent):
+        return False
+    if row.marker:
+        return True
+    selector = selector_of(dig(parent, "spec", "selector"))
+    return not selector.empty and selector.matches(child.labels)
+
+
+def serves(obj: Resource, cluster: Cluster | None) -> bool:
+    """False for a KubeadmControlPlane that its Cluster does not refer to, whatever its labels say."""
+    if not isinstance(obj, KubeadmControlPlane):
+        return True
+    return cluster is not None and contract.refers_to(cluster.spec.control_plane_ref, obj)

@@ -1,0 +1,30 @@
+"""The ways in which objects are looked up by what they belong to."""
+
+from collections.abc import Iterable
+
+from capyard.api import contract, keys
+from capyard.kube.objects import Key, Resource
+
+
+def cluster_key(obj: Resource) -> Key:
+    return Key(obj.namespace, contract.cluster_name(obj))
+
+
+def by_cluster(obj: Resource) -> Iterable[Key]:
+    return (cluster_key(obj),)
+
+
+def control_plane_by_cluster(obj: Resource) -> Iterable[Key]:
+    return by_cluster(obj) if keys.CONTROL_PLANE in obj.labels else ()
+
+
+def uncontrolled_by_cluster(obj: Resource) -> Iterable[Key]:
+    return by_cluster(obj) if obj.controller is None else ()
+
+
+def by_owner_uid(obj: Resource) -> Iterable[str]:
+    return (owner.uid for owner in obj.metadata.owner_references)
+
+
+def by_namespace(obj: Resource) -> Iterable[str]:
+    return (obj.namespace,)

@@ -1,0 +1,173 @@
+"""What must change in the metadata around one object for the graph to match the table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from capyard.api import contract, keys
+from capyard.api.cluster import Cluster
+from capyard.api.contract import ProviderObject
+from capyard.api.machine import Machine
+from capyard.kube.core import ConfigMap, Secret
+from capyard.kube.objects import Key, OwnerReference, Resource, dig
+from capyard.ownership import graph, indexes, table
+from capyard.ownership.graph import Objects
+from capyard.ownership.table import Flags
+
+Owners = tuple[OwnerReference, ...]
+
+
+@dataclass(frozen=True)
+class Fix:
+    obj: Resource
+    owners: Owners
+    labels: dict[str, str] = field(default_factory=dict)
+    adopter: Resource | None = None
+    """An owner that is being added, and so must be read live first: the cache may not show its deletion yet."""
+
+    @property
+    def needed(self) -> bool:
+        return self.owners != self.obj.metadata.owner_references or bool(self.labels)
+
+
+def missing_finalizer(obj: Resource) -> str | None:
+    finalizer = table.FINALIZERS.get(type(obj))
+    return None if obj.deleting or finalizer in obj.metadata.finalizers else finalizer
+
+
+def fix_own(objects: Objects, obj: Resource, *, restoring: bool) -> Fix:
+    """The object's references to its parent or its Cluster."""
+    owners = _refreshed(objects, obj)
+    cluster = objects.cluster_of(obj)
+    labels = _cluster_label(obj, obj) if isinstance(obj, table.IN_CLUSTER) else {}
+    rows = graph.member_rows(obj)
+    parent = graph.parent_of(objects, obj) if obj.controller else graph.adopter(objects, obj, restoring=restoring)
+    if parent is not None and not graph.is_orphaning(parent):
+        flags = next(row.flags for row in rows if isinstance(parent, row.parent))
+        return _claim(obj, owners, parent, flags, labels=labels)
+    standalone = obj.controller is None and not any(row.label in obj.labels for row in rows)
+    if isinstance(obj, table.IN_CLUSTER) and standalone and cluster and not graph.is_orphaning(cluster):
+        return _claim(obj, owners, cluster, Flags.PLAIN, labels=labels)
+    for row in table.RECORDED:
+        if isinstance(obj, row.child):
+            for name in row.names(obj):
+                if (owner := objects.spec_of(row.owner, Key(obj.namespace, name))) and not owner.deleting:
+                    owners = _claim(obj, owners, owner, Flags.PLAIN, shared=True).owners
+    return Fix(obj, owners, labels)
+
+
+def fix_held(objects: Objects, holder: Resource, *, restoring: bool) -> list[Fix]:
+    """The references on whatever the object holds: provider objects, templates, Secrets and ConfigMaps."""
+    cluster = objects.cluster_of(holder)
+    if graph.is_orphaning(holder) or not graph.serves(holder, cluster):
+        return []
+    fixes = [*_referenced(objects, holder, cluster, restoring), *_named(objects, holder, cluster)]
+    fixes += _shared(objects, holder)
+    return list({fix.obj.metadata.uid: fix for fix in reversed(fixes) if fix.needed}.values())
+
+
+def _referenced(objects: Objects, holder: Resource, cluster: Cluster | None, restoring: bool) -> Iterator[Fix]:
+    for row in table.REFERENCED:
+        ref = dig(holder, *row.path) if isinstance(holder, row.holder) else None
+        found = objects.resolve(holder.namespace, ref) if ref else None
+        if not isinstance(found, ProviderObject):
+            continue
+        child, owners = found.obj, _refreshed(objects, found.obj)
+        if row.template:
+            if cluster and child.kind.endswith("Template") and not graph.is_orphaning(cluster):
+                yield _claim(child, owners, cluster, row.flags, shared=True)
+                # Templates that have gone out of use must stay collectable too.
+                for other in objects.of_kind(found.kind).lookup(indexes.by_owner_uid, cluster.metadata.uid):
+                    yield Fix(other, _refreshed(objects, other))
+        elif _taken(owners, holder) or (restoring and _would_start_a_host(holder, ref, found)):
+            yield Fix(child, owners)
+        else:
+            yield _claim(child, owners, holder, row.flags, labels=_cluster_label(child, holder))
+
+
+def _taken(owners: Owners, holder: Resource) -> bool:
+    """Of two holders that refer to one object the first keeps it, or they would take turns for ever."""
+    return any(each.group_kind == holder.group_kind and each.name != holder.name for each in owners)
+
+
+def _would_start_a_host(holder: Resource, ref: object, child: ProviderObject) -> bool:
+    """An owner reference is a provider's signal to start."""
+    is_infrastructure = isinstance(holder, Machine) and ref is holder.spec.infrastructure_ref
+    return is_infrastructure and not child.provider_id and not graph.bears_uid(child.obj, holder)
+
+
+def _named(objects: Objects, holder: Resource, cluster: Cluster | None) -> Iterator[Fix]:
+    # A control plane that goes alone may have been told to leave its Secrets behind, and that leaves no trace.
+    adopts = not holder.deleting or cluster is None or cluster.deleting
+    for row in table.NAMED:
+        if not isinstance(holder, row.holder) or not row.when(holder):
+            continue
+        names = [keys.named_after(contract.cluster_name(holder), purpose) for purpose in row.purposes]
+        for name in names or [holder.name]:
+            key = Key(holder.namespace, name)
+            # Users supply a cluster's keys, with or without the label. The rest is generated with it.
+            child = objects.named(Secret, key) if row.child is Secret and names else objects.get(row.child, key)
+            if child is None:
+                continue
+            owners = _refreshed(objects, child)
+            ours = not isinstance(child, Secret) or child.type == keys.SECRET_TYPE
+            yield _claim(child, owners, holder, row.flags) if ours and adopts else Fix(child, owners)
+
+
+def _shared(objects: Objects, holder: Resource) -> Iterator[Fix]:
+    for row in table.SHARED:
+        for model, name in row.children(holder) if isinstance(holder, row.holder) else ():
+            key = Key(holder.namespace, name)
+            if child := objects.named(Secret, key) if model is Secret else objects.named(ConfigMap, key):
+                owners = _refreshed(objects, child)
+                yield Fix(child, owners) if holder.deleting else _claim(child, owners, holder, Flags.PLAIN, shared=True)
+
+
+def _cluster_label(obj: Resource, holder: Resource) -> dict[str, str]:
+    name = contract.cluster_name(holder)
+    return {keys.CLUSTER_NAME: name} if name and obj.labels.get(keys.CLUSTER_NAME) != name else {}
+
+
+def _claim(
+    child: Resource,
+    owners: Owners,
+    owner: Resource,
+    flags: Flags,
+    *,
+    shared: bool = False,
+    labels: dict[str, str] | None = None,
+) -> Fix:
+    """Makes `owner` the child's only owner among the table's kinds, or one of them if the child is `shared`.
+
+    References of other kinds are somebody else's, and stay.
+    """
+    wanted = graph.reference(owner, flags)
+    kept = [each for each in owners if shared or each.uid == wanted.uid or each.group_kind not in table.OWNERS]
+    outranked = wanted.controller and any(each.controller and each.uid != wanted.uid for each in kept)
+    if outranked or graph.is_garbage(child, owner):
+        return Fix(child, owners)
+    if not graph.bears_uid(child, owner):
+        return Fix(child, (*kept, wanted), labels or {}, adopter=owner)
+    corrected = (wanted if each.uid == wanted.uid and _flags(each) != _flags(wanted) else each for each in kept)
+    return Fix(child, tuple(corrected), labels or {})
+
+
+def _flags(owner: OwnerReference) -> tuple[bool, bool]:
+    return bool(owner.controller), bool(owner.block_owner_deletion)
+
+
+def _refreshed(objects: Objects, child: Resource) -> Owners:
+    """The child's references, at the version that is served: the collector cannot follow any other.
+
+    One whose owner is not live is left as it is, since mending it would hand the child to the collector.
+    """
+
+    def refresh(ref: OwnerReference) -> OwnerReference:
+        model = table.OWNERS.get(ref.group_kind)
+        if model is None or ref.api_version == model.KIND.api_version:
+            return ref
+        owner = objects.spec_of(model, Key(child.namespace, ref.name))
+        return replace(ref, api_version=owner.api_version) if owner and owner.metadata.uid == ref.uid else ref
+
+    return tuple(refresh(ref) for ref in child.metadata.owner_references)

@@ -1,0 +1,182 @@
+"""The one table of who owns what, on what evidence, with which finalizer, and in which order a cluster goes.
+
+Evidence is only what survives a restore: specs, names, labels and a Secret's type. Never a status.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from capyard.api import contract, keys, versions
+from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding
+from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.cluster import Cluster
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.deployment import MachineDeployment
+from capyard.api.health import MachineHealthCheck
+from capyard.api.machine import Machine
+from capyard.api.machineset import MachineSet
+from capyard.api.pool import MachinePool
+from capyard.kube.core import ConfigMap, Secret
+from capyard.kube.objects import Resource
+
+
+class Flags(Enum):
+    """An owner reference's `controller` and `blockOwnerDeletion`."""
+
+    PLAIN = (None, None)
+    CONTROLLER = (True, None)
+    BLOCKING = (True, True)
+
+
+@dataclass(frozen=True)
+class Member:
+    """The child belongs to a parent of its cluster that selects it, and preferably to the one that `label` names.
+
+    A parent with no selector, a control plane or a pool, selects by `marker`.
+    """
+
+    child: type[Resource]
+    parent: type[Resource]
+    label: str
+    marker: str = ""
+    eligible: Callable[[Any, Any], bool] = lambda child, parent: True
+    flags: Flags = Flags.BLOCKING
+
+
+@dataclass(frozen=True)
+class Referenced:
+    """The object that `holder` refers to at `path` belongs to the holder.
+
+    A template belongs instead to the holder's Cluster, and to any other Cluster that uses it.
+    """
+
+    holder: type[Resource]
+    path: tuple[str, ...]
+    flags: Flags = Flags.PLAIN
+    template: bool = False
+
+
+@dataclass(frozen=True)
+class Named:
+    """Objects named `<cluster>-<purpose>`, or after the holder itself where there are no purposes, belong to it.
+
+    A Secret that is not of our type is the user's, and is left alone.
+    """
+
+    holder: type[Resource]
+    child: type[Secret] | type[ConfigMap]
+    purposes: tuple[str, ...]
+    flags: Flags
+    when: Callable[[Any], bool] = lambda holder: True
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Objects that `holder` names belong to it, beside any other holder of its kind that names them."""
+
+    holder: type[Resource]
+    children: Callable[[Any], list[tuple[type[Resource], str]]]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """The child belongs to every owner of one kind that its own spec names."""
+
+    child: type[Resource]
+    owner: type[Resource]
+    names: Callable[[Any], list[str]]
+
+
+def _fits_control_plane(machine: Machine, control_plane: KubeadmControlPlane) -> bool:
+    config = machine.spec.bootstrap.config_ref
+    if config is None or config.kind != KubeadmConfig.KIND.kind:
+        return False
+    try:
+        has, wanted = versions.parse(machine.spec.version), versions.parse(control_plane.spec.version)
+    except ValueError:
+        return not machine.spec.version
+    return has.major == wanted.major and abs(has.minor - wanted.minor) <= 1
+
+
+def _has_no_control_plane(cluster: Cluster) -> bool:
+    return cluster.spec.control_plane_ref is None
+
+
+def _has_external_etcd(control_plane: KubeadmControlPlane) -> bool:
+    return control_plane.spec.kubeadm_config_spec.cluster_configuration.etcd.external is not None
+
+
+def _has_a_name_of_its_own(config: KubeadmConfig) -> bool:
+    """A config called `<cluster>-proxy` must not take the cluster's key of that name for its bootstrap data."""
+    cluster = contract.cluster_name(config)
+    return all(config.name != keys.named_after(cluster, purpose) for purpose in (*_CLUSTER_SECRETS, keys.ETCD_CLIENT))
+
+
+def _sources(resource_set: ClusterResourceSet) -> list[tuple[type[Resource], str]]:
+    return [(Secret if each.kind == "Secret" else ConfigMap, each.name) for each in resource_set.spec.resources]
+
+
+def _resource_sets(binding: ClusterResourceSetBinding) -> list[str]:
+    return [each.cluster_resource_set_name for each in binding.spec.bindings]
+
+
+# For one kind of child, the first row that finds a parent wins.
+MEMBERS = (
+    Member(Machine, KubeadmControlPlane, keys.CONTROL_PLANE_NAME, keys.CONTROL_PLANE, _fits_control_plane),
+    Member(Machine, MachinePool, keys.POOL_NAME, keys.POOL_NAME),
+    Member(Machine, MachineSet, keys.SET_NAME),
+    Member(MachineSet, MachineDeployment, keys.DEPLOYMENT_NAME),
+)
+
+# These belong to the Cluster that `spec.clusterName` names, unless they have a parent or a label that names one.
+IN_CLUSTER: tuple[type[Resource], ...] = (MachinePool, MachineDeployment, MachineSet, Machine, MachineHealthCheck)
+
+_INFRASTRUCTURE, _BOOTSTRAP = ("spec", "infrastructureRef"), ("spec", "bootstrap", "configRef")
+_TEMPLATE = ("spec", "template")
+
+REFERENCED = (
+    Referenced(Cluster, _INFRASTRUCTURE),
+    Referenced(Cluster, ("spec", "controlPlaneRef")),
+    Referenced(Machine, _INFRASTRUCTURE, Flags.BLOCKING),
+    Referenced(Machine, _BOOTSTRAP, Flags.BLOCKING),
+    Referenced(MachinePool, (*_TEMPLATE, *_INFRASTRUCTURE), Flags.BLOCKING),
+    Referenced(MachinePool, (*_TEMPLATE, *_BOOTSTRAP), Flags.BLOCKING),
+    Referenced(MachineDeployment, (*_TEMPLATE, *_INFRASTRUCTURE), template=True),
+    Referenced(MachineDeployment, (*_TEMPLATE, *_BOOTSTRAP), template=True),
+    Referenced(MachineSet, (*_TEMPLATE, *_INFRASTRUCTURE), template=True),
+    Referenced(MachineSet, (*_TEMPLATE, *_BOOTSTRAP), template=True),
+    Referenced(KubeadmControlPlane, ("spec", "machineTemplate", *_INFRASTRUCTURE), template=True),
+)
+
+_CLUSTER_SECRETS = (*keys.KEY_SECRETS, keys.KUBECONFIG)
+
+NAMED = (
+    Named(KubeadmControlPlane, Secret, _CLUSTER_SECRETS, Flags.BLOCKING),
+    Named(KubeadmControlPlane, Secret, (keys.ETCD_CLIENT,), Flags.BLOCKING, _has_external_etcd),
+    Named(Cluster, Secret, _CLUSTER_SECRETS, Flags.PLAIN, _has_no_control_plane),
+    Named(Cluster, ConfigMap, (keys.INIT_LOCK,), Flags.PLAIN),
+    Named(KubeadmConfig, Secret, (), Flags.CONTROLLER, _has_a_name_of_its_own),
+)
+
+SHARED = (Shared(ClusterResourceSet, _sources),)
+
+RECORDED = (Recorded(ClusterResourceSetBinding, ClusterResourceSet, _resource_sets),)
+
+FINALIZERS: dict[type[Resource], str] = {
+    Cluster: "cluster.cluster.x-k8s.io",
+    Machine: "machine.cluster.x-k8s.io",
+    MachineSet: "cluster.x-k8s.io/machineset",
+    MachineDeployment: "cluster.x-k8s.io/machinedeployment",
+    MachinePool: "machinepool.cluster.x-k8s.io",
+    KubeadmControlPlane: "kubeadm.controlplane.cluster.x-k8s.io",
+    ClusterResourceSet: "addons.cluster.x-k8s.io",
+}
+
+# A Cluster's deletion: first these, all at once, then what each of its references names, one after the other.
+WORKERS: tuple[type[Resource], ...] = (MachinePool, MachineDeployment, MachineSet, Machine)
+CONTROL_PLANE_THEN_INFRASTRUCTURE = (("spec", "controlPlaneRef"), _INFRASTRUCTURE)
+
+OWNERS = {model.KIND.group_kind: model for model in (*FINALIZERS, KubeadmConfig)}
+"""The kinds that the table knows as owners. A reference to any other kind is somebody else's."""
