@@ -1,4 +1,4 @@
-"""Building conditions, in both the current and the deprecated form. Nothing here changes a value that has not changed."""
+"""Building conditions, in both the current and the deprecated form. What has not changed stays as it is."""
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
@@ -16,7 +16,18 @@ STEP_FAILED = "StepFailed"
 STEP_WITHHELD = "StepWithheld"
 
 GOOD_WHEN_FALSE = frozenset(
-    {"ScalingUp", "ScalingDown", "Remediating", "RollingOut", "Updating", "Deleting", "Paused", HELD, STEP_FAILED, STEP_WITHHELD}
+    {
+        "ScalingUp",
+        "ScalingDown",
+        "Remediating",
+        "RollingOut",
+        "Updating",
+        "Deleting",
+        "Paused",
+        HELD,
+        STEP_FAILED,
+        STEP_WITHHELD,
+    }
 )
 
 _LONGEST_MESSAGE = 10_000

@@ -1,4 +1,4 @@
-"""Records Events in the background. They are a courtesy: under pressure they are dropped, and nothing waits for them."""
+"""Records Events in the background. They are a courtesy: nothing waits for them, and a flood is dropped."""
 
 import asyncio
 import logging

@@ -60,7 +60,7 @@ class Manager:
         controllers: Sequence[Controller[Any]],
         *,
         connect: Connect = connect_with_kubeconfig,
-        clock: Callable[[], datetime] = partial(datetime.now, UTC),
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         seeds: random.Random | None = None,
     ) -> None:
         self.ready = asyncio.Event()

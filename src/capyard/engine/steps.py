@@ -94,7 +94,7 @@ class Delete(Step):
 
 @dataclass(frozen=True)
 class Repair(Step):
-    """Edits metadata, on condition that the object is still as the decision saw it, so no other writer's entry is lost."""
+    """Edits metadata, on condition that the object has not changed, so no other writer's entry is lost."""
 
     obj: Resource
     _: KW_ONLY

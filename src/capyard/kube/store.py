@@ -33,7 +33,7 @@ class Store(Generic[T]):
     def lookup(self, index: Index[T], value: Hashable) -> list[T]:
         """Sorted by key, so that no decision depends on the order in which objects arrived."""
         if index not in self._indexes:
-            self._indexes[index] = buckets = {}
+            buckets = self._indexes[index] = dict[Hashable, dict[Key, T]]()
             for obj in self:
                 for each in index(obj):
                     buckets.setdefault(each, {})[obj.key] = obj

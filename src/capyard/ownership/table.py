@@ -178,5 +178,5 @@ FINALIZERS: dict[type[Resource], str] = {
 WORKERS: tuple[type[Resource], ...] = (MachinePool, MachineDeployment, MachineSet, Machine)
 CONTROL_PLANE_THEN_INFRASTRUCTURE = (("spec", "controlPlaneRef"), _INFRASTRUCTURE)
 
-OWNERS = {model.KIND.group_kind: model for model in (*FINALIZERS, KubeadmConfig)}
+OWNERS = {model.KIND.group_kind: model for model in FINALIZERS} | {KubeadmConfig.KIND.group_kind: KubeadmConfig}
 """The kinds that the table knows as owners. A reference to any other kind is somebody else's."""

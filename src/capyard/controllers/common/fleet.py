@@ -23,7 +23,9 @@ def count(machines: Sequence[Machine]) -> Counts:
 
 def version_counts(machines: Iterable[Machine]) -> tuple[VersionCount, ...]:
     """By the kubelet's version where it is known, ascending."""
-    running = ((each.status.node_info and each.status.node_info.kubelet_version) or each.spec.version for each in machines)
+    running = (
+        (each.status.node_info and each.status.node_info.kubelet_version) or each.spec.version for each in machines
+    )
     return add_versions(VersionCount(version=version, replicas=1) for version in running if version)
 
 
@@ -47,7 +49,9 @@ def machines_ready(machines: Sequence[Machine], type_: str = "MachinesReady") ->
 
 def machines_up_to_date(machines: Sequence[Machine], type_: str = "MachinesUpToDate") -> Condition:
     """Machines too young to have been judged are left out, or every scale-up would flicker to Unknown."""
-    return _across([each for each in machines if conditions.find(each.status.conditions, "UpToDate")], "UpToDate", type_)
+    return _across(
+        [each for each in machines if conditions.find(each.status.conditions, "UpToDate")], "UpToDate", type_
+    )
 
 
 def _across(machines: Sequence[Machine], source: str, type_: str) -> Condition:

@@ -10,7 +10,9 @@ _NEVER_PASSED_ON = ("kubectl.kubernetes.io/last-applied-configuration", "cluster
 
 def inheritable(annotations: Mapping[str, str]) -> dict[str, str]:
     return {
-        key: value for key, value in annotations.items() if not key.startswith(keys.OURS) and key not in _NEVER_PASSED_ON
+        key: value
+        for key, value in annotations.items()
+        if not key.startswith(keys.OURS) and key not in _NEVER_PASSED_ON
     }
 
 
