@@ -42,7 +42,7 @@ def schema_of(annotation: Any) -> Json:
         "enum": marker.enum and list(marker.enum),
         "format": marker.format,
         "default": marker.default,
-        "x-kubernetes-validations": marker.rules and [rule._asdict() for rule in marker.rules],
+        "x-kubernetes-validations": [rule._asdict() for rule in marker.rules] if marker.rules else None,
     }
     return schema | {keyword: value for keyword, value in keywords.items() if value is not None}
 

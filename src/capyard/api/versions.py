@@ -46,3 +46,11 @@ def parse(version: str) -> Version:
         raise ValueError(f"{version!r} is not a semantic version such as v1.34.2")
     major, minor, patch, prerelease = match.groups("")
     return Version(int(major), int(minor), int(patch), prerelease)
+
+
+def parse_image_tag(tag: str) -> Version:
+    """As `parse`, for tags such as `1.11` or `v1.11.3_vendor.1`: a tag cannot hold a `+`. Raises ValueError."""
+    if not (match := re.fullmatch(r"v?([0-9]+)(?:\.([0-9]+)(?:\.([0-9]+)([-_].*)?)?)?", tag)):
+        raise ValueError(f"{tag!r} is not a version such as v1.12.1")
+    *numbers, rest = match.groups("")
+    return parse(".".join(str(int(number or 0)) for number in numbers) + rest.replace("_", "+"))

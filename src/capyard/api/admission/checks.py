@@ -1,0 +1,141 @@
+"""Checks of the sorts of value that several kinds hold. Each takes the field's path, and yields what it finds."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from capyard.api import keys, versions
+from capyard.api.amounts import scaled
+from capyard.api.common import DNS_SUBDOMAIN, LABEL_WORD, LabelSelector, LabelSelectorRequirement, TemplateMetadata
+from capyard.api.machine import MachineNaming, MachineTaint
+from capyard.api.naming import Owner, machine_name
+from capyard.api.templates import TemplateError
+from capyard.kube.admission import FieldError, forbidden, invalid
+
+_WORD_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+_KEY_RULE = f"a key must be {_WORD_RULE}, after an optional DNS name and '/'"
+_VALUE_RULE = f"a label value must be {_WORD_RULE}"
+_MAX_ANNOTATION_BYTES = 256 << 10
+_OUR_TAINTS = (keys.UNINITIALIZED_TAINT, "node.cluster.x-k8s.io/outdated-revision")
+
+
+class Caution(NamedTuple):
+    """Something that is admitted, with a warning."""
+
+    field: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.detail}"
+
+
+Findings = Iterator[FieldError | Caution]
+
+
+def _is_word(text: str) -> bool:
+    return len(text) <= 63 and bool(re.fullmatch(LABEL_WORD, text))
+
+
+def _is_subdomain(text: str) -> bool:
+    return len(text) <= 253 and bool(re.fullmatch(DNS_SUBDOMAIN, text))
+
+
+def _is_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    return _is_word(name) and (not slash or _is_subdomain(prefix))
+
+
+def _is_value(text: str) -> bool:
+    return not text or _is_word(text)
+
+
+def name_fits_a_label(name: str) -> Findings:
+    if not _is_value(name):
+        yield invalid("metadata.name", name, f"must be a valid label value, as it becomes one: {_WORD_RULE}")
+
+
+def same_cluster(name: str, old_name: str | None) -> Findings:
+    if old_name is not None and name != old_name:
+        yield forbidden("spec.clusterName", f'field is immutable: keep "{old_name}", or create a new object')
+
+
+def version(path: str, text: str) -> Findings:
+    try:
+        if text:
+            versions.parse(text)
+    except ValueError:
+        yield invalid(path, text, "must be a valid semantic version, with three numbers, such as v1.34.2")
+
+
+def amount(path: str, value: int | str | None) -> Findings:
+    try:
+        if value is not None and scaled(value, 100) < 0:
+            yield Caution(path, f"{value} is negative, which is probably a mistake")
+    except ValueError as error:
+        yield invalid(path, value, str(error))
+
+
+def metadata(path: str, template: TemplateMetadata) -> Findings:
+    """The API server cannot know that these will be labels and annotations, and would refuse each clone instead."""
+    for key, value in template.labels.items():
+        if not _is_key(key):
+            yield invalid(f"{path}.labels", key, _KEY_RULE)
+        if not _is_value(value):
+            yield invalid(f"{path}.labels", value, _VALUE_RULE)
+    for key in template.annotations:
+        if not _is_key(key.lower()):
+            yield invalid(f"{path}.annotations", key, _KEY_RULE)
+    if sum(len((key + value).encode()) for key, value in template.annotations.items()) > _MAX_ANNOTATION_BYTES:
+        yield forbidden(f"{path}.annotations", f"must have at most {_MAX_ANNOTATION_BYTES} bytes in all")
+
+
+def selector(path: str, spec: LabelSelector | None) -> Findings:
+    if spec is None:
+        return
+    equalities = (
+        LabelSelectorRequirement(key=key, operator="In", values=(value,)) for key, value in spec.match_labels.items()
+    )
+    for test in (*equalities, *spec.match_expressions):
+        if not _is_key(test.key):
+            yield invalid(path, test.key, _KEY_RULE)
+        yield from (invalid(path, value, _VALUE_RULE) for value in test.values if not _is_value(value))
+        if test.operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
+            yield invalid(path, test.operator, "an operator must be In, NotIn, Exists or DoesNotExist")
+        elif bool(test.values) != (test.operator in ("In", "NotIn")):
+            yield invalid(path, test.key, f"{test.operator} {'takes no' if test.values else 'needs'} values")
+
+
+def taints(path: str, listed: tuple[MachineTaint, ...], *, worker: bool) -> Findings:
+    for index, taint in enumerate(listed):
+        if objection := _objection_to_taint(taint.key, worker):
+            yield invalid(f"{path}[{index}].key", taint.key, objection)
+
+
+def _objection_to_taint(key: str, worker: bool) -> str | None:
+    if key in _OUR_TAINTS:
+        return "capyard sets and removes this taint itself"
+    if key.startswith("node.kubernetes.io/") and key != "node.kubernetes.io/out-of-service":
+        return "Kubernetes manages the taints under node.kubernetes.io/, except for out-of-service"
+    if key.startswith("node.cloudprovider.kubernetes.io/"):
+        return "the cloud provider manages the taints under node.cloudprovider.kubernetes.io/"
+    if key == "node-role.kubernetes.io/master":
+        return "Kubernetes has replaced this taint with node-role.kubernetes.io/control-plane"
+    if worker and key == "node-role.kubernetes.io/control-plane":
+        return "only control-plane Machines may have this taint"
+    return None if _is_key(key) else _KEY_RULE
+
+
+def naming(spec: MachineNaming, owner: Owner) -> Findings:
+    path = "spec.machineNaming.template"
+    if not spec.template:
+        return
+    if "{{ .random }}" not in spec.template:
+        yield invalid(path, spec.template, "must contain {{ .random }}, spelled so, to keep the names apart")
+    try:
+        example = machine_name(spec, owner, owner.lower(), "cluster", "bcdfg")
+    except TemplateError as error:
+        yield invalid(path, spec.template, f"{error}; it can use .cluster.name, .{owner}.name and .random")
+    else:
+        if not _is_subdomain(example):
+            detail = f"gives names such as {example!r}; a name has lowercase letters and digits, joined by '-' or '.'"
+            yield invalid(path, spec.template, detail)

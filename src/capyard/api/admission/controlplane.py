@@ -1,0 +1,170 @@
+"""Validation of a KubeadmControlPlane: what it may be, how it may change, and how it may be scaled."""
+
+import re
+from contextlib import suppress
+
+from capyard.api import versions
+from capyard.api.admission import bootstrap, checks
+from capyard.api.admission.checks import Caution, Findings
+from capyard.api.bootstrap import KubeadmConfigSpec
+from capyard.api.controlplane import KubeadmControlPlane, KubeadmControlPlaneSpec
+from capyard.api.kubeadm import ClusterConfiguration, LocalEtcd
+from capyard.kube.admission import forbidden, invalid, required
+from capyard.kube.objects import dig
+
+SKIP_COREDNS = "controlplane.cluster.x-k8s.io/skip-coredns"
+
+_CONFIG = "spec.kubeadmConfigSpec"
+_CLUSTER = f"{_CONFIG}.clusterConfiguration"
+_PACE = "spec.rollout.strategy.rollingUpdate"
+_SECTIONS = ("clusterConfiguration", "initConfiguration", "joinConfiguration")
+# Every other field may change. These went into the CAs and into the Nodes that have joined.
+_FIXED = ("controlPlaneEndpoint", "certificatesDir", "caCertificateValidityPeriodDays")
+_SURGE_0_NEEDS = "maxSurge 0 removes a Machine before it adds one, so it needs at least 3 replicas"
+# The patch releases of each CoreDNS 1.x that Cluster API can upgrade from and to.
+_COREDNS_RELEASES = {
+    1: (3, 4),
+    2: (0, 1, 2, 3, 4, 5, 6),
+    3: (0, 1),
+    4: (0,),
+    5: (0, 1, 2),
+    6: (0, 1, 2, 3, 4, 5, 6, 7, 9),
+    7: (0, 1),
+    8: (0, 3, 4, 5, 6, 7),
+    9: (0, 1, 2, 3, 4),
+    10: (0, 1),
+    11: (0, 1, 3, 4),
+    12: (0, 1, 2, 3, 4),
+    13: (0, 1, 2),
+    14: (0, 1, 2, 3, 4, 6),
+}
+
+
+def control_plane(new: KubeadmControlPlane, old: KubeadmControlPlane | None) -> Findings:
+    spec, config = new.spec, new.spec.kubeadm_config_spec
+    if spec.replicas is not None:
+        yield from _replicas(spec, spec.replicas)
+    yield from checks.version("spec.version", spec.version)
+    yield from checks.metadata("spec.machineTemplate.metadata", spec.machine_template.metadata)
+    yield from checks.taints("spec.machineTemplate.spec.taints", spec.machine_template.spec.taints, worker=False)
+    yield from checks.naming(spec.machine_naming, "kubeadmControlPlane")
+    yield from _pace(spec)
+    yield from _validity(spec)
+    yield from _components(config.cluster_configuration)
+    yield from _timeouts(config)
+    yield from bootstrap.config_spec(_CONFIG, config)
+    if old:
+        yield from _config_change(config, old.spec.kubeadm_config_spec)
+        yield from _upgrade(spec.version, old.spec.version)
+        if SKIP_COREDNS not in new.annotations:
+            before = old.spec.kubeadm_config_spec.cluster_configuration
+            yield from _coredns_upgrade(config.cluster_configuration.dns.image_tag, before.dns.image_tag)
+
+
+def scale(stored: KubeadmControlPlane, replicas: int) -> Findings:
+    yield from _replicas(stored.spec, replicas)
+    if _surge(stored.spec) == 0 and replicas < 3:
+        yield Caution(_PACE, f"{_SURGE_0_NEEDS}; set it to 1 before the next rollout")
+
+
+def _replicas(spec: KubeadmControlPlaneSpec, replicas: int) -> Findings:
+    if replicas <= 0:
+        yield forbidden("spec.replicas", "must be greater than zero; to remove the control plane, delete the Cluster")
+    elif replicas % 2 == 0 and not spec.kubeadm_config_spec.cluster_configuration.etcd.external:
+        detail = f"cannot be an even number when etcd is stacked; use {replicas - 1} or {replicas + 1}"
+        yield forbidden("spec.replicas", detail)
+
+
+def _surge(spec: KubeadmControlPlaneSpec) -> int:
+    """As Cluster API reads it: text that is no number, a percentage included, is 0."""
+    surge = spec.rollout.strategy.rolling_update.max_surge
+    if isinstance(surge, str):
+        return int(surge) if re.fullmatch(r"[-+]?[0-9]{1,18}", surge) else 0
+    return 1 if surge is None else surge
+
+
+def _pace(spec: KubeadmControlPlaneSpec) -> Findings:
+    surge, written = _surge(spec), spec.rollout.strategy.rolling_update.max_surge
+    if surge not in (0, 1):
+        yield required(f"{_PACE}.maxSurge", "must be 1 or 0: etcd members are changed one at a time")
+    elif surge == 0 and spec.replicas is not None and spec.replicas < 3:
+        yield required(_PACE, _SURGE_0_NEEDS)
+    if surge == 0 and written not in (0, "0"):
+        yield Caution(f"{_PACE}.maxSurge", f'"{written}" counts as 0; write 0 or 1')
+
+
+def _validity(spec: KubeadmControlPlaneSpec) -> Findings:
+    cluster = spec.kubeadm_config_spec.cluster_configuration
+    if (days := cluster.certificate_validity_period_days) is None:
+        return
+    # Where the CAs' period is not given, the schema's limit on `days` is below it already.
+    if (ca_days := cluster.ca_certificate_validity_period_days) and days > ca_days:
+        detail = f"must be at most caCertificateValidityPeriodDays, {ca_days}"
+        yield invalid(f"{_CLUSTER}.certificateValidityPeriodDays", days, detail)
+    if (margin := spec.rollout.before.certificates_expiry_days) and margin >= days:
+        detail = f"must be less than certificateValidityPeriodDays, {days}, or every new Machine is replaced at once"
+        yield invalid("spec.rollout.before.certificatesExpiryDays", margin, detail)
+
+
+def _components(cluster: ClusterConfiguration) -> Findings:
+    for name, image in (("dns", cluster.dns), ("etcd.local", cluster.etcd.local)):
+        if not re.fullmatch(r"[-a-zA-Z0-9_.]*", image.image_tag):
+            detail = f'"{image.image_tag}" is not an image tag, which has only letters, digits, "-", "_" and "."'
+            yield forbidden(f"{_CLUSTER}.{name}.imageTag", detail)
+    try:
+        if tag := cluster.dns.image_tag:
+            versions.parse_image_tag(tag)
+    except ValueError:
+        yield invalid(f"{_CLUSTER}.dns.imageTag", tag, "must be a version of CoreDNS, such as v1.12.1")
+    if cluster.etcd.external and cluster.etcd.local != LocalEtcd():
+        yield forbidden(f"{_CLUSTER}.etcd.local", "set only one of local and external etcd")
+
+
+def _timeouts(config: KubeadmConfigSpec) -> Findings:
+    """v1beta1, and kubeadm's v1beta3, have one field for the two."""
+    field = "controlPlaneComponentHealthCheckSeconds"
+    seconds = {
+        section: dig(config, section, "timeouts", field) for section in ("initConfiguration", "joinConfiguration")
+    }
+    if len(set(seconds.values())) > 1:
+        for section, value in seconds.items():
+            detail = "must be the same in initConfiguration and joinConfiguration"
+            yield invalid(f"{_CONFIG}.{section}.timeouts.{field}", value, detail)
+
+
+def _config_change(new: KubeadmConfigSpec, old: KubeadmConfigSpec) -> Findings:
+    empty = KubeadmConfigSpec()
+    if new == empty != old:
+        yield forbidden(_CONFIG, "cannot be removed; keep at least one field in each of its configurations")
+    else:
+        for section in _SECTIONS:
+            if dig(new, section) == dig(empty, section) != dig(old, section):
+                yield forbidden(f"{_CONFIG}.{section}", "cannot be removed; keep at least one of its fields")
+    after, before = new.cluster_configuration, old.cluster_configuration
+    for field in _FIXED:
+        if dig(after, field) != dig(before, field):
+            yield forbidden(f"{_CLUSTER}.{field}", "cannot be modified; only a new cluster can have another value")
+    if bool(after.etcd.external) != bool(before.etcd.external):
+        yield forbidden(f"{_CLUSTER}.etcd.external", "cannot change between external and local etcd")
+
+
+def _upgrade(new: str, old: str) -> Findings:
+    with suppress(ValueError):  # A bad new version is reported already, and a bad stored one must be correctable.
+        target, start = versions.parse(new), versions.parse(old)
+        if (target.major, target.minor) > (start.major, start.minor + 1):
+            step = f"v{start.major}.{start.minor + 1}"
+            yield forbidden(
+                "spec.version", f"cannot skip a minor version, from {old} to {new}; upgrade to {step} first"
+            )
+
+
+def _coredns_upgrade(new: str, old: str) -> Findings:
+    try:
+        start, target = ((tag.major, tag.minor, tag.patch) for tag in map(versions.parse_image_tag, (old, new)))
+    except ValueError:  # As in `_upgrade`; and a tag that is left out is kubeadm's choice.
+        return
+    known = all(major == 1 and patch in _COREDNS_RELEASES.get(minor, ()) for major, minor, patch in (start, target))
+    if target < start or (target > start and not known):
+        why = "that is a downgrade" if target < start else "one of them is not a known release"
+        detail = f"cannot migrate CoreDNS from {old} to {new}: {why}. To manage it yourself, annotate {SKIP_COREDNS}"
+        yield forbidden(f"{_CLUSTER}.dns.imageTag", detail)

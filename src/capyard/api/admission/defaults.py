@@ -1,0 +1,160 @@
+"""The values that admission fills in.
+
+The API server checks the schema only afterwards, so an object may have any shape here. Whatever has the wrong type
+is left alone, for that check to name.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from capyard.api import keys
+from capyard.api.versions import normalize
+from capyard.kube.objects import Json, dig
+
+AUTOSCALER_BOUNDS = (
+    "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size",
+    "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size",
+)
+
+_Path = tuple[str, ...]
+_Settings = Iterator[tuple[_Path, object]]
+
+_REPLICAS = ("spec", "replicas")
+_MACHINE = ("spec", "template", "spec")
+_STRATEGY = ("spec", "rollout", "strategy")
+_NODE_DELETION_TIMEOUT = ("deletion", "nodeDeletionTimeoutSeconds")
+
+
+class Defaulted(NamedTuple):
+    object: Json
+    patches: list[Json]
+    """The JSON patch that leads there. It only adds and replaces single fields."""
+
+
+def default(obj: Json, old: Json | None = None) -> Defaulted:
+    """The object as it will be stored. `old` is its stored form, in an update. Neither is modified."""
+    patches: list[Json] = []
+    if defaulter := DEFAULTERS.get(obj["kind"]):
+        for path, value in defaulter(obj, old):
+            obj = _set(obj, path, value, patches)
+    return Defaulted(obj, patches)
+
+
+def parse_size(text: str) -> int | None:
+    """An autoscaler annotation's value, or None if it is not a 32-bit integer."""
+    return int(text) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) and -(2**31) <= int(text) < 2**31 else None
+
+
+def _set(parent: Any, path: Sequence[str], value: object, patches: list[Json], pointer: str = "") -> Any:
+    """A copy of `parent` with the value at the path. Appends the operation that does the same."""
+    name, *rest = path
+    if not isinstance(parent, dict):
+        return parent
+    pointer += "/" + name.replace("~", "~0").replace("/", "~1")
+    if rest and parent.get(name) is not None:
+        return parent | {name: _set(parent[name], rest, value, patches, pointer)}
+    for inner in reversed(rest):
+        value = {inner: value}
+    if parent.get(name) != value:
+        patches.append({"op": "add", "path": pointer, "value": value})
+    return parent | {name: value}
+
+
+def _if_absent(obj: Json, path: _Path, value: object) -> _Settings:
+    if dig(obj, *path) is None:
+        yield path, value
+
+
+def _version(obj: Json, spec: _Path) -> _Settings:
+    if isinstance(version := dig(obj, *spec, "version"), str):
+        yield (*spec, "version"), normalize(version)
+
+
+def _cluster_label(obj: Json) -> _Settings:
+    if isinstance(name := dig(obj, "spec", "clusterName"), str):
+        yield ("metadata", "labels", keys.CLUSTER_NAME), name
+
+
+def _selecting(label: str, value: object) -> _Settings:
+    yield ("spec", "selector", "matchLabels", label), value
+    yield ("spec", "template", "metadata", "labels", label), value
+
+
+def _own_selector(obj: Json, label: str) -> _Settings:
+    """An empty selector would take in every Machine of the namespace."""
+    if not dig(obj, "spec", "selector", "matchLabels") and not dig(obj, "spec", "selector", "matchExpressions"):
+        yield from _selecting(label, keys.label_value(dig(obj, "metadata", "name") or ""))
+
+
+def _replicas(obj: Json, old: Json | None) -> _Settings:
+    """Applying a manifest that leaves replicas to the autoscaler must not undo the autoscaler's work."""
+    annotations = dig(obj, "metadata", "annotations") or {}
+    if not all(bound in annotations for bound in AUTOSCALER_BOUNDS):
+        yield from _if_absent(obj, _REPLICAS, 1)
+        return
+    least, most = (parse_size(annotations[bound]) for bound in AUTOSCALER_BOUNDS)
+    if least is not None and most is not None:  # Otherwise validation names the annotation.
+        previous = dig(old, *_REPLICAS)
+        yield from _if_absent(obj, _REPLICAS, least if previous is None or previous < least else min(previous, most))
+
+
+def _machine(obj: Json, old: Json | None) -> _Settings:
+    yield from _cluster_label(obj)
+    yield from _version(obj, ("spec",))
+    yield from _if_absent(obj, ("spec", *_NODE_DELETION_TIMEOUT), 10)
+
+
+def _workers(obj: Json, old: Json | None) -> _Settings:
+    yield from _cluster_label(obj)
+    yield from _version(obj, _MACHINE)
+    yield from _replicas(obj, old)
+
+
+def _machine_set(obj: Json, old: Json | None) -> _Settings:
+    yield from _workers(obj, old)
+    yield from _own_selector(obj, keys.SET_NAME)
+
+
+def _deployment(obj: Json, old: Json | None) -> _Settings:
+    yield from _workers(obj, old)
+    yield from _own_selector(obj, keys.DEPLOYMENT_NAME)
+    if isinstance(cluster_name := dig(obj, "spec", "clusterName"), str):
+        yield from _selecting(keys.CLUSTER_NAME, cluster_name)
+    if dig(obj, *_STRATEGY, "type") in (None, "", "RollingUpdate"):
+        yield (*_STRATEGY, "type"), "RollingUpdate"
+        yield from _if_absent(obj, (*_STRATEGY, "rollingUpdate", "maxSurge"), 1)
+        yield from _if_absent(obj, (*_STRATEGY, "rollingUpdate", "maxUnavailable"), 0)
+
+
+def _pool(obj: Json, old: Json | None) -> _Settings:
+    yield from _workers(obj, old)
+    yield from _if_absent(obj, (*_MACHINE, *_NODE_DELETION_TIMEOUT), 10)
+
+
+def _health_check(obj: Json, old: Json | None) -> _Settings:
+    yield from _cluster_label(obj)
+    yield from _if_absent(obj, ("spec", "checks", "nodeStartupTimeoutSeconds"), 600)
+
+
+def _control_plane(obj: Json, old: Json | None) -> _Settings:
+    yield from _version(obj, ("spec",))
+    yield from _if_absent(obj, _REPLICAS, 1)
+    yield (*_STRATEGY, "type"), "RollingUpdate"
+    yield from _if_absent(obj, (*_STRATEGY, "rollingUpdate", "maxSurge"), 1)
+
+
+def _resource_set(obj: Json, old: Json | None) -> _Settings:
+    if dig(obj, "spec", "strategy") in (None, ""):
+        yield ("spec", "strategy"), "ApplyOnce"
+
+
+DEFAULTERS: Mapping[str, Callable[[Json, Json | None], _Settings]] = {
+    "Machine": _machine,
+    "MachineSet": _machine_set,
+    "MachineDeployment": _deployment,
+    "MachinePool": _pool,
+    "MachineHealthCheck": _health_check,
+    "KubeadmControlPlane": _control_plane,
+    "ClusterResourceSet": _resource_set,
+}

@@ -1,0 +1,85 @@
+"""Runs a kind's rules on an object, and decides which of their findings count against this write."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from capyard.api.admission import bootstrap, clusters, controlplane, machines
+from capyard.api.admission.checks import Caution, Findings
+from capyard.api.admission.defaults import default
+from capyard.api.admission.unsupported import unsupported
+from capyard.api.kinds import MODELS
+from capyard.kube.admission import FieldError
+from capyard.kube.objects import Json, Resource, dig
+
+_MODELS = {model.KIND.kind: model for model in MODELS}
+_RULES: Mapping[str, Callable[[Any, Any], Findings]] = {
+    "Cluster": clusters.cluster,
+    "Machine": machines.machine,
+    "MachineSet": machines.machine_set,
+    "MachineDeployment": machines.deployment,
+    "MachinePool": machines.pool,
+    "MachineHealthCheck": machines.health_check,
+    "MachineDrainRule": machines.drain_rule,
+    "KubeadmConfig": bootstrap.config,
+    "KubeadmConfigTemplate": bootstrap.config_template,
+    "KubeadmControlPlane": controlplane.control_plane,
+    "ClusterResourceSet": clusters.resource_set,
+    "ClusterResourceSetBinding": clusters.binding,
+    "IPAddress": clusters.address,
+    "IPAddressClaim": clusters.claim,
+}
+
+
+class Report(NamedTuple):
+    errors: list[FieldError]
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, findings: Iterable[FieldError | Caution]) -> "Report":
+        found = dict.fromkeys(findings)
+        return cls(
+            [each for each in found if isinstance(each, FieldError)],
+            [str(each) for each in found if isinstance(each, Caution)],
+        )
+
+
+def validate(obj: Json, old: Json | None = None) -> Report:
+    """All that is wrong with an object that has its defaults and fits its schema. `old` is its stored form.
+
+    Finalizers and owners must stay writable and deletion must end, whatever is stored. So a write that leaves the
+    spec alone, or that is to an object being deleted, answers only for what it brings itself.
+    """
+    if old is None:
+        return Report.of(_findings(obj, None))
+    old = default(old).object  # What admission has just added to `obj`, such as a version's `v`, is no change.
+    if obj.get("spec") == old.get("spec"):
+        if dig(obj, "metadata", "annotations") == dig(old, "metadata", "annotations"):
+            return Report([], [])
+        return Report.of(each for each in _new_findings(obj, old) if each.field.startswith("metadata."))
+    return Report.of(_new_findings(obj, old) if dig(old, "metadata", "deletionTimestamp") else _findings(obj, old))
+
+
+def _new_findings(obj: Json, old: Json) -> Findings:
+    stored = set(_findings(old, None))
+    return (each for each in _findings(obj, old) if each not in stored)
+
+
+def _findings(obj: Json, old: Json | None) -> Findings:
+    yield from unsupported(obj, old)
+    if rules := _RULES.get(obj["kind"]):
+        new, before = _decode(obj), old and _decode(old)
+        if isinstance(new, FieldError):
+            yield new
+        else:
+            yield from rules(new, before if isinstance(before, Resource) else None)
+
+
+def _decode(obj: Json) -> Resource | FieldError:
+    """A schema lets through a little that a model cannot hold, such as 30 February. No controller could read it."""
+    try:
+        return msgspec.convert({name: part for name, part in obj.items() if name != "status"}, _MODELS[obj["kind"]])
+    except msgspec.ValidationError as error:
+        detail, _, place = str(error).partition(" - at `$.")
+        return FieldError(place.removesuffix("`") or "spec", "FieldValueInvalid", detail)

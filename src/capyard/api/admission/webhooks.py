@@ -1,0 +1,120 @@
+"""The webhooks: where each is served, what it is registered for, and the two that must read another object."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from capyard.api.admission import clusters, controlplane
+from capyard.api.admission.defaults import DEFAULTERS, default
+from capyard.api.admission.validation import Report, validate
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.ipam import IPAddress, IPAddressClaim
+from capyard.api.kinds import MODELS
+from capyard.kube.admission import Handler, Request, Verdict, invalid_object
+from capyard.kube.api import Api, NotFound
+from capyard.kube.objects import Json, Key, Kind, Resource, dig
+
+_R = TypeVar("_R", bound=Resource)
+
+
+class _Webhook(NamedTuple):
+    kind: Kind
+    mutating: bool = False
+    scale: bool = False
+
+    @property
+    def path(self) -> str:
+        verb = "mutate" if self.mutating else "validate-scale" if self.scale else "validate"
+        return f"/{verb}-{self.kind.group.replace('.', '-')}-{self.kind.version}-{self.kind.kind.lower()}"
+
+    def registration(self, client_config: Json) -> Json:
+        purpose = "default" if self.mutating else "validation-scale" if self.scale else "validation"
+        rule = {
+            "apiGroups": [self.kind.group],
+            "apiVersions": [self.kind.version],
+            "operations": ["UPDATE"] if self.scale else ["CREATE", "UPDATE"],
+            "resources": [f"{self.kind.plural}/scale" if self.scale else self.kind.plural],
+        }
+        return {
+            "name": f"{purpose}.{self.kind.kind.lower()}.{self.kind.group}",
+            "clientConfig": client_config,
+            "rules": [rule],
+            "admissionReviewVersions": ["v1"],
+            "failurePolicy": "Fail",
+            "matchPolicy": "Equivalent",
+            "sideEffects": "None",
+        }
+
+
+_MUTATING = [_Webhook(model.KIND, mutating=True) for model in MODELS if model.KIND.kind in DEFAULTERS]
+_VALIDATING = [_Webhook(model.KIND) for model in MODELS]
+_SCALE = _Webhook(KubeadmControlPlane.KIND, scale=True)
+
+
+def webhook_configurations(client_config: Callable[[str], Json]) -> list[Json]:
+    """The objects that register every webhook. `client_config` says how the API server reaches a path."""
+    return [
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": name},
+            "webhooks": [webhook.registration(client_config(webhook.path)) for webhook in webhooks],
+        }
+        for kind, name, webhooks in (
+            ("MutatingWebhookConfiguration", "capyard-defaults", _MUTATING),
+            ("ValidatingWebhookConfiguration", "capyard-validation", [*_VALIDATING, _SCALE]),
+        )
+    ]
+
+
+def handlers(api: Api) -> dict[str, Handler]:
+    """Every webhook's handler, by path. They read live, so they can serve before any cache is filled."""
+    return {
+        **{webhook.path: _default for webhook in _MUTATING},
+        **{webhook.path: partial(_validate, webhook.kind) for webhook in _VALIDATING},
+        _Webhook(IPAddress.KIND).path: partial(_validate_address, api),
+        _SCALE.path: partial(_validate_scale, api),
+    }
+
+
+async def _default(request: Request) -> Verdict:
+    return Verdict(patches=default(_object(request), request.old_object).patches)
+
+
+async def _validate(kind: Kind, request: Request) -> Verdict:
+    return _verdict(kind, request, validate(_object(request), request.old_object))
+
+
+async def _validate_address(api: Api, request: Request) -> Verdict:
+    report = validate(_object(request), request.old_object)
+    if request.operation == "CREATE":
+        address = msgspec.convert(request.object, IPAddress)
+        if claim := await _read(api, IPAddressClaim, Key(request.namespace, address.spec.claim_ref.name)):
+            report.errors.extend(Report.of(clusters.answer_to_claim(address, claim)).errors)
+    return _verdict(IPAddress.KIND, request, report)
+
+
+async def _validate_scale(api: Api, request: Request) -> Verdict:
+    """The request holds a Scale, which leaves out replicas of 0 and says nothing of etcd."""
+    stored = await _read(api, KubeadmControlPlane, Key(request.namespace, request.name))
+    findings = controlplane.scale(stored, dig(request.object, "spec", "replicas") or 0) if stored else ()
+    return _verdict(KubeadmControlPlane.KIND, request, Report.of(findings))
+
+
+def _object(request: Request) -> Json:
+    assert request.object is not None, "these webhooks are registered for CREATE and UPDATE only"
+    return request.object
+
+
+async def _read(api: Api, model: type[_R], key: Key) -> _R | None:
+    try:
+        return msgspec.json.decode(await api.get(model.KIND, key), type=model)
+    except NotFound:
+        return None
+
+
+def _verdict(kind: Kind, request: Request, report: Report) -> Verdict:
+    refusal = invalid_object(kind.group_kind, request.name, report.errors) if report.errors else None
+    return Verdict(refusal, warnings=report.warnings)

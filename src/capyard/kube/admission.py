@@ -1,0 +1,88 @@
+"""What an admission webhook is asked and what it answers, apart from how either travels."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from capyard.kube.objects import GroupKind, Json, Model
+
+_LEADS = {
+    "FieldValueInvalid": "Invalid value",
+    "FieldValueRequired": "Required value",
+    "FieldValueForbidden": "Forbidden",
+}
+
+
+class UserInfo(Model):
+    username: str = ""
+
+
+class Request(Model):
+    """`object` is None in a DELETE, and `old_object` in a CREATE. A name that is yet to be generated is empty."""
+
+    uid: str = ""
+    operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
+    namespace: str = ""
+    name: str = ""
+    user_info: UserInfo = UserInfo()
+    object: Json | None = None
+    old_object: Json | None = None
+
+
+class Refusal(NamedTuple):
+    """The Status that the API server passes on to its client."""
+
+    code: int
+    reason: str
+    message: str
+    details: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Admits the request, with any JSON patch operations, unless there is a refusal."""
+
+    refusal: Refusal | None = None
+    patches: Sequence[Json] = ()
+    warnings: Sequence[str] = ()
+
+
+Handler = Callable[[Request], Awaitable[Verdict]]
+
+
+class FieldError(NamedTuple):
+    """One cause of an `Invalid` status, in the form that the API server gives its own."""
+
+    field: str
+    reason: str
+    detail: str
+
+    @property
+    def message(self) -> str:
+        return f"{_LEADS[self.reason]}: {self.detail}"
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}"
+
+
+def invalid(field: str, value: object, detail: str) -> FieldError:
+    """The value is shown to the client and may be logged, so it must not be a secret."""
+    return FieldError(field, "FieldValueInvalid", f"{msgspec.json.encode(value).decode()}: {detail}")
+
+
+def required(field: str, detail: str) -> FieldError:
+    return FieldError(field, "FieldValueRequired", detail)
+
+
+def forbidden(field: str, detail: str) -> FieldError:
+    return FieldError(field, "FieldValueForbidden", detail)
+
+
+def invalid_object(kind: GroupKind, name: str, errors: Sequence[FieldError]) -> Refusal:
+    """Refuses an object for all its errors at once."""
+    listed = str(errors[0]) if len(errors) == 1 else f"[{', '.join(map(str, errors))}]"
+    causes = [{"field": error.field, "reason": error.reason, "message": error.message} for error in errors]
+    details = {"group": kind.group, "kind": kind.kind, "name": name, "causes": causes}
+    return Refusal(422, "Invalid", f'{kind.kind}.{kind.group} "{name}" is invalid: {listed}', details)
