@@ -1,0 +1,135 @@
+"""A machine's first process: it makes the machine's world out of namespaces, then becomes systemd.
+
+This keeps well-behaved software off the host's settings. It is no security boundary: a machine is root on the host.
+"""
+
+import os
+import shutil
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from capyard.providers.local import cgroups, disk, linux, processes
+from capyard.providers.local.image.layout import Image
+from capyard.providers.local.processes import Process
+from capyard.providers.local.state import MachineFolder, MachineRecord, SiteRecord
+
+SWITCH_NETWORK = "run/capyard-switch"
+"""Each machine holds the bridge's namespace here. So it outlives the switch, with no mount on the host."""
+
+# The kubelet exits unless it reads these values or can write them. They are kernel-wide, so it is shown plain files.
+_KUBELET_SETTINGS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/keys/root_maxbytes": 25_000_000,
+}
+_WITHHELD_CAPABILITIES = {
+    "SYS_MODULE": 16,
+    "SYS_RAWIO": 17,
+    "SYS_BOOT": 22,
+    "SYS_TIME": 25,
+    "AUDIT_CONTROL": 30,
+    "SYSLOG": 34,
+    "WAKE_ALARM": 35,
+}
+
+
+def _write_disk(folder: MachineFolder, machine: MachineRecord, site: SiteRecord) -> Path:
+    place = folder.path / "disk"
+    shutil.rmtree(place, ignore_errors=True)
+
+    def new(name: str) -> Path:
+        path = place / "upper" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    for name, text in disk.files(folder.name, machine, site).items():
+        new(name).write_text(text)
+    for name, text in disk.programs().items():
+        new(name).write_text(text)
+        new(name).chmod(0o755)
+    for name, target in disk.links(site).items():
+        new(name).symlink_to(target)
+    shutil.copy(folder.user_data, new(f"{disk.SEED}/user-data"))
+    for name in "work", "root", "containerd", "kubelet", "settings":
+        (place / name).mkdir()
+    folder.report.mkdir(exist_ok=True)
+    return place
+
+
+def _plug_in(image: Image, machine: MachineRecord, site: SiteRecord, switch: int) -> None:
+    own = linux.own_network()
+    linux.enter_network(switch)
+    image.ip(f"link add master br0 up type veth peer name eth0 netns /proc/self/fd/{own}", descriptors=(own,))
+    linux.enter_network(own)
+    image.ip(
+        "link set lo up",
+        "link set eth0 up",
+        f"address add {site.network.address(machine.number)}/24 dev eth0",
+        f"route add default via {site.network.switch}",  # kubeadm takes the machine's address from this route.
+    )
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+
+
+def _mount_disk(folder: MachineFolder, place: Path, image: Image) -> Path:
+    root = place / "root"
+    linux.mount_overlay(root, [image.kubernetes / "root", image.base / "root"], place / "upper", place / "work")
+    # The first two hold overlays of their own, and one overlay cannot be the upper layer of another.
+    shared = {"containerd": place / "containerd", "kubelet": place / "kubelet", "capyard": folder.report}
+    for name, source in shared.items():
+        (root / "var/lib" / name).mkdir(exist_ok=True)
+        linux.bind(source, root / "var/lib" / name)
+    linux.mount(root / "run", "tmpfs", options="mode=755")
+    return root
+
+
+def _mount_kernel(root: Path, settings: Path) -> None:
+    linux.mount_devices(root / "dev")
+    linux.mount(root / "sys", "sysfs", flags=linux.READ_ONLY)
+    proc = root / "proc"
+    linux.mount(proc, "proc")
+    for name in "sys", "sysrq-trigger", "irq", "bus":
+        if (proc / name).exists():
+            linux.bind(proc / name, proc / name, read_only=True)
+    linux.bind(proc / "sys/net", proc / "sys/net")  # These belong to the machine's own namespace.
+    linux.mount(proc / "sys/net", flags=linux.BIND | linux.REMOUNT)
+    for name, value in _KUBELET_SETTINGS.items():
+        file = settings / Path(name).name
+        file.write_text(f"{value}\n")
+        linux.bind(file, proc / "sys" / name)
+
+
+def main(folder: MachineFolder, image_folder: Path) -> None:
+    os.umask(0o022)
+    with processes.explained():
+        machine, site = folder.get(), folder.site.get()
+        image = Image(image_folder, machine.version)
+        assert site.process
+        switch = os.open(f"/proc/{site.process.pid}/ns/net", os.O_RDONLY)
+        place = _write_disk(folder, machine, site)
+        hierarchies = folder.enter_cgroups()
+        linux.unshare(linux.NEW_NETWORK | linux.NEW_CGROUPS | linux.NEW_HOSTNAME | linux.NEW_IPC | linux.NEW_MOUNTS)
+        socket.sethostname(disk.hostname(folder.name))
+        _plug_in(image, machine, site, switch)
+        linux.unshare(linux.NEW_PIDS)
+    with processes.detached(folder.path / "console.log"):
+        root = _mount_disk(folder, place, image)
+        _mount_kernel(root, place / "settings")
+        cgroups.mount(hierarchies, root / "sys/fs/cgroup")
+        (root / SWITCH_NETWORK).touch()
+        linux.bind(f"/proc/self/fd/{switch}", root / SWITCH_NETWORK)
+        folder.update(process=Process.own())
+        linux.switch_root(root)
+        linux.mount("/", flags=linux.RECURSIVE | linux.SHARED)
+        for capability in _WITHHELD_CAPABILITIES.values():
+            linux.drop_capability(capability)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execve("/lib/systemd/systemd", ["/lib/systemd/systemd"], {"container": "capyard"})
+
+
+if __name__ == "__main__":
+    main(MachineFolder(Path(sys.argv[1])), Path(sys.argv[2]))

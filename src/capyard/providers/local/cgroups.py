@@ -1,0 +1,114 @@
+"""A control group for each machine and switch. It gives systemd a tree of its own, and says what must be killed."""
+
+import contextlib
+import hashlib
+import os
+import re
+import signal
+import time
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from capyard.providers.api import ProviderError
+from capyard.providers.local import linux
+
+ROOT = Path("/sys/fs/cgroup")
+_REMOVAL_SECONDS = 60
+
+
+class Hierarchy(NamedTuple):
+    controllers: str
+    """As /proc/self/cgroup lists them. Empty for cgroup v2."""
+    mount: Path
+    parent: Path
+    """Where our groups are made."""
+
+
+def hierarchies() -> list[Hierarchy]:
+    return parse(Path("/proc/self/mountinfo").read_text(), Path("/proc/self/cgroup").read_text())
+
+
+def parse(mountinfo: str, membership: str) -> list[Hierarchy]:
+    pattern = rf"^\S+ \S+ \S+ (\S+) ({ROOT}(?:/[^/\s]+)?) .* - (\S+) \S+ (\S+)$"
+    mounts = {}
+    for root, point, kind, options in re.findall(pattern, mountinfo, re.MULTILINE):
+        mounts[Path(point)] = root, kind, set(options.split(","))
+    if ROOT in mounts and mounts[ROOT][1] == "cgroup2":
+        # A v2 group that has processes cannot hand controllers down, so the caller's own will not do.
+        return [Hierarchy("", ROOT, ROOT)]
+    found = []
+    for line in membership.splitlines():
+        _, controllers, own = line.split(":", 2)
+        for point, (root, kind, options) in mounts.items():
+            if (kind == "cgroup" and controllers.split(",")[0] in options) or (kind == "cgroup2" and not controllers):
+                # Below the caller's own group, so that its limits go on applying.
+                found.append(Hierarchy(controllers, point, point / PurePosixPath(own).relative_to(root)))
+    return found
+
+
+def offered(found: list[Hierarchy]) -> set[str]:
+    """The controllers that a machine would get."""
+    if _only_v2(found):
+        return set((ROOT / "cgroup.controllers").read_text().split())
+    return {name for hierarchy in found for name in hierarchy.controllers.split(",")}
+
+
+def paths(found: list[Hierarchy], owner: Path) -> tuple[str, ...]:
+    name = f"capyard-{hashlib.sha256(bytes(owner)).hexdigest()[:16]}"
+    return tuple(str(hierarchy.parent / name) for hierarchy in found)
+
+
+def join(found: list[Hierarchy], owner: Path) -> None:
+    """Make the owner's groups, and move the calling process into them."""
+    if _only_v2(found):
+        for controller in offered(found) & {"cpu", "cpuset", "memory", "pids", "io", "hugetlb"}:
+            (ROOT / "cgroup.subtree_control").write_text(f"+{controller}")
+    for hierarchy, group in zip(found, map(Path, paths(found, owner)), strict=True):
+        group.mkdir(exist_ok=True)
+        if "cpuset" in hierarchy.controllers:  # It starts empty, and an empty one takes no process.
+            for name in "cpuset.cpus", "cpuset.mems":
+                (group / name).write_text((hierarchy.parent / name).read_text())
+        (group / "cgroup.procs").write_text("0")
+
+
+def mount(found: list[Hierarchy], target: Path) -> None:
+    """Lay the hierarchies out as the host does. In a new cgroup namespace each shows only the caller's part."""
+    if _only_v2(found):
+        linux.mount(target, "cgroup2")
+        return
+    linux.mount(target, "tmpfs", options="mode=755")
+    for hierarchy in found:
+        point = target / hierarchy.mount.name
+        point.mkdir()
+        linux.mount(point, "cgroup" if hierarchy.controllers else "cgroup2", options=hierarchy.controllers)
+        if "," in hierarchy.controllers:
+            for name in hierarchy.controllers.split(","):
+                (target / name).symlink_to(point.name)
+    linux.mount(target, flags=linux.BIND | linux.REMOUNT | linux.READ_ONLY)
+
+
+def remove(groups: Iterable[str]) -> None:
+    """Kill everything in the groups and remove them. Namespaces go with their last process, and take their mounts."""
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while left := [group for group in groups if Path(group).exists()]:
+        if time.monotonic() > deadline:
+            raise ProviderError(f"The processes in {left[0]} do not end, though killed. See `dmesg` for a stuck disk.")
+        for folder in [Path(folder) for group in left for folder, _, _ in os.walk(group, topdown=False)]:
+            with contextlib.suppress(OSError):  # Gone already, or busy until the next round.
+                _empty(folder)
+                folder.rmdir()
+        time.sleep(0.02)
+
+
+def _empty(group: Path) -> None:
+    for pid in map(int, (group / "cgroup.procs").read_text().split()):
+        if pid:  # A process outside our namespace reads as 0, which to `kill` means ourselves.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+    if (freezer := group / "freezer.state").exists():
+        freezer.write_text("THAWED")  # In v1 a frozen process cannot die.
+
+
+def _only_v2(found: list[Hierarchy]) -> bool:
+    return [hierarchy.mount for hierarchy in found] == [ROOT]

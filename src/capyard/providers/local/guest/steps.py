@@ -1,0 +1,83 @@
+"""Finds out which of a bootstrap's commands failed, since cloud-init runs them as one script and does not say.
+
+`trace` makes the script note each command's exit status and how far the log has got. `report` runs after cloud-init.
+"""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+OUTCOME_FILE = Path("/var/lib/capyard/outcome.json")
+
+_SCRIPT = Path("/var/lib/cloud/instance/scripts/runcmd")
+_USER_DATA = Path("/var/lib/cloud/seed/nocloud/user-data")
+_RESULT = Path("/var/lib/cloud/data/result.json")
+_LOG = Path("/var/log/cloud-init-output.log")
+_STEPS = Path("/run/capyard-steps.json")
+_MARKS = Path("/run/capyard-marks")
+_SENTINEL = Path("/run/cluster-api/bootstrap-success.complete")
+"""Cluster API's sign of success."""
+
+
+def split(script: str) -> list[str]:
+    """The script's commands. One that spans lines, such as a loop or a here-document, stays whole."""
+    steps, pending = [], ""
+    for line in script.splitlines(keepends=True):
+        if pending or line.partition("#")[0].strip():
+            pending += line
+            # An open here-document parses too, but it would swallow a stray bracket as well.
+            if not pending.endswith("\\\n") and _parses(pending) and not _parses(f"{pending}\n)"):
+                steps.append(pending)
+                pending = ""
+    return [*steps, pending] if pending else steps
+
+
+def _parses(text: str) -> bool:
+    return not subprocess.run(["/bin/sh", "-n"], input=text.encode(), capture_output=True, check=False).returncode
+
+
+def traced(steps: list[str], log: Path, marks: Path) -> str:
+    """The same script, leaving a mark before its first command and after each. `$?` and `set -e` work as before."""
+    note = f'echo "$1 $(/usr/bin/stat -c %s {shlex.quote(str(log))})" >>{shlex.quote(str(marks))}'
+    head = f'#!/bin/sh\n_capyard_mark() {{ set -- "$?"; {note}; return "$1"; }}\ntrap "_capyard_mark || :" EXIT\n'
+    return head + "".join(f"{{ _capyard_mark && :; }} 2>/dev/null\n{step}" for step in steps)
+
+
+def failure(steps: list[str], marks: str, log: bytes) -> dict[str, object]:
+    """The step that was to write the sentinel, if it failed. Else the last that did, or cloud-init itself."""
+    noted = [(int(status), int(offset)) for status, offset in map(str.split, marks.splitlines())]
+    failed = [
+        (str(_SENTINEL) in step, start, number, step.strip(), status, log[start:end])
+        for number, (step, (_, start), (status, end)) in enumerate(zip(steps, noted, noted[1:], strict=False))
+        if status
+    ]
+    *_, step, status, output = max(failed, default=(False, 0, 0, "", 0, log))
+    return {"step": step, "status": status, "output": output[-(1 << 16) :].decode(errors="replace")}
+
+
+def _trace() -> None:
+    if _SCRIPT.exists():
+        steps = split(_SCRIPT.read_text())
+        _STEPS.touch(0o600)
+        _STEPS.write_text(json.dumps(steps))
+        _SCRIPT.write_text(traced(steps, _LOG, _MARKS))
+
+
+def _report() -> None:
+    def read(file: Path, otherwise: bytes = b"") -> bytes:
+        return file.read_bytes() if file.exists() else otherwise
+
+    if _SENTINEL.name.encode() in read(_USER_DATA):
+        succeeded = _SENTINEL.exists()
+    else:
+        succeeded = _RESULT.exists() and not json.loads(_RESULT.read_text())["v1"]["errors"]
+    details = {} if succeeded else failure(json.loads(read(_STEPS, b"[]")), read(_MARKS).decode(), read(_LOG))
+    partial = OUTCOME_FILE.with_suffix(".partial")
+    partial.write_text(json.dumps({"succeeded": succeeded, **details}))
+    partial.replace(OUTCOME_FILE)
+
+
+if __name__ == "__main__":
+    {"trace": _trace, "report": _report}[sys.argv[1]]()

@@ -1,0 +1,139 @@
+"""Builds a node image into the cache: `python -m capyard.providers.local.image.build VERSION`.
+
+It is a process of its own so that it can be stopped at any point and can enter namespaces. Each line of its output
+says what it is doing; if it fails, its standard error says why.
+"""
+
+import asyncio
+import fcntl
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from capyard import conda
+from capyard.errors import Failure
+from capyard.providers.local import linux
+from capyard.providers.local.image import debian, layout, mirror, releases, root
+from capyard.providers.local.image.oci import Shelf
+
+_NEEDED_GIB = 2
+
+# kubeadm writes the flags of the etcd that it expects. Debian's is 3.5, which spells two of 3.6's differently.
+_ETCD = b"""#!/bin/sh
+for flag; do
+    shift
+    case $flag in
+    --feature-gates=InitialCorruptCheck=true) flag=--experimental-initial-corrupt-check=true ;;
+    --watch-progress-notify-interval=*) flag=--experimental-${flag#--} ;;
+    esac
+    set -- "$@" "$flag"
+done
+exec /usr/local/libexec/etcd "$@"
+"""
+
+# conda-forge's CoreDNS is older than the `disable` lines of kubeadm's Corefile. Only /dev/shm is writable.
+_COREDNS = b"""#!/bin/sh
+sed '/^ *disable /d' "${2:-/etc/coredns/Corefile}" >/dev/shm/Corefile
+exec /usr/local/libexec/coredns -conf /dev/shm/Corefile
+"""
+
+
+@functools.cache  # Each thing is said once.
+def _report(doing: str) -> None:
+    print(doing, flush=True)
+
+
+def build(image: layout.Image) -> None:
+    packages = asyncio.run(releases.packages(image.version))  # First, so that a wrong version costs no build.
+    # The image holds set-user-ID programs that nobody updates, so other users are kept out.
+    image.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (image.folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            _report("waiting for another build")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not image.base.exists():
+            with _whole_or_absent(image.base) as folder:
+                _build_base(folder, image.folder / "downloads")
+            shutil.rmtree(image.folder / "downloads")
+        if not image.kubernetes.exists():
+            _report(f"downloading Kubernetes, {sum(package.size for package in packages) >> 20} MiB")
+            programs = {path.name: path for package in packages for path in _fetch(package).glob("bin/*")}
+            _report("making the container images")
+            with _whole_or_absent(image.kubernetes) as folder:
+                _build_kubernetes(folder, programs, image.base / "root/layers")
+
+
+@contextmanager
+def _whole_or_absent(folder: Path) -> Iterator[Path]:
+    partial = folder.with_name("partial")
+    shutil.rmtree(partial, ignore_errors=True)  # Left by a build that was killed.
+    if shutil.disk_usage(folder.parent).free < _NEEDED_GIB << 30:
+        raise Failure(
+            f"The node image needs {_NEEDED_GIB} GiB free in {folder.parent}. "
+            "Free some disk space, or point $XDG_CACHE_HOME at a larger disk."
+        )
+    partial.mkdir()
+    try:
+        yield partial
+        linux.flush(partial)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _fetch(package: conda.Package) -> Path:
+    return asyncio.run(conda.fetch(package))
+
+
+def _build_base(folder: Path, downloads: Path) -> None:
+    downloads.mkdir(exist_ok=True)
+    _report("downloading etcd and CoreDNS")
+    address = mirror.find()
+    # Debian 12's etcd is too old for kubeadm. Debian 13's runs on it.
+    etcd = debian.download(address, debian.index(address, debian.TRIXIE)["etcd-server"], downloads)
+    coredns = _fetch(releases.COREDNS) / "bin/coredns"
+    root.install(address, folder / "root", downloads, _report)
+
+    shelf = Shelf(folder)
+    busybox, libc = (shelf.add_layer({".": folder / "root/layers" / name}) for name in ("busybox", "libc"))
+    shelf.add_image("busybox", [busybox], Cmd=["sh"])
+    shelf.add_image("pause", [busybox], Entrypoint=["sleep", "2147483647"])
+    with debian.contents(etcd) as archive:
+        program = archive.extractfile("./usr/bin/etcd")
+        assert program
+        layer = shelf.add_layer({"usr/local/bin/etcd": _ETCD, "usr/local/libexec/etcd": program.read()})
+    shelf.add_image("etcd", [busybox, libc, layer], Entrypoint=["etcd"])
+    layer = shelf.add_layer({"usr/local/bin/coredns": _COREDNS, "usr/local/libexec/coredns": coredns})
+    shelf.add_image("coredns", [busybox, libc, layer], Entrypoint=["coredns"])
+
+
+def _build_kubernetes(folder: Path, programs: dict[str, Path], layers: Path) -> None:
+    (folder / "root/usr/bin").mkdir(parents=True)
+    for name in "kubeadm", "kubelet", "kubectl":
+        (folder / "root/usr/bin" / name).hardlink_to(programs[name])
+    shelf = Shelf(folder)
+    libc, iptables = (shelf.add_layer({".": layers / name}) for name in ("libc", "iptables"))
+    for name in "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy":
+        program = shelf.add_layer({f"usr/local/bin/{name}": programs[name]})
+        shelf.add_image(name, [iptables if name == "kube-proxy" else libc, program], Entrypoint=[name])
+
+
+def main(version: str) -> None:
+    os.umask(0o022)
+    image = layout.Image(layout.current(), version)
+    try:
+        build(image)
+    except Failure as failure:
+        sys.exit(str(failure))
+    except OSError as error:
+        sys.exit(f"Cannot write to {image.folder} ({error}). Free some disk space, or set $XDG_CACHE_HOME.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

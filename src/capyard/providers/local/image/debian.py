@@ -1,0 +1,119 @@
+"""Reads Debian's archive with Python alone, so that the node image builds on any distribution.
+
+Trust runs from a pinned key to the release, from the release to its index, and from the index to each package.
+"""
+
+import hashlib
+import http.client
+import io
+import lzma
+import re
+import tarfile
+import urllib.request
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from capyard.errors import Failure
+from capyard.providers.local.image.signature import signed_text
+
+Package = Mapping[str, str]
+"""The fields of one entry in an index."""
+
+
+class Release(NamedTuple):
+    name: str
+    key: bytes
+
+
+# The "Debian Stable Release Key" of each, as in the package debian-archive-keyring. Their fingerprints end in
+# F8D2585B8783D481 and 762F67A0B2C39DE4.
+BOOKWORM = Release("bookworm", bytes.fromhex("77b674b2bc2e86507a24a16471fe075384924bfc5c45fc04416ceb72b7fa004a"))
+TRIXIE = Release("trixie", bytes.fromhex("465875397f3828f25179d00ffcced6c4f144b615b2a40a7c9ef79d161a9a5f4a"))
+
+_INDEX = "main/binary-amd64/Packages.xz"
+_FIELD = re.compile(r"^(Package|Essential|Depends|Pre-Depends|Provides|Filename|SHA256|Size): (.*)", re.MULTILINE)
+_WAY_OUT = "Check the network and $HTTP_PROXY, or name another Debian mirror in $CAPYARD_DEBIAN_MIRROR."
+
+
+def index(mirror: str, release: Release) -> dict[str, Package]:
+    url = f"{mirror}/dists/{release.name}/InRelease"
+    text = signed_text(_get(url), release.key)
+    listed = re.search(rf"^ ([0-9a-f]{{64}}) +\d+ {_INDEX}$", text or "", re.MULTILINE)
+    if not listed:
+        raise Failure(f"{_shown(url)} is not a release signed by Debian. {_WAY_OUT}")
+    entries = lzma.decompress(_get_exactly(f"{mirror}/dists/{release.name}/{_INDEX}", listed[1])).decode()
+    packages = (dict(_FIELD.findall(entry)) for entry in entries.strip().split("\n\n"))
+    return {package["Package"]: package for package in packages}
+
+
+def with_dependencies(packages: Mapping[str, Package], wanted: Iterable[str]) -> list[str]:
+    """The wanted packages and all that they need. A release is consistent, so versions need no comparing."""
+    chosen: list[str] = []
+    provided: set[str] = set()
+
+    def choose(name: str) -> None:
+        chosen.append(name)
+        provided.update([name], *_relations(packages[name], "Provides"))
+
+    for name in dict.fromkeys(wanted):
+        choose(name)
+    for name in chosen:  # Grows as it is read.
+        for options in _relations(packages[name], "Pre-Depends") + _relations(packages[name], "Depends"):
+            if provided.isdisjoint(options) or (
+                len(options) == 1 and options[0] in packages and options[0] not in chosen
+            ):
+                choose(_provider(packages, options))
+    return chosen
+
+
+def _provider(packages: Mapping[str, Package], options: list[str]) -> str:
+    for option in options:
+        if option in packages:
+            return option
+    return next(name for name, package in packages.items() if options[:1] in _relations(package, "Provides"))
+
+
+def _relations(package: Package, field: str) -> list[list[str]]:
+    """`a (>= 1) | b:any, c | d (<< 2)` as `[["a", "b"], ["c"]]`. The last is there for an older release's sake."""
+    groups = (re.sub(r"\|[^|]*\(<<.*?\)", "", group) for group in package.get(field, "").split(",") if group)
+    return [re.findall(r"(?:^|\|)\s*([^\s:(|]+)", group) for group in groups]
+
+
+def download(mirror: str, package: Package, folder: Path) -> Path:
+    """The package's file in the folder. One that an interrupted build left there is used if it is whole."""
+    file = folder / f"{package['Package']}.deb"
+    if not file.exists() or hashlib.sha256(file.read_bytes()).hexdigest() != package["SHA256"]:
+        file.write_bytes(_get_exactly(f"{mirror}/{package['Filename']}", package["SHA256"]))
+    return file
+
+
+def contents(package: Path) -> tarfile.TarFile:
+    """The files that a package installs: the `data.tar` member of its `ar` archive."""
+    with package.open("rb") as file:
+        file.seek(len(b"!<arch>\n"))
+        while True:
+            header = file.read(60)
+            size = int(header[48:58])
+            member = file.read(size + size % 2)[:size]
+            if header.startswith(b"data.tar"):
+                return tarfile.open(fileobj=io.BytesIO(member))
+
+
+def _get_exactly(url: str, sha256: str) -> bytes:
+    data = _get(url)
+    if hashlib.sha256(data).hexdigest() != sha256:
+        raise Failure(f"{_shown(url)} does not have the sha256 that Debian signed, so it was discarded. {_WAY_OUT}")
+    return data
+
+
+def _get(url: str) -> bytes:
+    try:
+        with urllib.request.urlopen(url, timeout=60) as response:
+            return bytes(response.read())
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise Failure(f"Cannot download {_shown(url)} ({getattr(error, 'reason', error)}). {_WAY_OUT}") from None
+
+
+def _shown(url: str) -> str:
+    return re.sub(r"(?<=//)[^/]*@", "", url)  # A private mirror's password must not reach a condition.

@@ -1,0 +1,142 @@
+"""Makes and destroys sites and machines. Everything here blocks, takes the site's lock, and can be done again."""
+
+import contextlib
+import random
+import socket
+
+import msgspec
+
+from capyard.files import write_private
+from capyard.providers.api import Endpoint, HostRequest, ProviderError, SiteRequest
+from capyard.providers.local import addresses, processes, requirements, state
+from capyard.providers.local.image import layout, releases
+from capyard.providers.local.specs import HostSpec, SiteSpec
+from capyard.providers.local.state import MachineFolder, MachineRecord, SiteFolder, SiteRecord
+
+# Below the NodePorts and the ephemeral ports, so that nothing takes one by chance while its switch is down.
+_PORTS = range(24000, 30000)
+
+
+def ensure(site: SiteFolder, request: SiteRequest[SiteSpec]) -> None:
+    network = addresses.plan(request.pod_cidrs, request.service_cidrs)
+    state.root().mkdir(mode=0o700, parents=True, exist_ok=True)
+    # All sites take turns here, or two could choose one port.
+    with SiteFolder(state.root()).locked():
+        if not site.read():
+            endpoint = _free_endpoint(request.endpoint)
+            site.path.mkdir(mode=0o700, exist_ok=True)
+            site.write(
+                SiteRecord(
+                    format=state.FORMAT,
+                    host=endpoint.host,
+                    port=endpoint.port,
+                    network=network,
+                    egress=request.spec.egress,
+                    cni=not request.spec.skip_cni,
+                )
+            )
+    with site.locked() as lock:
+        old = site.get()
+        if request.endpoint not in (None, Endpoint(old.host, old.port)):
+            raise ProviderError(f"The endpoint cannot change. Set spec.controlPlaneEndpoint to {old.host}:{old.port}.")
+        new = msgspec.structs.replace(
+            old,
+            network=old.network if site.machines() else network,
+            egress=request.spec.egress,
+            cni=not request.spec.skip_cni,
+        )
+        if (new.network, new.egress) != (old.network, old.egress):
+            site.stop()  # Before the record changes, so that it never says sealed of a switch that is not.
+        if new != old:
+            site.write(new)
+        _revive_switch(site, lock)
+
+
+def _free_endpoint(wanted: Endpoint | None) -> Endpoint:
+    taken = set()
+    for site in state.sites():
+        with contextlib.suppress(ProviderError):  # Another site's trouble is not this one's.
+            taken.add(site.get().port)
+    if wanted:
+        addresses.check_endpoint(wanted)
+    for port in [wanted.port] if wanted else random.sample(_PORTS, len(_PORTS)):
+        if port not in taken:
+            with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return wanted or Endpoint("127.0.0.1", port)
+    raise ProviderError(
+        f"Port {port} of 127.0.0.1 is taken. Free it, or leave spec.controlPlaneEndpoint out and Local chooses another."
+    )
+
+
+def revive_switch(site: SiteFolder) -> None:
+    with site.locked() as lock:
+        _revive_switch(site, lock)
+
+
+def _revive_switch(site: SiteFolder, lock: int) -> None:
+    if any(machine.running for machine in site.machines().values()):
+        _start_switch(site, lock)
+
+
+def _start_switch(site: SiteFolder, lock: int) -> None:
+    if site.get().running:
+        return
+    site.stop()
+    complaint = processes.launch(processes.helper("switch", site.path), lock)
+    if not site.get().running:
+        raise ProviderError(f"The cluster's switch did not start: {complaint}")
+
+
+def destroy(site: SiteFolder) -> None:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(site.locked())
+        except FileNotFoundError:
+            return
+        for machine in site.machines():
+            machine.remove()
+        site.remove()
+
+
+def add_machine(machine: MachineFolder, request: HostRequest[HostSpec]) -> None:
+    site = machine.site
+    version = request.version or releases.DEFAULT
+    with site.locked():
+        if machine.read():
+            return
+        if not releases.supported(version):
+            raise ProviderError(releases.unavailable(version, list(releases.PINNED)))
+        number = addresses.next_number(site.get().last_number, {other.number for other in site.machines().values()})
+        site.update(last_number=number)
+        machine.path.parent.mkdir(mode=0o700, exist_ok=True)
+        machine.path.mkdir(mode=0o700, exist_ok=True)
+        write_private(machine.user_data, request.bootstrap_data)
+        machine.write(
+            MachineRecord(
+                format=state.FORMAT,
+                number=number,
+                provider_id=request.provider_id,
+                control_plane=request.control_plane,
+                version=version,
+            )
+        )
+
+
+def boot(machine: MachineFolder, image: layout.Image) -> None:
+    site = machine.site
+    with site.locked() as lock:
+        if machine.get().process:
+            return
+        requirements.check_room_for_a_machine()
+        site.update(images=tuple(dict.fromkeys([str(image.folder), *site.get().images])))
+        _start_switch(site, lock)
+        machine.stop()  # Whatever an attempt that failed has left.
+        complaint = processes.launch(processes.helper("boot", machine.path, image.folder), lock)
+        if not machine.get().process:
+            raise ProviderError(f"The machine did not start: {complaint}")
+
+
+def destroy_machine(machine: MachineFolder) -> None:
+    if machine.site.path.exists():
+        with machine.site.locked():
+            machine.remove()

@@ -1,0 +1,178 @@
+"""What Local keeps on disk. It is all that Local knows, so any process can take a site over.
+
+    <site>/site.json, switch.log
+    <site>/machines/<name>/machine.json, user-data, console.log, report/, disk/
+
+A thing exists while its record does: the record is written last and removed last. Records are replaced in one step,
+so reading needs no lock; every change is made under the site's.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from capyard import places
+from capyard.files import write_private
+from capyard.providers.api import Model, ProviderError
+from capyard.providers.local import cgroups
+from capyard.providers.local.addresses import Network
+from capyard.providers.local.processes import Process
+
+FORMAT = 1
+
+
+class _Versioned(Model):
+    format: int
+
+
+class _Record(_Versioned):
+    cgroups: tuple[str, ...] = ()
+    """Noted before they are made, so that a crash cannot leak them."""
+    process: Process | None = None
+
+    @property
+    def running(self) -> Process | None:
+        return self.process if self.process and self.process.alive else None
+
+
+class SiteRecord(_Record):
+    """Its process is the switch."""
+
+    host: str
+    port: int
+    network: Network
+    egress: bool
+    cni: bool
+    last_number: int = 0
+    images: tuple[str, ...] = ()
+    """The folders that its machines booted from, the latest first."""
+
+
+class MachineRecord(_Record):
+    """Its process is the machine's first. Once that is set, the machine is never booted again."""
+
+    number: int
+    provider_id: str
+    control_plane: bool
+    version: str
+
+
+Record = TypeVar("Record", bound=_Record)
+
+
+@dataclass(frozen=True)
+class _Folder(Generic[Record]):
+    path: Path
+
+    _FILE: ClassVar[str]
+    _MODEL: ClassVar[type[Any]]
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def read(self) -> Record | None:
+        file = self.path / self._FILE
+        try:
+            data = file.read_bytes()
+            if msgspec.json.decode(data, type=_Versioned).format > FORMAT:
+                raise ProviderError(f"{file} was written by a newer capyard. Upgrade this one.")
+            record: Record = msgspec.json.decode(data, type=self._MODEL)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError as error:
+            raise ProviderError(f"{file} is damaged ({error}). Restore it, or remove its folder.") from None
+        return record
+
+    def get(self) -> Record:
+        if not (record := self.read()):
+            raise ProviderError(f"{self.path} has been removed.")
+        return record
+
+    def write(self, record: Record) -> None:
+        write_private(self.path / self._FILE, msgspec.json.encode(record))
+
+    def update(self, **changes: object) -> None:
+        self.write(msgspec.structs.replace(self.get(), **changes))
+
+    def enter_cgroups(self) -> list[cgroups.Hierarchy]:
+        """For the helper that is about to become the record's process."""
+        found = cgroups.hierarchies()
+        self.update(cgroups=cgroups.paths(found, self.path))
+        cgroups.join(found, self.path)
+        return found
+
+    def stop(self) -> None:
+        if record := self.read():
+            cgroups.remove(record.cgroups)
+
+    def remove(self) -> None:
+        if not self.path.exists():
+            return
+        self.stop()
+        for entry in self.path.iterdir():
+            if entry.is_dir():
+                shutil.rmtree(entry)
+        shutil.rmtree(self.path)
+
+
+class MachineFolder(_Folder[MachineRecord]):
+    _FILE, _MODEL = "machine.json", MachineRecord
+
+    @property
+    def site(self) -> "SiteFolder":
+        return SiteFolder(self.path.parent.parent)
+
+    @property
+    def user_data(self) -> Path:
+        return self.path / "user-data"
+
+    @property
+    def report(self) -> Path:
+        """Shared with the machine, which says here how its bootstrap went."""
+        return self.path / "report"
+
+
+class SiteFolder(_Folder[SiteRecord]):
+    _FILE, _MODEL = "site.json", SiteRecord
+
+    def machine(self, name: str) -> MachineFolder:
+        return MachineFolder(self.path / "machines" / name)
+
+    def machines(self) -> dict[MachineFolder, MachineRecord]:
+        folders = map(MachineFolder, sorted(self.path.glob("machines/*")))
+        return {folder: record for folder in folders if (record := folder.read())}
+
+    @contextmanager
+    def locked(self) -> Iterator[int]:
+        """Take turns with other processes. The folder itself is the lock, so that removing it leaves nothing."""
+        while True:
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                if os.path.samestat(os.fstat(descriptor), self.path.stat()):
+                    yield descriptor
+                    return
+            finally:
+                os.close(descriptor)
+
+
+def valid(name: str) -> bool:
+    """Whether a user's site ID or machine name can be a folder's name as it is."""
+    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}", name))
+
+
+def root() -> Path:
+    return places.hosts() / "local"
+
+
+def sites() -> list[SiteFolder]:
+    return [SiteFolder(record.parent) for record in sorted(root().glob("*/site.json"))]
