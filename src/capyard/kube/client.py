@@ -174,9 +174,9 @@ class Client:
         except (*_NETWORK_ERRORS, msgspec.DecodeError) as error:
             raise network.unreachable(self.config.server, error) from None
 
-    async def create(self, kind: Kind, body: Json, *, manager: str = "") -> bytes:
+    async def create(self, kind: Kind, body: Json, *, manager: str = "", dry_run: bool = False) -> bytes:
         path = _collection_path(kind, body.get("metadata", {}).get("namespace", ""))
-        return await self._call("POST", path, {"fieldManager": manager}, body)
+        return await self._call("POST", path, _write_options(manager, dry_run), body)
 
     async def patch(
         self,
@@ -189,7 +189,7 @@ class Client:
         manager: str = "",
         dry_run: bool = False,
     ) -> bytes:
-        params = {"fieldManager": manager, "dryRun": "All" if dry_run else ""}
+        params = _write_options(manager, dry_run)
         if how == "apply":
             params |= {"fieldManager": manager or "capyard", "force": "true", "fieldValidation": "Strict"}
         path = _object_path(kind, key) + (f"/{subresource}" if subresource else "")
@@ -325,6 +325,10 @@ def _event(line: bytearray) -> WatchEvent:
 
 def _failure(status: _Status) -> ApiError:
     return _ERRORS.get(status.code, ApiError)(status.code, status.reason, status.message, status.details)
+
+
+def _write_options(manager: str, dry_run: bool) -> dict[str, str]:
+    return {"fieldManager": manager} | ({"dryRun": "All", "fieldValidation": "Strict"} if dry_run else {})
 
 
 def _selectors(query: Query) -> dict[str, Any]:

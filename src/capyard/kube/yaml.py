@@ -33,7 +33,9 @@ _NO_KEY = object()
 
 
 class YamlError(BadInput):
-    """Its text is `source:line: cause`."""
+    def __init__(self, source: str, line: int, cause: str) -> None:
+        super().__init__(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
+        self.line, self.cause = line, cause
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,16 +63,16 @@ class Document:
 def load_all(data: bytes, source: str) -> list[Document]:
     """The documents that are not empty. An alias shares its anchor's value, so copy before changing one."""
     if len(data) > MAX_BYTES:
-        raise YamlError(f"{source}: larger than the limit of {MAX_BYTES >> 20} MiB; split it into several files")
+        raise YamlError(source, 0, f"larger than the limit of {MAX_BYTES >> 20} MiB; split it into several files")
     builder, parser = _Builder(source), yaml.CSafeLoader(data)
     try:
         while event := parser.get_event():
             builder.take(event)
     except yaml.MarkedYAMLError as error:
-        raise YamlError(_syntax_message(error, source)) from None
+        raise _syntax_error(error, source) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        raise YamlError(f"{source}:{line}: {error.reason}; save the file as UTF-8 text") from None
+        raise YamlError(source, line, f"{error.reason}; save the file as UTF-8 text") from None
     return builder.documents
 
 
@@ -78,7 +80,7 @@ def load(data: bytes, source: str) -> Any:
     """The only document's value, or None if there is none."""
     documents = load_all(data, source)
     if len(documents) > 1:
-        raise YamlError(f"{source}:{documents[1].line}: a second document begins here, but only one is expected")
+        raise YamlError(source, documents[1].line, "a second document begins here, but only one is expected")
     return documents[0].value if documents else None
 
 
@@ -91,7 +93,7 @@ def dump_all(values: Iterable[object]) -> str:
     return yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
 
 
-def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
+def _syntax_error(error: yaml.MarkedYAMLError, source: str) -> YamlError:
     mark, start = error.problem_mark, error.context_mark
     line = mark.line + 1 if mark else 1
     cause = f"not valid YAML: {error.problem}"
@@ -101,7 +103,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
         cause += "; indent with spaces, not tabs, and quote a value that begins with @, ` or %"
     elif "tab character" in cause:
         cause += "; indent with spaces"
-    return f"{source}:{line}: {cause}"
+    return YamlError(source, line, cause)
 
 
 def _resolve(text: str) -> Any:
@@ -241,7 +243,7 @@ class _Builder:
         return self._error(line, "this YAML tag means nothing to Kubernetes; quote a value that begins with !")
 
     def _error(self, line: int, cause: str) -> YamlError:
-        return YamlError(f"{self._source}:{line}: {cause}")
+        return YamlError(self._source, line, cause)
 
 
 class _Dumper(yaml.CSafeDumper):

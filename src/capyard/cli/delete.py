@@ -1,0 +1,66 @@
+"""`capyard delete`."""
+
+import signal
+import sys
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from capyard.cli.target import DEFAULT_TARGET, Namespace, Target, Timeout, announce
+from capyard.cli.text import DEFAULT_TIMEOUT, warner
+from capyard.errors import Failure
+
+app = App(name="delete", help="Delete a cluster.")
+
+
+@app.command
+async def cluster(
+    name: str,
+    /,
+    *,
+    namespace: Namespace = None,
+    wait: bool = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    target: Target = DEFAULT_TARGET,
+) -> None:
+    """Delete a Cluster, and destroy its machines and infrastructure.
+
+    Parameters
+    ----------
+    name
+        The Cluster's name.
+    wait
+        Stay until nothing of it is left.
+    yes
+        Do not ask first. Without a terminal, nothing is asked anyway.
+    """
+    from capyard.cli.progress import progress
+    from capyard.kube.client import Client
+    from capyard.kube.objects import Key
+    from capyard.operations import delete, lookup
+
+    config = target.resolve()
+    announce(config)
+    async with Client(config, on_warning=warner()) as client:
+        found = await lookup.cluster(client, Key(namespace or config.namespace, name))
+        if not (yes or found.deleting or _confirmed(f"Delete {found} and destroy all its machines?")):
+            raise Failure("Nothing was deleted.")
+        if wait:
+            with progress() as report:
+                await delete.delete_and_wait(client, found, report, timeout)
+        else:
+            await delete.delete(client, found)
+    print(f"{found} {'deleted' if wait else 'is being deleted'}")
+
+
+def _confirmed(question: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return True
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    # The event loop's own handler would let Ctrl-C wait for the end of the line.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -1,0 +1,34 @@
+"""`capyard describe`."""
+
+from cyclopts import App
+
+from capyard.cli.target import DEFAULT_TARGET, Namespace, Output, Target
+from capyard.cli.text import print_data, warner
+
+app = App(name="describe", help="Show a cluster as a tree.")
+
+
+@app.command
+async def cluster(
+    name: str, /, *, namespace: Namespace = None, output: Output = None, target: Target = DEFAULT_TARGET
+) -> None:
+    """Show a Cluster and its parts as a tree, with the conditions of whatever is not well.
+
+    Parameters
+    ----------
+    name
+        The Cluster's name.
+    """
+    from capyard.kube.client import Client
+    from capyard.kube.objects import Key
+    from capyard.operations.describe import describe
+
+    config = target.resolve()
+    async with Client(config, on_warning=warner()) as client:
+        root = await describe(client, Key(namespace or config.namespace, name))
+    if output:
+        print_data(root, output)
+    else:
+        from capyard.cli.tree import print_tree
+
+        print_tree(root)

@@ -1,0 +1,75 @@
+"""`capyard get`."""
+
+import sys
+from datetime import UTC, datetime
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from capyard.cli.target import DEFAULT_TARGET, Namespace, Output, Target, say
+from capyard.cli.text import columns, print_data, span, warner
+
+app = App(name="get", help="Print a cluster's kubeconfig, or certificates' expiry dates.")
+
+
+@app.command
+async def kubeconfig(name: str, /, *, namespace: Namespace = None, target: Target = DEFAULT_TARGET) -> None:
+    """Print a workload cluster's admin kubeconfig.
+
+    Parameters
+    ----------
+    name
+        The Cluster's name.
+    """
+    from capyard.kube.client import Client
+    from capyard.kube.objects import Key
+    from capyard.operations.access import kubeconfig_of
+
+    config = target.resolve()
+    async with Client(config, on_warning=warner()) as client:
+        sys.stdout.buffer.write(await kubeconfig_of(client, Key(namespace or config.namespace, name)))
+
+
+@app.command
+async def certificates(
+    *,
+    namespace: Namespace = None,
+    all_namespaces: Annotated[bool, Parameter(alias="-A")] = False,
+    output: Output = None,
+    target: Target = DEFAULT_TARGET,
+) -> None:
+    """List when CAs, kubeconfigs and control-plane Machines' certificates expire, soonest first.
+
+    Parameters
+    ----------
+    all_namespaces
+        Look in every namespace.
+    """
+    from capyard.kube.client import Client
+    from capyard.operations.certificates import SOON, survey
+
+    config = target.resolve()
+    scope = "" if all_namespaces else namespace or config.namespace
+    async with Client(config, on_warning=warner()) as client:
+        found = await survey(client, scope)
+    now = datetime.now(UTC)
+    if output:
+        print_data({"certificates": found.expiries}, output)
+    elif found.expiries:
+        rows = [
+            (
+                f"{each.expires:%Y-%m-%dT%H:%M:%SZ}",
+                span(each.expires - now) if each.expires > now else "expired",
+                *(each.namespace, each.cluster, each.purpose, f"{each.kind}/{each.name}"),
+            )
+            for each in found.expiries
+        ]
+        print(columns([("EXPIRES", "LEFT", "NAMESPACE", "CLUSTER", "PURPOSE", "OBJECT"), *rows]), flush=True)
+    else:
+        say(f"No certificates in namespace {scope}. -A looks in all." if scope else "No certificates.")
+    for trouble in found.unreadable:
+        say(f"warning: {trouble}")
+    for each in found.expiries:
+        if (left := each.expires - now) < SOON:
+            when = f"expires in {span(left)}" if each.expires > now else f"expired {span(-left)} ago"
+            say(f"warning: the certificate of {each.kind} {each.namespace}/{each.name} {when}")

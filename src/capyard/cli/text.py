@@ -1,0 +1,52 @@
+"""Plain text for people and scripts."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import Literal
+
+from capyard.cli.target import say
+
+DEFAULT_TIMEOUT = 30 * 60.0
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Messages can hold a host's output, which must not get to drive the terminal."""
+    return _ESCAPES.sub("", text)
+
+
+def warner() -> Callable[[str], None]:
+    """Says each of a server's warnings once: a dry run and its write draw the same ones."""
+    said: set[str] = set()
+
+    def warn(text: str) -> None:
+        if text not in said:
+            said.add(text)
+            say(printable(f"warning: {text}"))
+
+    return warn
+
+
+def span(time: timedelta) -> str:
+    """In the largest unit of which there are at least two."""
+    seconds = max(0, int(time.total_seconds()))
+    units = (("y", 365 * 86400), ("d", 86400), ("h", 3600), ("m", 60))
+    return next((f"{seconds // size}{unit}" for unit, size in units if seconds >= 2 * size), f"{seconds}s")
+
+
+def columns(rows: Iterable[Sequence[str]]) -> str:
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def print_data(value: object, output: Literal["json", "yaml"]) -> None:
+    import json
+
+    from capyard.kube import yaml
+    from capyard.kube.objects import to_json
+
+    sys.stdout.write(json.dumps(to_json(value), indent=2) + "\n" if output == "json" else yaml.dump(to_json(value)))

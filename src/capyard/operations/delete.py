@@ -1,0 +1,101 @@
+"""Deleting a cluster, and waiting until nothing of it is left. The controllers and the collector do the work."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from capyard.api import keys
+from capyard.api.cluster import Cluster
+from capyard.api.conditions import STEP_FAILED
+from capyard.api.machine import Machine
+from capyard.kube.api import ApiError, NotFound, Query
+from capyard.kube.client import Client
+from capyard.kube.core import ConfigMap, Secret
+from capyard.kube.objects import GroupKind, Kind, Resource
+from capyard.operations import lookup, standing, waiting
+from capyard.operations.catalog import Catalog, each, is_cluster_api
+from capyard.operations.waiting import Awaited, Report, Stores
+
+
+async def delete(client: Client, cluster: Resource) -> None:
+    """Only the very Cluster that the user was shown, never a later one of its name."""
+    with suppress(NotFound):
+        await client.delete(Cluster.KIND, cluster.key, uid=cluster.metadata.uid)
+
+
+class Remains:
+    """A Cluster and all that goes with it. Owners vanish on the way, so their UIDs are noted beforehand."""
+
+    def __init__(self, cluster: Resource, objects: Sequence[Resource]) -> None:
+        self._cluster = cluster
+        self._doomed = {cluster.metadata.uid}
+        self._at_first = self.among(objects)
+
+    def among(self, objects: Sequence[Resource]) -> list[Resource]:
+        """What the collector spares, because it has another owner too, is not waited for."""
+        while True:
+            found = [obj for obj in objects if self._goes(obj)]
+            uids = {obj.metadata.uid for obj in found}
+            if uids <= self._doomed:
+                return found
+            self._doomed |= uids
+
+    def awaited(self, objects: Sequence[Resource]) -> list[Awaited]:
+        left = self.among(objects)
+        live = next((obj for obj in left if obj.metadata.uid == self._cluster.metadata.uid), None)
+        machines, total = _machines(left), _machines(self._at_first)
+        if machines:
+            state = f"{machines} Machine{'s' * (machines > 1)} left"
+        elif live:
+            state = "being deleted"
+        else:
+            counts = Counter(obj.kind for obj in left)
+            state = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items())) + " left" if left else "gone"
+        why = standing.troubles(standing.conditions_of(live)) if live else []
+        telling = tuple(each for each in why if each.type in ("Paused", "Deleting", STEP_FAILED))
+        count = (max(0, total - machines), total) if total else None
+        return [Awaited(str(self._cluster), not left, state, telling, count)]
+
+    def _goes(self, obj: Resource) -> bool:
+        owners = {owner.uid for owner in obj.metadata.owner_references}
+        return obj.metadata.uid == self._cluster.metadata.uid or (bool(owners) and owners <= self._doomed)
+
+
+async def delete_and_wait(client: Client, cluster: Resource, report: Report, timeout: float) -> None:
+    queries = await _queries(client, cluster)
+    lists = dict(zip(queries, await each(queries, lambda query: _readable(client, query)), strict=True))
+    remains = Remains(cluster, [obj for objects in lists.values() for obj in objects])
+    watched = [query for query, objects in lists.items() if remains.among(objects) or query.kind == Cluster.KIND]
+    await delete(client, cluster)
+
+    def judge(stores: Stores) -> list[Awaited]:
+        return remains.awaited([obj for store in stores.values() for obj in store])
+
+    if pending := await waiting.wait(client, watched, judge, report, timeout):
+        advice = f"The deletion goes on. `capyard describe cluster {cluster.name} -n {cluster.namespace}` shows more."
+        raise waiting.timed_out(pending, timeout, advice)
+
+
+async def _queries(client: Client, cluster: Resource) -> list[Query]:
+    catalog = Catalog(client)
+    kinds: dict[GroupKind, Kind] = {Cluster.KIND.group_kind: Cluster.KIND}
+    for served in await each(filter(is_cluster_api, await catalog.groups()), catalog.in_group):
+        for kind in served:
+            kinds.setdefault(kind.group_kind, kind)
+    labelled = f"{keys.CLUSTER_NAME}={keys.label_value(cluster.name)}"
+    return [Query(kind, cluster.namespace) for kind in kinds.values() if kind.namespaced] + [
+        Query(model.KIND, cluster.namespace, labelled) for model in (Secret, ConfigMap)
+    ]
+
+
+async def _readable(client: Client, query: Query) -> Sequence[Resource]:
+    try:
+        return await lookup.listed(client, query)
+    except (ApiError, msgspec.ValidationError):
+        return []  # A kind that this user may not list must not keep them from deleting.
+
+
+def _machines(objects: Iterable[Resource]) -> int:
+    return sum(obj.group_kind == Machine.KIND.group_kind for obj in objects)

@@ -1,0 +1,80 @@
+"""How an object of any kind is doing, read the same way for ours and for any provider's."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+
+from capyard.api import conditions
+from capyard.api.common import Condition
+from capyard.api.contract import ProviderObject
+from capyard.kube.objects import Model, Resource, dig, to_json
+
+# What stops all work comes first, then causes, then what merely follows from them.
+_TELLING = ("Paused", conditions.HELD, conditions.STEP_FAILED, "Deleting", "MachinesReady", "Ready", "Available")
+
+
+class Replicas(Model, omit_defaults=False):
+    desired: int = 0
+    current: int = 0
+    ready: int = 0
+    available: int = 0
+    up_to_date: int = 0
+
+    @property
+    def settled(self) -> bool:
+        return self.desired == self.current == self.available == self.up_to_date
+
+
+def replicas_of(subject: ProviderObject) -> Replicas | None:
+    """None for a kind that has no replicas, such as a hosted control plane."""
+    desired = subject.field(int, "spec", "replicas")
+    if desired is None:
+        return None
+    current, ready = subject.count("replicas") or 0, subject.count("readyReplicas") or 0
+    available, up_to_date = subject.count("availableReplicas"), subject.count("upToDateReplicas")
+    # The contract lets a provider leave these two out.
+    return Replicas(
+        desired=desired,
+        current=current,
+        ready=ready,
+        available=ready if available is None else available,
+        up_to_date=current if up_to_date is None else up_to_date,
+    )
+
+
+def conditions_of(obj: Resource) -> list[Condition]:
+    """Those that can be read: a provider's may lack fields, or be of any shape."""
+    listed = dig(obj, "status", "conditions")
+    found = []
+    for item in to_json(listed) if isinstance(listed, list | tuple) else ():
+        if isinstance(item, dict):
+            given = {"reason": "", "message": ""} | {name: value for name, value in item.items() if value is not None}
+            with suppress(msgspec.ValidationError):
+                found.append(msgspec.convert(given, Condition))
+    return found
+
+
+def is_well(condition: Condition) -> bool:
+    return condition.status == (conditions.FALSE if condition.type in conditions.GOOD_WHEN_FALSE else conditions.TRUE)
+
+
+def troubles(all_conditions: Iterable[Condition]) -> list[Condition]:
+    """The conditions that are not well, the most telling first."""
+    unwell = (condition for condition in all_conditions if not is_well(condition))
+    return sorted(unwell, key=lambda each: _TELLING.index(each.type) if each.type in _TELLING else len(_TELLING))
+
+
+def news(all_conditions: Iterable[Condition]) -> list[Condition]:
+    """The troubles, less those whose words a more telling one has repeated already."""
+    told: list[Condition] = []
+    said = ""
+    for condition in troubles(all_conditions):
+        if not repeats(condition, said):
+            told.append(condition)
+            said += "\n" + condition.message
+    return told
+
+
+def repeats(condition: Condition, said: str) -> bool:
+    return bool(condition.message) and all(line.strip(" *") in said for line in condition.message.splitlines())
