@@ -103,7 +103,7 @@ def _mount_kernel(root: Path, settings: Path) -> None:
         linux.bind(file, proc / "sys" / name)
 
 
-def main(folder: MachineFolder, image_folder: Path) -> None:
+def main(folder: MachineFolder, image_folder: Path, lock: int) -> None:
     os.umask(0o022)
     with processes.explained():
         machine, site = folder.get(), folder.site.get()
@@ -116,7 +116,7 @@ def main(folder: MachineFolder, image_folder: Path) -> None:
         socket.sethostname(disk.hostname(folder.name))
         _plug_in(image, machine, site, switch)
         linux.unshare(linux.NEW_PIDS)
-    with processes.detached(folder.path / "console.log"):
+    with processes.detached(folder.path / "console.log", lock):
         root = _mount_disk(folder, place, image)
         _mount_kernel(root, place / "settings")
         cgroups.mount(hierarchies, root / "sys/fs/cgroup")
@@ -132,4 +132,4 @@ def main(folder: MachineFolder, image_folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(MachineFolder(Path(sys.argv[1])), Path(sys.argv[2]))
+    main(MachineFolder(Path(sys.argv[1])), Path(sys.argv[2]), int(sys.argv[3]))

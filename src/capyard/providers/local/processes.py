@@ -57,26 +57,33 @@ def helper(module: str, *arguments: str | Path) -> list[str]:
 def launch(command: list[str], lock: int) -> str:
     """Run a helper that uses `detached` until it lets go, and return its complaints.
 
-    It holds the lock as its standard input, so that nobody sees its work half done even if the caller is killed.
+    It shares the lock, whose number is its last argument, so nobody sees its work half done if the caller is killed.
     """
     result = subprocess.run(
-        command, stdin=lock, capture_output=True, text=True, cwd="/", start_new_session=True, check=False
+        [*command, str(lock)],
+        pass_fds=[lock],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        cwd="/",
+        start_new_session=True,
+        check=False,
     )
     return result.stderr.strip()
 
 
 @contextmanager
-def detached(log: Path) -> Iterator[None]:
+def detached(log: Path, lock: int) -> Iterator[None]:
     """In a helper: go on as an orphan, prepare in the block, then let go of the caller."""
     if os.fork():
         os._exit(0)
     os.setsid()
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    nothing = os.open(os.devnull, os.O_RDONLY)
     with explained():
         yield
-    for source, target in (nothing, 0), (output, 1), (output, 2):
-        os.dup2(source, target)
+    os.close(lock)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
 
 
 @contextmanager

@@ -80,8 +80,8 @@ async def _serve(folder: SiteFolder, endpoints: list[socket.socket], images: soc
     await Balancer(folder).serve(endpoints)
 
 
-def main(folder: SiteFolder) -> None:
-    with processes.detached(folder.path / "switch.log"):
+def main(folder: SiteFolder, lock: int) -> None:
+    with processes.detached(folder.path / "switch.log", lock):
         site = folder.get()
         image, network = Image(Path(site.images[0]), ""), site.network
         folder.enter_cgroups()
@@ -100,4 +100,4 @@ def main(folder: SiteFolder) -> None:
 
 
 if __name__ == "__main__":
-    main(SiteFolder(Path(sys.argv[1])))
+    main(SiteFolder(Path(sys.argv[1])), int(sys.argv[2]))

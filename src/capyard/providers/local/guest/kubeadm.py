@@ -19,11 +19,11 @@ _HOST_CHECKS = ("SystemVerification", "NumCPU")
 
 
 def amend(config: str) -> str:
-    documents: list[yaml.Node] = [node for node in yaml.compose_all(config) if isinstance(node, yaml.MappingNode)]
+    documents = [node for node in yaml.compose_all(config) if isinstance(node, yaml.MappingNode)]
     kinds = {_value(document, "kind"): document for document in documents}
     if {"InitConfiguration", "ClusterConfiguration"} & kinds.keys():
         if "KubeProxyConfiguration" not in kinds:
-            kinds["KubeProxyConfiguration"] = _node(_KUBE_PROXY)
+            kinds["KubeProxyConfiguration"] = cast(yaml.MappingNode, _node(_KUBE_PROXY))
             documents.append(kinds["KubeProxyConfiguration"])
         # The size of the connection table is kernel-wide, and 0 leaves it alone.
         _put(_child(kinds["KubeProxyConfiguration"], "conntrack", "{}"), "maxPerCore", "0")
@@ -31,7 +31,9 @@ def amend(config: str) -> str:
         ignored = _child(_child(kinds[kind], "nodeRegistration", "{}"), "ignorePreflightErrors", "[]").value
         if not any(str(check.value).lower() == "all" for check in ignored):  # kubeadm refuses others beside it.
             ignored.extend(map(_node, _HOST_CHECKS))
-    return str(yaml.serialize_all(documents))
+    for document in documents:
+        document.flow_style = False  # kubeadm reads one that starts with a brace as strict JSON.
+    return "---\n".join(map(yaml.serialize, documents))  # kubeadm wants each separator on a line of its own.
 
 
 def api_port(config: str) -> str | None:
