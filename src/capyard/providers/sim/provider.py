@@ -1,10 +1,132 @@
-"""The Sim provider."""
+"""The Sim provider. It serves the sites that it is asked about, or forwards to the process that serves them already."""
 
-from capyard.providers.api import Provider
+import asyncio
+import logging
+import resource
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+
+from capyard.providers.api import Changed, Host, HostRequest, Provider, ProviderError, Site, SiteRequest
+from capyard.providers.sim import commands, control, disk
+from capyard.providers.sim.commands import Command, Reply
+from capyard.providers.sim.disk import Folder
+from capyard.providers.sim.site import HeldSite
 from capyard.providers.sim.specs import HostSpec, SiteSpec
+
+log = logging.getLogger(__name__)
+
+_HANDOVER_TRIES, _HANDOVER_PAUSE = 200, 0.05
 
 
 class Sim(Provider[SiteSpec, HostSpec]):
     prefix = "Sim"
     site_spec = SiteSpec
     host_spec = HostSpec
+
+    def __init__(self) -> None:
+        self._changed: Changed | None = None
+        self._held: dict[str, HeldSite] = {}
+        self._followers: dict[str, asyncio.Task[None]] = {}
+        self._hosts_seen: defaultdict[str, set[str]] = defaultdict(set)
+        """Of the sites that others serve, the hosts to look at again after changes may have been missed."""
+
+    async def run(self, changed: Changed) -> None:
+        # A site takes three descriptors and its clients more, and the usual soft limit is 1,024.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._changed = changed
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._changed = None
+            for follower in self._followers.values():
+                follower.cancel()
+            while self._held:
+                self._held.popitem()[1].close()
+
+    async def site(self, site_id: str) -> Site | None:
+        return (await self._ask(site_id, commands.Look())).site
+
+    async def ensure_site(self, request: SiteRequest[SiteSpec]) -> None:
+        await self._ask(
+            request.id, commands.Ensure(spec=request.spec, cluster=request.cluster, endpoint=request.endpoint)
+        )
+
+    async def destroy_site(self, site_id: str) -> None:
+        await self._ask(site_id, commands.Destroy())
+
+    async def host(self, site_id: str, name: str) -> Host | None:
+        reply = await self._ask(site_id, commands.Look(host=name))
+        if site_id in self._followers:
+            self._hosts_seen[site_id].add(name)
+        return reply.host
+
+    async def create_host(self, site_id: str, request: HostRequest[HostSpec]) -> None:
+        if not (await self._ask(site_id, commands.CreateHost(request=request))).site:
+            raise ProviderError(f"the Sim site {site_id} is not in {disk.root()}: check $CAPYARD_HOSTS")
+
+    async def destroy_host(self, site_id: str, name: str) -> None:
+        await self._ask(site_id, commands.DestroyHost(host=name))
+
+    async def _ask(self, site_id: str, command: Command) -> Reply:
+        try:
+            for _ in range(_HANDOVER_TRIES):
+                with suppress(control.HolderGone):
+                    return await self._ask_holder(site_id, command)
+                await asyncio.sleep(_HANDOVER_PAUSE)
+        except OSError as error:
+            raise ProviderError(
+                f"Sim cannot keep its state in {disk.root()}: {error.strerror}. Cure that, or set $CAPYARD_HOSTS"
+            ) from None
+        raise ProviderError(f"another process holds the lock in {disk.root() / site_id} but does not serve it: end it")
+
+    async def _ask_holder(self, site_id: str, command: Command) -> Reply:
+        if (held := self._held.get(site_id)) and not held.closed:
+            return held.perform(command)
+        self._held.pop(site_id, None)
+        if not isinstance(command, commands.Ensure) and not (disk.is_site_id(site_id) and Folder(site_id).has_site()):
+            return Reply()
+        folder = Folder(site_id)
+        if folder.acquire():
+            held = await self._take(site_id, folder, command)
+            return held.perform(command) if held else Reply()
+        reply = await control.send(folder.control, command)
+        if self._changed and reply.site and site_id not in self._followers:
+            self._followers[site_id] = asyncio.create_task(self._follow(site_id, folder))
+        return reply
+
+    async def _take(self, site_id: str, folder: Folder, command: Command) -> HeldSite | None:
+        listener = held = None
+        try:
+            if not folder.has_site() and isinstance(command, commands.Ensure):
+                listener = HeldSite.found(folder, command)
+            if folder.has_site():
+                held = self._held[site_id] = HeldSite(folder, partial(self._announce, site_id))
+        finally:
+            if not held:
+                if not folder.has_site():
+                    folder.remove()
+                folder.release()
+        if held:
+            await held.open(listener)
+        return held
+
+    async def _follow(self, site_id: str, folder: Folder) -> None:
+        """Passes on another process's changes, and takes its site over when it goes."""
+        try:
+            with suppress(control.HolderGone):
+                await control.follow(folder.control, partial(self._announce, site_id))
+        finally:
+            del self._followers[site_id]
+        try:
+            await self.site(site_id)
+        except ProviderError as error:
+            log.warning("cannot take over the site %s: %s", site_id, error)
+        self._announce(site_id, None)
+
+    def _announce(self, site_id: str, host: str | None) -> None:
+        if self._changed:
+            self._changed(site_id, host)
+            for missed in () if host else self._hosts_seen.pop(site_id, ()):
+                self._changed(site_id, missed)

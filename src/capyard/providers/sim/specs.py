@@ -2,8 +2,7 @@
 
 from typing import Annotated
 
-from capyard.api.schema import Schema
-from capyard.providers.api import Model
+from capyard.providers.api import Model, Schema
 
 
 class SiteSpec(Model):

@@ -1,0 +1,125 @@
+"""A site's folder: the lock that says who serves it, a journal of commits, and the ledger beside the folder.
+
+The journal is a header, a snapshot and later commits, one JSON line each. A line counts once its newline is written.
+"""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from capyard import places
+from capyard.files import try_lock, write_private
+from capyard.kube.objects import Model
+from capyard.providers.api import ProviderError
+from capyard.providers.sim.model.cluster import Record
+
+_FORMAT = 1
+_SITE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
+_SLACK_BYTES = 256 * 1024
+
+_encode = msgspec.json.Encoder().encode_lines
+
+
+class _Header(Model):
+    format: int
+
+
+def root() -> Path:
+    return places.hosts() / "sim"
+
+
+def is_site_id(text: str) -> bool:
+    """An ID has no dot, so it can neither leave the folder nor be the name of a ledger or of a port's claim."""
+    return _SITE_ID.fullmatch(text) is not None
+
+
+class Folder:
+    def __init__(self, site_id: str) -> None:
+        if not is_site_id(site_id):
+            raise ProviderError(f"{site_id!r} cannot be a Sim site's ID: use at most 128 letters, digits, - and _")
+        self.path = root() / site_id
+        self.ledger = root() / f"{site_id}.ledger.jsonl"
+        self.control = self.path / "control"
+        self._journal = self.path / "state.jsonl"
+        self._lock: IO[bytes] | None = None
+        self._snapshot_bytes = self._journal_bytes = 0
+
+    def has_site(self) -> bool:
+        try:
+            self._journal.stat()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def acquire(self) -> bool:
+        """Makes the folder if need be. False if another holds it."""
+        for folder in (places.hosts(), root(), self.path):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self.path / "lock"
+        try:
+            lock = open(path, "ab", buffering=0, opener=_private)  # noqa: SIM115
+        except FileNotFoundError:
+            return False
+        # The last holder may have removed the folder since the file was opened.
+        if try_lock(lock) and os.fstat(lock.fileno()).st_nlink:
+            self._lock = lock
+            return True
+        lock.close()
+        return False
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.close()
+            self._lock = None
+
+    def read(self) -> list[Record]:
+        *lines, _unfinished = self._journal.read_bytes().split(b"\n")
+        try:
+            if (found := msgspec.json.decode(lines[0], type=_Header).format) > _FORMAT:
+                raise ProviderError(f"{self._journal} has format {found}, from a newer capyard: upgrade this one")
+            records = [msgspec.json.decode(line, type=Record) for line in lines[1:]]
+            if not records[0].facts:
+                raise ValueError("it has no snapshot")
+        except (ValueError, IndexError) as error:
+            raise ProviderError(f"{self._journal} is damaged ({error}): remove {self.path} to give it up") from None
+        self._snapshot_bytes, self._journal_bytes = len(lines[1]), sum(map(len, lines)) + len(lines)
+        return records
+
+    def append(self, record: Record) -> None:
+        line = _encode([record])
+        with self._journal.open("r+b") as file:
+            file.truncate(self._journal_bytes)
+            file.seek(self._journal_bytes)
+            file.write(line)
+        self._journal_bytes += len(line)
+
+    @property
+    def bloated(self) -> bool:
+        return self._journal_bytes > 2 * self._snapshot_bytes + _SLACK_BYTES
+
+    def rewrite(self, snapshot: Record) -> None:
+        data = _encode([_Header(format=_FORMAT), snapshot])
+        write_private(self._journal, data)
+        self._snapshot_bytes = self._journal_bytes = len(data)
+
+    def witness(self, record: Record) -> None:
+        """Adds to the ledger as much of the record's entries as a crash has kept from it."""
+        if not (lines := _encode(record.entries)):
+            return
+        with open(self.ledger, "a+b", opener=_private) as file:
+            file.seek(max(0, file.tell() - len(lines)))
+            tail = file.read()
+            written = next(size for size in range(len(tail), -1, -1) if tail.endswith(lines[:size]))
+            file.write(lines[written:])
+
+    def remove(self) -> None:
+        self._journal.unlink(missing_ok=True)
+        shutil.rmtree(self.path)
+
+
+def _private(path: str | Path, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -1,0 +1,70 @@
+"""etcd's membership, with the checks that a real one makes before it changes."""
+
+from collections.abc import Container
+
+from msgspec.structs import replace
+
+from capyard.kube.objects import Model
+
+
+class EtcdError(Exception):
+    """A refusal in etcd's words, with its gRPC status code."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(f"etcdserver: {message}")
+        self.code = code
+
+
+class Member(Model):
+    id: int
+    name: str
+    host: str
+    """The provider ID, which tells a host from a later one of the same name."""
+    address: str
+
+
+class Alarm(Model):
+    member: int
+    alarm: str
+
+
+class Etcd(Model):
+    """`up` is always the provider IDs of the hosts whose etcd runs."""
+
+    id: int
+    members: tuple[Member, ...] = ()
+    leader: int = 0
+    """0 without quorum."""
+    term: int = 1
+    alarms: tuple[Alarm, ...] = ()
+
+    def member_on(self, host: str) -> Member | None:
+        return next((member for member in self.members if member.host == host), None)
+
+    def down(self, up: Container[str]) -> list[Member]:
+        return [member for member in self.members if member.host not in up]
+
+    def has_quorum(self, up: Container[str]) -> bool:
+        return 2 * len(self.down(up)) < len(self.members)
+
+    def elected(self, up: Container[str]) -> "Etcd":
+        candidates = [member.id for member in self.members if member.host in up] if self.has_quorum(up) else [0]
+        return self if self.leader in candidates else replace(self, leader=candidates[0], term=self.term + 1)
+
+    def without(self, member_id: int, up: Container[str]) -> "Etcd":
+        if not self.leader:
+            raise EtcdError(14, "no leader")
+        members = tuple(member for member in self.members if member.id != member_id)
+        if members == self.members:
+            raise EtcdError(5, "member not found")
+        rest = replace(self, members=members, alarms=tuple(each for each in self.alarms if each.member != member_id))
+        if not rest.has_quorum(up):
+            raise EtcdError(9, "re-configuration failed due to not enough started members")
+        return rest.elected(up)
+
+    def led_by(self, target: int, asked: Member, up: Container[str]) -> "Etcd":
+        if asked.id != self.leader:
+            raise EtcdError(9, "not leader")
+        if not any(member.id == target and member.host in up for member in self.members):
+            raise EtcdError(9, "bad leader transferee")
+        return self if target == self.leader else replace(self, leader=target, term=self.term + 1)

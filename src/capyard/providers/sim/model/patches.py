@@ -1,0 +1,153 @@
+"""JSON, strategic and apply patches. Each returns a new object, and raises ValueError for a patch that cannot apply."""
+
+import copy
+import json
+from typing import Any
+
+from capyard.kube.objects import Json
+
+# Kubernetes knows a list's key from its schema. Here the list's name decides, and the first key that all items have.
+_LIST_KEYS = {
+    "addresses": ("type",),
+    "conditions": ("type",),
+    "containers": ("name",),
+    "env": ("name",),
+    "imagePullSecrets": ("name",),
+    "initContainers": ("name",),
+    "ownerReferences": ("uid",),
+    "ports": ("containerPort", "port"),
+    "volumeMounts": ("mountPath",),
+    "volumes": ("name",),
+}
+_SETS = {"finalizers"}
+
+
+def json_patch(target: Json, operations: Any) -> Any:
+    root = {"": copy.deepcopy(target)}
+    try:
+        for operation in operations:
+            _perform(root, operation)
+        return root[""]
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"an operation is malformed, or its path is missing: {error}") from None
+
+
+def _perform(root: Json, operation: Json) -> None:
+    verb = operation["op"]
+    if verb in ("move", "copy"):
+        parent, step = _locate(root, operation["from"])
+        value = parent.pop(step) if verb == "move" else copy.deepcopy(parent[step])
+    else:
+        value = operation.get("value")
+    parent, step = _locate(root, operation["path"])
+    if verb == "test":
+        if (parent.get(step) if isinstance(parent, dict) else parent[step]) != value:
+            raise ValueError(f"testing value {operation['path']} failed")
+    elif verb == "remove":
+        del parent[step]
+    elif verb not in ("add", "replace", "move", "copy"):
+        raise ValueError(f"unexpected operation {verb}")
+    elif verb != "replace" and isinstance(parent, list):
+        parent.insert(step, value)
+    else:
+        parent[step] = value
+
+
+def _locate(root: Json, pointer: str) -> tuple[Any, Any]:
+    *way, last = (step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/"))
+    parent: Any = root
+    for step in way:
+        parent = parent[int(step) if isinstance(parent, list) else step]
+    if isinstance(parent, list):
+        return parent, len(parent) if last == "-" else int(last)
+    return parent, last
+
+
+def strategic_patch(target: Any, patch: Any, name: str = "") -> Any:
+    if isinstance(patch, list):
+        return _merge_lists(target if isinstance(target, list) else [], patch, name)
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(target) if isinstance(target, dict) and patch.get("$patch") != "replace" else {}
+    for field, value in patch.items():
+        directive, _, subject = field.partition("/")
+        if directive == "$deleteFromPrimitiveList":
+            merged[subject] = [item for item in merged.get(subject, ()) if item not in value]
+        elif directive in ("$patch", "$retainKeys", "$setElementOrder"):
+            continue
+        elif value is None or value == {"$patch": "delete"}:
+            merged.pop(field, None)
+        else:
+            merged[field] = strategic_patch(merged.get(field), value, field)
+    return {field: value for field, value in merged.items() if field in patch.get("$retainKeys", merged)}
+
+
+def _merge_lists(target: list[Any], patch: list[Any], name: str) -> list[Any]:
+    if name in _SETS:
+        return target + [item for item in patch if item not in target]
+    if (key := _list_key(name, target + patch)) is None:
+        return [item for item in patch if item != {"$patch": "replace"}]
+    merged = list(target)
+    for item in patch:
+        same = [old for old in merged if old[key] == item[key]]
+        if item.get("$patch") == "delete":
+            merged = [old for old in merged if old not in same]
+        elif same:
+            merged[merged.index(same[0])] = strategic_patch(same[0], item)
+        else:
+            merged.append(strategic_patch({}, item))
+    return merged
+
+
+def _list_key(name: str, items: list[Any]) -> str | None:
+    keys = _LIST_KEYS.get(name, ())
+    return next((key for key in keys if all(isinstance(item, dict) and key in item for item in items)), None)
+
+
+def apply_patch(target: Json, applied: Json, manager: str) -> Json:
+    """Removes what this manager alone applied before and now leaves out. Every conflict goes the manager's way."""
+    entries = target.get("metadata", {}).get("managedFields", [])
+    others = [entry for entry in entries if entry.get("manager") != manager]
+    fields = _field_set(applied)
+    for entry in entries:
+        if entry not in others:
+            kept = [fields, *(other.get("fieldsV1", {}) for other in others)]
+            target = _without(target, entry.get("fieldsV1", {}), kept)
+    entry = {
+        "manager": manager,
+        "operation": "Apply",
+        "apiVersion": applied.get("apiVersion"),
+        "fieldsType": "FieldsV1",
+        "fieldsV1": fields,
+    }
+    merged: Json = strategic_patch(target, applied)
+    entries = sorted([*others, entry], key=lambda each: each.get("manager", ""))
+    return merged | {"metadata": merged["metadata"] | {"managedFields": entries}}
+
+
+def _members(value: Any, name: str) -> list[tuple[str, str, Any]]:
+    """The parts that can have an owner of their own: each one's `fieldsV1` label, field name and value."""
+    if isinstance(value, dict):
+        return [(f"f:{field}", field, part) for field, part in value.items()]
+    if isinstance(value, list) and name in _SETS:
+        return [(f"v:{json.dumps(item)}", "", item) for item in value]
+    if isinstance(value, list) and (key := _list_key(name, value)):
+        return [("k:" + json.dumps({key: item[key]}, separators=(",", ":")), "", item) for item in value]
+    return []
+
+
+def _field_set(value: Any, name: str = "") -> Json:
+    return {label: _field_set(part, field) for label, field, part in _members(value, name)}
+
+
+def _without(value: Any, owned: Json, kept: list[Json], name: str = "") -> Any:
+    if not owned or not (members := _members(value, name)):
+        return value
+    left = []
+    for label, field, part in members:
+        keepers = [fields[label] for fields in kept if label in fields]
+        rest = _without(part, owned.get(label, {}), keepers, field)
+        holds_others_fields = field and rest and owned.get(label)
+        if label not in owned or keepers or holds_others_fields:
+            left.append((field, rest))
+    return dict(left) if isinstance(value, dict) else [part for _, part in left]

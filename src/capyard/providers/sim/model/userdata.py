@@ -1,0 +1,74 @@
+"""Reads bootstrap data as cloud-init would, as far as kubeadm is concerned: the files, and the kubeadm command."""
+
+import base64
+import gzip
+import re
+import shlex
+import zlib
+from typing import NamedTuple
+
+import msgspec
+
+from capyard.kube import yaml
+from capyard.providers.sim.model.hosts import SimHost
+
+_VARIABLE = re.compile(r"\{\{(.*?)\}\}")
+_KUBEADM = re.compile(r"\bkubeadm (init|join)\b[^;&|\n]*?--config[ =]['\"]?([^\s;&|'\"]+)")
+
+
+class BootFailure(Exception):
+    """The failing step and the end of its output."""
+
+
+class _File(msgspec.Struct):
+    path: str
+    content: str = ""
+    encoding: str = ""
+    append: bool = False
+
+
+class _CloudConfig(msgspec.Struct):
+    write_files: list[_File] | None = None
+    runcmd: list[str | list[str]] | None = None
+
+
+class Boot(NamedTuple):
+    action: str
+    """`init` or `join`."""
+    config_path: str
+    files: dict[str, bytes]
+
+
+def read(host: SimHost) -> Boot | None:
+    """None if the data runs no kubeadm."""
+    text = host.bootstrap_data.decode(errors="replace")
+    header, _, rest = text.partition("\n")
+    if re.fullmatch(r"##\s*template:\s*jinja\s*", header):
+        text = _VARIABLE.sub(lambda found: _variable(found[1], host), rest)
+    if not text.startswith("#cloud-config"):
+        return None
+    try:
+        config = msgspec.convert(yaml.load(text.encode(), "user-data") or {}, _CloudConfig)
+        files: dict[str, bytes] = {}
+        for file in config.write_files or ():
+            files[file.path] = (files.get(file.path, b"") if file.append else b"") + _content(file)
+    except (yaml.YamlError, ValueError, OSError, EOFError, zlib.error) as error:
+        raise BootFailure(f"cloud-init: cannot read the cloud-config: {error}") from None
+    script = "\n".join(line if isinstance(line, str) else shlex.join(line) for line in config.runcmd or ())
+    found = _KUBEADM.search(script)
+    return Boot(found[1], found[2], files) if found else None
+
+
+def _content(file: _File) -> bytes:
+    content = file.content.encode()
+    if "64" in file.encoding:
+        content = base64.b64decode(content)
+    return gzip.decompress(content) if file.encoding.startswith("gz") else content
+
+
+def _variable(expression: str, host: SimHost) -> str:
+    path = re.findall(r"[\w-]+", expression.partition("|")[0])
+    name = path[-1].replace("-", "_") if path else ""
+    known = {"local_ipv4": host.address, "provider_id": host.provider_id, "availability_zone": host.zone}
+    known |= dict.fromkeys(("hostname", "local_hostname", "instance_id"), host.name)
+    return known.get(name, f"CI_MISSING_JINJA_VAR/{name}")

@@ -1,0 +1,160 @@
+"""Just enough of the controller manager, the scheduler and the kubelets for a drain to mean something.
+
+A workload owns its Pods directly, and a changed template replaces them all at once.
+"""
+
+import json
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
+
+from capyard.kube.objects import Json, Key, Kind, dig
+from capyard.providers.sim.model import budgets, kinds, pods
+from capyard.providers.sim.model.conditions import is_ready, with_conditions
+from capyard.providers.sim.model.kinds import POD, resource_of
+from capyard.providers.sim.model.nodes import UNREACHABLE, UNSCHEDULABLE, with_taint
+from capyard.providers.sim.model.rest import Rest
+from capyard.providers.sim.model.store import Change, Store, key_of, with_fields
+
+_WORKLOADS = (kinds.DAEMON_SET, kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET)
+_AFFECTING_PODS = {resource_of(kind) for kind in (*_WORKLOADS, POD, kinds.NODE, kinds.BUDGET)}
+_TEMPLATE_HASH = "pod-template-hash"
+
+
+def settle(store: Store, live_nodes: Container[str]) -> None:
+    """Brings about all that follows from the pending changes. `live_nodes` are those whose kubelet runs."""
+    seen = 0
+    while changes := store.pending[seen:]:
+        seen = len(store.pending)
+        for change in changes:
+            _follow(store, change)
+        _empty_deleted_namespaces(store)
+        if any(map(_affects_pods, changes)):
+            _run_pods(store, live_nodes)
+            _keep_replicas(store)
+            budgets.update_statuses(store)
+
+
+def _affects_pods(change: Change) -> bool:
+    return change.resource in _AFFECTING_PODS
+
+
+def _follow(store: Store, change: Change) -> None:
+    if change.resource == resource_of(kinds.NODE) and (node := store.get(kinds.NODE, change.key)):
+        store.put(kinds.NODE, with_taint(node, UNSCHEDULABLE, ["NoSchedule"] if _cordoned(node) else []))
+    if change.old is None or change.new is not None:
+        return
+    if change.resource == resource_of(kinds.CRD):
+        for key in list(store.resources().get(change.key.name, ())):
+            store.remove(change.key.name, key)
+    elif change.resource == resource_of(kinds.NODE):
+        _delete(store, (pod for pod in store.all(POD) if pod["spec"].get("nodeName") == change.key.name), grace=0)
+    elif change.resource in map(resource_of, _WORKLOADS):
+        _delete(store, (pod for pod in store.all(POD) if _controller(pod) == dig(change.old, "metadata", "uid")))
+
+
+def _empty_deleted_namespaces(store: Store) -> None:
+    rest = Rest(store)
+    for namespace in store.all(kinds.NAMESPACE):
+        if "deletionTimestamp" in namespace["metadata"]:
+            name = key_of(namespace).name
+            every_kind = {resource_of(each.kind): each.kind for each in rest.served()}.values()
+            held = [(kind, key) for kind in every_kind for key in map(key_of, store.all(kind)) if key.namespace == name]
+            for kind, key in held:
+                rest.delete(kind, key, {})
+            if not held and not namespace["metadata"].get("finalizers"):
+                store.remove(resource_of(kinds.NAMESPACE), Key("", name))
+
+
+def _run_pods(store: Store, live_nodes: Container[str]) -> None:
+    every_pod = store.all(POD)
+    load = Counter(pod["spec"].get("nodeName") for pod in every_pod)
+    for pod in every_pod:
+        node = pod["spec"].get("nodeName")
+        if "deletionTimestamp" in pod["metadata"]:
+            if node in live_nodes:
+                _delete(store, [pod], grace=0)
+        elif not node:
+            _schedule(store, pod, load)
+        elif dig(pod, "status", "phase") == "Pending" and node in live_nodes:
+            store.put(POD, pods.started(pod, store.now))
+
+
+def _schedule(store: Store, pod: Json, load: Counter[str]) -> None:
+    nodes = [key_of(node).name for node in store.all(kinds.NODE) if is_ready(node) and pods.fits(pod["spec"], node)]
+    if nodes:
+        emptiest = min(nodes, key=lambda name: (load[name], name))
+        load[emptiest] += 1
+        store.put(POD, with_fields(pod, "spec", nodeName=emptiest))
+    else:
+        store.put(POD, pods.unschedulable(pod, store.now))
+
+
+def _keep_replicas(store: Store) -> None:
+    owned = defaultdict(list)
+    for pod in store.all(POD):
+        owned[_controller(pod)].append(pod)
+    for kind in _WORKLOADS:
+        for workload in store.all(kind):
+            namespace = store.get(kinds.NAMESPACE, Key("", key_of(workload).namespace))
+            if not dig(namespace, "metadata", "deletionTimestamp"):
+                _keep(store, kind, workload, owned[workload["metadata"]["uid"]])
+
+
+def _keep(store: Store, kind: Kind, workload: Json, owned: list[Json]) -> None:
+    template = workload["spec"]["template"]
+    revision = f"{zlib.crc32(json.dumps(template, sort_keys=True).encode()):08x}"
+    staying = [pod for pod in owned if "deletionTimestamp" not in pod["metadata"]]
+    current = [pod for pod in staying if dig(pod, "metadata", "labels", _TEMPLATE_HASH) == revision]
+    if kind == kinds.DAEMON_SET:
+        taken = {pod["spec"].get("nodeName") for pod in current}
+        nodes = store.all(kinds.NODE)
+        wanted = [
+            key_of(node).name for node in nodes if pods.fits(template["spec"], node, (UNSCHEDULABLE, UNREACHABLE))
+        ]
+        missing = [template["spec"] | {"nodeName": node} for node in wanted if node not in taken]
+    else:
+        current = sorted(current, key=is_ready, reverse=True)[: workload["spec"]["replicas"]]
+        missing = [template["spec"]] * (workload["spec"]["replicas"] - len(current))
+    kept = set(map(key_of, current))
+    _delete(store, (pod for pod in staying if key_of(pod) not in kept))
+    for spec in missing:
+        store.put(POD, _new_pod(store, workload, spec, revision))
+    store.put(kind, _with_status(store, kind, workload, len(current) + len(missing), sum(map(is_ready, current))))
+
+
+def _new_pod(store: Store, workload: Json, spec: Json, revision: str) -> Json:
+    namespace, name = key_of(workload)
+    owner = {field: workload[field] for field in ("apiVersion", "kind")}
+    template = workload["spec"]["template"].get("metadata", {})
+    metadata = {
+        "name": f"{name[:54]}-{store.unique().hex[:8]}",
+        "namespace": namespace,
+        "labels": template.get("labels", {}) | {_TEMPLATE_HASH: revision},
+        "annotations": template.get("annotations", {}),
+        "ownerReferences": [owner | {"name": name, "uid": workload["metadata"]["uid"], "controller": True}],
+    }
+    return {"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}
+
+
+def _with_status(store: Store, kind: Kind, workload: Json, total: int, ready: int) -> Json:
+    workload = with_fields(workload, "status", observedGeneration=workload["metadata"]["generation"])
+    if kind == kinds.DAEMON_SET:
+        scheduled = {f"{which}NumberScheduled": total for which in ("desired", "current", "updated")}
+        return with_fields(workload, "status", **scheduled, numberReady=ready, numberAvailable=ready)
+    counts = {"replicas": total, "updatedReplicas": total, "readyReplicas": ready, "availableReplicas": ready}
+    available = {"type": "Available", "status": str(ready == total)}
+    return with_conditions(with_fields(workload, "status", **counts), store.now, available)
+
+
+def _delete(store: Store, doomed: Iterable[Json], grace: int | None = None) -> None:
+    for pod in doomed:
+        Rest(store).delete(POD, key_of(pod), {"gracePeriodSeconds": grace})
+
+
+def _controller(pod: Json) -> str:
+    return next((each["uid"] for each in pod["metadata"].get("ownerReferences", ()) if each.get("controller")), "")
+
+
+def _cordoned(node: Json) -> bool:
+    return bool(node["spec"].get("unschedulable"))

@@ -1,0 +1,126 @@
+"""A site's port. Like a load balancer, it hands each connection to an API server, and hangs up if none answers."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from aiohttp import web
+
+from capyard.kube import pki
+from capyard.providers.sim.live import Live
+from capyard.providers.sim.model.cluster import Record
+from capyard.providers.sim.model.hosts import SimHost
+from capyard.providers.sim.model.kubeadm import Authority
+from capyard.providers.sim.server import etcd, routes
+
+log = logging.getLogger(__name__)
+
+_API_SERVER, _ETCD = "kube-apiserver", "etcd"
+_ETCD_PORT = 2379
+
+_Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+
+class _Program:
+    """One host's API server or etcd, with its own certificate and connections."""
+
+    def __init__(self, handler: _Handler, tls: ssl.SSLContext) -> None:
+        self._http = web.Server(handler, access_log=None, handler_cancellation=True)
+        self._tls = tls
+        self._handshakes: set[asyncio.Task[None]] = set()
+
+    def take(self, connection: socket.socket) -> None:
+        handshake = asyncio.create_task(self._shake_hands(connection))
+        self._handshakes.add(handshake)
+        handshake.add_done_callback(self._handshakes.discard)
+
+    def kill(self) -> None:
+        for handshake in self._handshakes:
+            handshake.cancel()
+        for connection in self._http.connections:
+            if connection.transport:
+                connection.transport.abort()
+
+    async def _shake_hands(self, connection: socket.socket) -> None:
+        with suppress(OSError):
+            await asyncio.get_running_loop().connect_accepted_socket(self._http, connection, ssl=self._tls)
+
+
+class Balancer:
+    def __init__(self, live: Live, listener: socket.socket) -> None:
+        self._live = live
+        self._listener = listener
+        self._programs: dict[tuple[str, str], _Program] = {}
+        listener.setblocking(False)
+        self._accepting = asyncio.create_task(self._accept())
+        live.listeners.add(self._drop_the_dead)
+
+    def close(self) -> None:
+        self._accepting.cancel()
+        asyncio.get_running_loop().remove_reader(self._listener)
+        self._listener.close()
+        while self._programs:
+            self._programs.popitem()[1].kill()
+
+    async def _accept(self) -> None:
+        while True:
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+            except OSError as error:
+                log.warning("cannot accept a connection: %s", error)
+                await asyncio.sleep(1)
+                continue
+            if servers := self._reachable_api_servers():
+                self._program(servers[-1], _API_SERVER).take(connection)
+            else:
+                connection.close()
+
+    def _dial(self, node: str, port: int) -> socket.socket | None:
+        """A connection to a port of a Node's host. None if nothing listens there."""
+        cluster = self._live.cluster
+        for host in cluster.hosts.values():
+            if host.kubelet and host.kubelet.node == node and host.control_plane:
+                name = {_ETCD_PORT: _ETCD, host.control_plane.port: _API_SERVER}.get(port, "")
+                if cluster.runs(host, name):
+                    near, far = socket.socketpair()
+                    self._program(host, name).take(far)
+                    return near
+        return None
+
+    def _reachable_api_servers(self) -> list[SimHost]:
+        return self._live.cluster.api_servers() if self._live.cluster.facts.reachable else []
+
+    def _program(self, host: SimHost, name: str) -> _Program:
+        if (host.name, name) not in self._programs:
+            identity = self._live.cluster.facts.identity
+            assert identity
+            if name == _ETCD and identity.etcd_ca:
+                handler, authority = partial(etcd.handle, self._live, host.provider_id), identity.etcd_ca
+            else:
+                handler, authority = partial(routes.handle, self._live, host, self._dial), identity.ca
+            self._programs[host.name, name] = _Program(handler, _tls(host, name, authority))
+        return self._programs[host.name, name]
+
+    def _drop_the_dead(self, record: Record) -> None:
+        if not (record.facts or record.hosts):
+            return
+        cluster, answering = self._live.cluster, self._reachable_api_servers()
+        for host_name, name in list(self._programs):
+            host = cluster.hosts.get(host_name)
+            if not (answering and host and cluster.runs(host, name)):
+                self._programs.pop((host_name, name)).kill()
+
+
+def _tls(host: SimHost, name: str, authority: Authority) -> ssl.SSLContext:
+    assert host.control_plane and host.kubelet
+    ca, plane = pki.KeyPair(authority.certificate.encode(), authority.key.encode()), host.control_plane
+    names = plane.names if name == _API_SERVER else (host.kubelet.node, host.address, "localhost", "127.0.0.1")
+    leaf = pki.issue(
+        ca, name, usages=["server"], sans=names, algorithm="ECDSA-P256", validity=plane.validity, now=plane.issued
+    )
+    # As a real API server does, Sim's lets anyone shake hands, and asks for the certificate with each request.
+    return pki.server_context(leaf, ca.cert, require_client=name == _ETCD)

@@ -1,0 +1,175 @@
+"""Get, list and watch."""
+
+import asyncio
+import base64
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+from aiohttp import web
+
+from capyard.kube.api import ApiError, Expired
+from capyard.kube.objects import Json, Key, Kind
+from capyard.kube.selectors import parse_fields, parse_labels
+from capyard.providers.sim.live import Live
+from capyard.providers.sim.model import refusals
+from capyard.providers.sim.model.cluster import Record
+from capyard.providers.sim.model.kinds import resource_of
+from capyard.providers.sim.model.store import Change, Store, key_of, with_fields
+from capyard.providers.sim.server.answers import respond
+from capyard.providers.sim.server.tables import table
+
+_BOOKMARK_SECONDS = 60
+_WATCH_SECONDS = 1800
+
+
+def number(request: web.BaseRequest, name: str) -> int:
+    text = request.query.get(name) or "0"
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise refusals.bad_request(f"{name} must be a whole number")
+    return int(text)
+
+
+def flag(request: web.BaseRequest, name: str) -> bool:
+    return request.query.get(name, "false").lower() not in ("false", "0")
+
+
+class Selection:
+    """The objects that a request to a collection is about."""
+
+    def __init__(self, request: web.BaseRequest, kind: Kind, namespace: str) -> None:
+        self.kind, self._namespace = kind, namespace
+        try:
+            self._labels = parse_labels(request.query.get("labelSelector", ""))
+            self._fields = parse_fields(request.query.get("fieldSelector", ""))
+        except ValueError as error:
+            raise refusals.bad_request(str(error)) from None
+
+    def has(self, obj: Json | None) -> bool:
+        return (
+            obj is not None
+            and self._namespace in ("", key_of(obj).namespace)
+            and self._labels.matches(obj["metadata"].get("labels", {}))
+            and self._fields.matches(obj)
+        )
+
+    def among(self, store: Store) -> list[Json]:
+        return sorted(filter(self.has, store.all(self.kind)), key=key_of)
+
+
+def shown(request: web.BaseRequest, kind: Kind, obj: Json) -> Json:
+    """One object in the form that the client asks for."""
+    return _table(request, kind, [obj], {"resourceVersion": obj["metadata"]["resourceVersion"]}) or _as(kind, obj)
+
+
+def listing(request: web.BaseRequest, store: Store, selection: Selection) -> web.Response:
+    asked = number(request, "resourceVersion")
+    _require_reached(store, asked)
+    if request.query.get("resourceVersionMatch") == "Exact" and asked != store.version:
+        raise Expired(410, "Expired", "The resourceVersion for the provided list is too old.")
+    kind, objects, version = selection.kind, selection.among(store), store.version
+    if token := request.query.get("continue"):
+        try:
+            version, last = msgspec.json.decode(base64.urlsafe_b64decode(token), type=tuple[int, Key])
+        except ValueError:
+            raise refusals.bad_request("the continue token is not valid") from None
+        objects = [obj for obj in objects if key_of(obj) > last]
+    metadata: Json = {"resourceVersion": str(version)}
+    if 0 < (limit := number(request, "limit")) < len(objects):
+        metadata["remainingItemCount"] = len(objects) - limit
+        objects = objects[:limit]
+        metadata["continue"] = base64.urlsafe_b64encode(msgspec.json.encode((version, key_of(objects[-1])))).decode()
+    plain = {"apiVersion": kind.api_version, "kind": f"{kind.kind}List", "metadata": metadata}
+    return respond(_table(request, kind, objects, metadata) or plain | {"items": [_as(kind, obj) for obj in objects]})
+
+
+class Watch:
+    def __init__(self, request: web.BaseRequest, live: Live, selection: Selection) -> None:
+        self._request, self._live, self._selection = request, live, selection
+        self._version = number(request, "resourceVersion")
+        self._response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        self._woken = asyncio.Event()
+
+    async def serve(self) -> web.StreamResponse:
+        _require_reached(self._live.cluster.store, self._version)
+        seconds = number(self._request, "timeoutSeconds") or _WATCH_SECONDS
+        deadline = asyncio.get_running_loop().time() + seconds
+        await self._response.prepare(self._request)
+        self._live.listeners.add(self._wake)
+        try:
+            with suppress(ConnectionError):
+                await self._stream(deadline)
+        finally:
+            self._live.listeners.discard(self._wake)
+        return self._response
+
+    async def _stream(self, deadline: float) -> None:
+        loop = asyncio.get_running_loop()
+        await self._send(*self._initial_events())
+        try:
+            while (left := deadline - loop.time()) > 0:
+                self._woken.clear()
+                await self._send(*self._new_events())
+                try:
+                    async with asyncio.timeout(min(left, _BOOKMARK_SECONDS)):
+                        await self._woken.wait()
+                except TimeoutError:
+                    await self._send(*self._new_events(), *self._bookmark())
+        except Expired as error:
+            await self._send(("ERROR", refusals.status_of(error)))
+
+    def _wake(self, record: Record) -> None:
+        self._woken.set()
+
+    async def _send(self, *events: tuple[str, Json]) -> None:
+        if events:
+            lines = [{"type": what, "object": obj} for what, obj in events]
+            await self._response.write(msgspec.json.Encoder().encode_lines(lines))
+
+    def _initial_events(self) -> Iterator[tuple[str, Json]]:
+        store, marked = self._live.cluster.store, flag(self._request, "sendInitialEvents")
+        if marked or not self._version:
+            self._version = store.version
+            for obj in self._selection.among(store):
+                yield "ADDED", shown(self._request, self._selection.kind, obj)
+        if marked:
+            yield from self._bookmark(annotations={"k8s.io/initial-events-end": "true"})
+
+    def _new_events(self) -> Iterator[tuple[str, Json]]:
+        store, kind = self._live.cluster.store, self._selection.kind
+        changes, self._version = store.changes_since(self._version), store.version
+        for change in changes:
+            if change.resource == resource_of(kind) and (event := self._event(change)):
+                yield event[0], shown(self._request, kind, event[1])
+
+    def _event(self, change: Change) -> tuple[str, Json] | None:
+        was = self._selection.has(change.old)
+        if change.new and self._selection.has(change.new):
+            return "MODIFIED" if was else "ADDED", change.new
+        if change.old and was:
+            return "DELETED", with_fields(change.old, "metadata", resourceVersion=str(change.version))
+        return None
+
+    def _bookmark(self, **more: Json) -> Iterator[tuple[str, Json]]:
+        if flag(self._request, "allowWatchBookmarks"):
+            kind, metadata = self._selection.kind, {"resourceVersion": str(self._version), **more}
+            yield "BOOKMARK", {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata}
+
+
+def _require_reached(store: Store, version: int) -> None:
+    if version > store.version:
+        causes = [{"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}]
+        message = f"Timeout: Too large resource version: {version}, current: {store.version}"
+        raise ApiError(504, "Timeout", message, {"causes": causes})
+
+
+def _as(kind: Kind, obj: Json) -> Json:
+    """A custom kind's versions differ by name alone."""
+    return obj if obj["apiVersion"] == kind.api_version else obj | {"apiVersion": kind.api_version}
+
+
+def _table(request: web.BaseRequest, kind: Kind, objects: list[Json], metadata: Json) -> Json | None:
+    if "as=Table" not in request.headers.get("Accept", "").partition(",")[0]:
+        return None
+    return table(kind, objects, metadata, datetime.now(UTC), whole=request.query.get("includeObject") == "Object")
