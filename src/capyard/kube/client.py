@@ -38,6 +38,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=70, connect=_CONNECT_SECONDS)  # The serv
 _RETRIES = 5
 _LONGEST_RETRY_SECONDS = 10
 _WATCH_SECONDS = (60, 90)
+_WATCH_GRACE_SECONDS = 10
 _FEW_OBJECTS = 200
 
 
@@ -154,7 +155,7 @@ class Client:
     async def watch(self, query: Query, resource_version: str) -> AsyncIterator[WatchEvent]:
         # The server ends the watch on time, so silence beyond that means that the connection is dead.
         seconds = random.randint(*_WATCH_SECONDS)
-        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=seconds + _CONNECT_SECONDS)
+        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=seconds + _WATCH_GRACE_SECONDS)
         params = _selectors(query) | {
             "watch": "true",
             "allowWatchBookmarks": "true",

@@ -4,6 +4,9 @@ Values are built from the parser's events, without recursion, so that the limits
 No message quotes the input, which may be a Secret.
 """
 
+import base64
+import codecs
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -28,6 +31,7 @@ _WORDS: dict[str, bool | None] = {
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO]?[0-7]+|0|[1-9][0-9]*)")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _MERGE = object()
 _NO_KEY = object()
 
@@ -69,6 +73,8 @@ def load_all(data: bytes, source: str) -> list[Document]:
         while event := parser.get_event():
             builder.take(event)
     except yaml.MarkedYAMLError as error:
+        if (respelled := _json_as_yaml(data)) != data:
+            return load_all(respelled, source)
         raise _syntax_error(error, source) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
@@ -93,13 +99,27 @@ def dump_all(values: Iterable[object]) -> str:
     return yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
 
 
+def _json_as_yaml(data: bytes) -> bytes:
+    """kubectl reads two things in JSON that YAML lacks: surrogate pairs, and one object after another, as jq prints."""
+    if not data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+        return data
+
+    def escape(found: re.Match[bytes]) -> bytes:
+        return b"\\U%08x" % ord(json.loads(b'"%s"' % found[0])) if found[1] else found[0]
+
+    data = re.sub(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})", escape, data)
+    return re.sub(rb"(\}\s*\n)\{", rb"\1--- {", data)
+
+
 def _syntax_error(error: yaml.MarkedYAMLError, source: str) -> YamlError:
     mark, start = error.problem_mark, error.context_mark
     line = mark.line + 1 if mark else 1
     cause = f"not valid YAML: {error.problem}"
     if start and start.line + 1 != line:
         cause += f" ({error.context} from line {start.line + 1})"
-    if "cannot start any token" in cause:
+    if "nesting depth" in cause:  # The scanner looks ahead, and so can meet its own limit before we meet ours.
+        cause = _TOO_DEEP
+    elif "cannot start any token" in cause:
         cause += "; indent with spaces, not tabs, and quote a value that begins with @, ` or %"
     elif "tab character" in cause:
         cause += "; indent with spaces"
@@ -164,8 +184,13 @@ class _Builder:
                 self._anchors.clear()
 
     def _scalar(self, event: yaml.ScalarEvent, line: int) -> Any:
-        if event.tag in ("!", _TAG + "str") or (event.tag is None and event.style):
+        if event.tag in ("!", _TAG + "str", _TAG + "timestamp") or (event.tag is None and event.style):
             return event.value
+        if event.tag == _TAG + "binary":
+            try:
+                return base64.b64decode(event.value).decode()
+            except ValueError:
+                raise self._error(line, "a !!binary value must be UTF-8 text in base64") from None
         if event.tag not in (None, _TAG + "int", _TAG + "float", _TAG + "bool", _TAG + "null", _TAG + "merge"):
             raise self._unknown_tag(line)
         if event.value == "<<" and self._open and self._expects_key(self._open[-1]):
@@ -237,7 +262,7 @@ class _Builder:
 
     def _check_depth(self, more: int, line: int) -> None:
         if len(self._open) + more > MAX_DEPTH:
-            raise self._error(line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise self._error(line, _TOO_DEEP)
 
     def _unknown_tag(self, line: int) -> YamlError:
         return self._error(line, "this YAML tag means nothing to Kubernetes; quote a value that begins with !")
