@@ -117,6 +117,9 @@ def config_cases(kind, spec):
     yield kind, {files: [file, file]}, [f"{files}[1].path"]
     yield kind, {files: [file | {"contentFrom": FROM_SECRET}]}, [f"{files}[0]"]
     yield from values(kind, f"{spec}.users", [[user]], [[user | {"passwdFrom": FROM_SECRET}]], names=f"{spec}.users[0]")
+    tokens = f"{spec}.initConfiguration.bootstrapTokens"
+    good, bad = [{"token": "abc123." + "a" * 16}], [{"token": "abc123.A"}]
+    yield from values(kind, tokens, [good], [bad], names=f"{tokens}[0].token")
     disks = f"{spec}.diskSetup.partitions"
     yield from values(kind, disks, [disk(60, 40)], [disk(60, 41)], names=f"{disks}[0].diskLayout")
     discovery, plugin = f"{spec}.joinConfiguration.discovery.file", {"exec": {"command": "a"}}
@@ -341,9 +344,10 @@ def test_what_no_controller_could_decode_is_refused_by_field():
     assert named(admit(minimal(MD, {"spec.rollout.after": "2026-02-30T00:00:00Z"}))) == ["spec.rollout.after"]
 
 
-def test_no_error_shows_a_files_content_or_a_password():
+def test_no_error_shows_a_files_content_a_password_or_a_token():
     file = {"path": "/a", "content": "hunter2", "contentFrom": FROM_SECRET}
     user = {"name": "a", "passwd": "hunter2", "passwdFrom": FROM_SECRET}
-    report = admit(minimal("KubeadmConfig", {"spec.files": [file, file], "spec.users": [user]}))
-    assert len(report.errors) == 4
+    tokens = {"spec.initConfiguration.bootstrapTokens": [{"token": "hunter2"}]}
+    report = admit(minimal("KubeadmConfig", {"spec.files": [file, file], "spec.users": [user], **tokens}))
+    assert len(report.errors) == 5
     assert "hunter2" not in str(report)

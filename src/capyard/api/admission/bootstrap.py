@@ -1,5 +1,7 @@
 """Validation of a KubeadmConfig's spec, wherever it is embedded. No error shows content, a password or a token."""
 
+import re
+
 from capyard.api.admission import checks
 from capyard.api.admission.checks import Findings
 from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigSpec, KubeadmConfigTemplate
@@ -28,6 +30,10 @@ def config_spec(path: str, spec: KubeadmConfigSpec) -> Findings:
     for index, disk in enumerate(spec.disk_setup.partitions):
         if (total := sum(part.percentage for part in disk.disk_layout)) > 100:
             yield invalid(f"{path}.diskSetup.partitions[{index}].diskLayout", total, "must add up to at most 100")
+    for index, entry in enumerate(spec.init_configuration.bootstrap_tokens):
+        if not re.fullmatch(r"[a-z0-9]{6}\.[a-z0-9]{16}", entry.token):
+            detail = "must be six lowercase letters or digits, a dot, and sixteen more; try `kubeadm token generate`"
+            yield invalid(f"{path}.initConfiguration.bootstrapTokens[{index}].token", "(hidden)", detail)
     discovery = spec.join_configuration.discovery.file
     if discovery and (kubeconfig := discovery.kube_config) and kubeconfig.user.auth_provider and kubeconfig.user.exec:
         field = f"{path}.joinConfiguration.discovery.file.kubeConfig.user"

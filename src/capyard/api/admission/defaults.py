@@ -140,7 +140,8 @@ def _health_check(obj: Json, old: Json | None) -> _Settings:
 def _control_plane(obj: Json, old: Json | None) -> _Settings:
     yield from _version(obj, ("spec",))
     yield from _if_absent(obj, _REPLICAS, 1)
-    yield (*_STRATEGY, "type"), "RollingUpdate"
+    if isinstance(dig(obj, *_STRATEGY, "type"), str | None):
+        yield (*_STRATEGY, "type"), "RollingUpdate"
     yield from _if_absent(obj, (*_STRATEGY, "rollingUpdate", "maxSurge"), 1)
 
 
