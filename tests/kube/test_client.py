@@ -203,9 +203,11 @@ async def test_failures_to_connect_say_why():
 
 
 async def test_the_tls_server_name_replaces_the_address():
-    async with serving(Script(web.Response(body=b"ok")), name="kubernetes") as server:
-        async with Client(Config(server=server, ca=authority().cert, server_name="kubernetes")) as client:
-            assert await client.request("GET", "/readyz") == b"ok"
+    async with (
+        serving(Script(web.Response(body=b"ok")), name="kubernetes") as server,
+        Client(Config(server=server, ca=authority().cert, server_name="kubernetes")) as client,
+    ):
+        assert await client.request("GET", "/readyz") == b"ok"
 
 
 async def test_the_kubeconfigs_proxy_is_used_and_its_password_is_not_shown():

@@ -114,3 +114,11 @@ def test_unusable_material_is_refused_without_being_quoted(ca):
             attempt()
         assert "hunter2" not in str(caught.value)
     assert "PRIVATE" not in repr(ca)
+
+
+def test_a_damaged_rsa_key_is_refused():
+    lines = pki.generate_key().splitlines()
+    assert pki.public_key(b"\n".join(lines)).startswith(b"-----BEGIN PUBLIC KEY-----")
+    lines[3] = lines[3][::-1]
+    with pytest.raises(pki.PkiError, match="damaged"):
+        pki.public_key(b"\n".join(lines))

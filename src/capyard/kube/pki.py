@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from typing import Literal
 
 from cryptography import x509
@@ -198,15 +197,26 @@ def _generate(algorithm: str) -> _PrivateKey:
     return _GENERATORS[algorithm]()
 
 
-@lru_cache(maxsize=256)  # Loading an RSA key tests its primes, which costs about as much as making one.
 def _private_key(pem: bytes) -> _PrivateKey:
     try:
-        key = load_pem_private_key(pem, password=None)
+        # The full check tests primes, and costs as much as a new key. Like Go, we check only the arithmetic.
+        key = load_pem_private_key(pem, password=None, unsafe_skip_rsa_key_validation=True)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise PkiError("not an unencrypted PEM private key") from None
     if not isinstance(key, _PrivateKey):
         raise PkiError("not an RSA or ECDSA key")
+    if isinstance(key, rsa.RSAPrivateKey) and not _adds_up(key.private_numbers()):
+        raise PkiError("a damaged RSA key")
     return key
+
+
+def _adds_up(key: rsa.RSAPrivateNumbers) -> bool:
+    public, halves = key.public_numbers, ((key.p, key.dmp1), (key.q, key.dmq1))
+    return (
+        all(p > 2 and p % 2 and d == key.d % (p - 1) and d * public.e % (p - 1) == 1 for p, d in halves)
+        and key.p * key.q == public.n
+        and key.iqmp * key.q % key.p == 1
+    )
 
 
 def _pem(key: _PrivateKey) -> bytes:
