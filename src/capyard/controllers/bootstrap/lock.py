@@ -1,0 +1,116 @@
+"""The init lock, the ConfigMap `<cluster>-lock`, which picks the one Machine that runs `kubeadm init`.
+
+It is one of three guards. A Machine that already has its data rules out any other, should the lock be lost. And the
+Cluster is read live once the lock is held, since the lock goes as soon as the cluster is known to have run.
+"""
+
+import msgspec
+
+from capyard.api import contract, keys
+from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigSpec
+from capyard.api.cluster import Cluster
+from capyard.api.kubeadm import ClusterConfiguration, InitConfiguration, JoinConfiguration
+from capyard.api.machine import Machine
+from capyard.controllers.bootstrap.facts import Owner, Refused, Waiting
+from capyard.controllers.common import certificates, identity
+from capyard.engine.steps import ConfirmGone, ConfirmLive, Create, Delete, Step
+from capyard.engine.view import View
+from capyard.kube.core import ConfigMap, Secret
+from capyard.kube.objects import Json, Key, Model, to_json
+from capyard.ownership import graph, indexes
+from capyard.ownership.table import Flags
+
+_KEY = "lock-information"
+
+
+class _Information(Model):
+    machine_name: str
+
+
+def acquire(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner) -> list[Step]:
+    """The steps after which this Machine, and no other, may be given `kubeadm init`. Raises Waiting."""
+    if rival := _rival(view, cluster, config, owner):
+        raise _waiting_for(rival)
+    key = _key(cluster)
+    lock = view.named(ConfigMap, key)
+    take = Create(_body(cluster, owner), why=f"take the init lock for {owner}")
+    if lock is None:
+        return [take]
+    if certificates.is_abandoned(view, lock):
+        raise Waiting(
+            f"Waiting for ConfigMap {key.name}, an earlier Cluster's, to be collected. If it stays, delete it"
+        )
+    holder = _holder(lock)
+    if holder is None:
+        raise Refused(f"ConfigMap {key.name} should be the init lock, but its key {_KEY} names no Machine. Delete it")
+    if holder == owner.name:
+        return [ConfirmLive(lock, why=f"check that {owner} holds the init lock")]
+    if view.spec_of(Machine, Key(cluster.namespace, holder)):
+        raise _waiting_for(holder)
+    return [
+        ConfirmGone(Machine.KIND, Key(cluster.namespace, holder), why=f"check that Machine {holder} is gone"),
+        Delete(lock, why=f"release the init lock of Machine {holder}, which is gone"),
+        take,
+    ]
+
+
+def release(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner, *, stuck: bool) -> list[Step]:
+    """Once the cluster has run; or if this Machine holds it but is `stuck` with no data, to let another try."""
+    lock = view.get(ConfigMap, _key(cluster))
+    if lock is None or (holder := _holder(lock)) is None:
+        return []
+    if identity.has_run(cluster):
+        return [Delete(lock, why="release the init lock, as the control plane is initialised")]
+    if not stuck or holder != owner.name:
+        return []
+    return [
+        ConfirmGone(Secret.KIND, config.key, why=f"check that {owner} has no bootstrap data"),
+        Delete(lock, why=f"release the init lock, which {owner} cannot use yet"),
+    ]
+
+
+def _rival(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner) -> str | None:
+    """Another control-plane Machine that has its data, or whose config is written for init while this one is not."""
+    for machine in view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key):
+        if machine.name == owner.name:
+            continue
+        ref = machine.spec.bootstrap.config_ref
+        is_kubeadm = ref is not None and contract.group_kind(ref) == KubeadmConfig.KIND.group_kind
+        other = view.spec_of(KubeadmConfig, Key(cluster.namespace, ref.name)) if ref and is_kubeadm else None
+        data = view.get(Secret, other.key) if other else None
+        if machine.spec.bootstrap.data_secret_name or (other and data and graph.bears_uid(data, other)):
+            return machine.name
+        if other and not machine.deleting and _only_joins(config.spec) and not _only_joins(other.spec):
+            return machine.name
+    return None
+
+
+def _only_joins(spec: KubeadmConfigSpec) -> bool:
+    can_init = spec.init_configuration != InitConfiguration() or spec.cluster_configuration != ClusterConfiguration()
+    return spec.join_configuration != JoinConfiguration() and not can_init
+
+
+def _waiting_for(machine: str) -> Waiting:
+    return Waiting(f"Waiting for Machine {machine} to initialise the control plane. If it cannot, delete that Machine")
+
+
+def _key(cluster: Cluster) -> Key:
+    return Key(cluster.namespace, keys.named_after(cluster.name, keys.INIT_LOCK))
+
+
+def _holder(lock: ConfigMap) -> str | None:
+    try:
+        return msgspec.json.decode(lock.data.get(_KEY, ""), type=_Information).machine_name or None
+    except msgspec.DecodeError:
+        return None
+
+
+def _body(cluster: Cluster, owner: Owner) -> Json:
+    metadata = {
+        "namespace": cluster.namespace,
+        "name": _key(cluster).name,
+        "labels": {keys.CLUSTER_NAME: cluster.name},
+        "ownerReferences": [to_json(graph.reference(cluster, Flags.PLAIN))],
+    }
+    information = msgspec.json.encode(_Information(machine_name=owner.name)).decode()
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_KEY: information}}

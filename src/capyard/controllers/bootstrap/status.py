@@ -1,0 +1,69 @@
+"""A KubeadmConfig's status."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from capyard.api import conditions
+from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigInitialization, KubeadmConfigStatus
+from capyard.api.common import Condition, OldCondition
+from capyard.controllers.bootstrap.data import Request
+from capyard.controllers.bootstrap.facts import Owner, Waiting
+from capyard.controllers.common import certificates, kubeadm
+
+_DATA = "DataSecretAvailable"
+
+_Both = tuple[Condition, OldCondition]
+
+
+def available(config: KubeadmConfig, secret_name: str, owner: Owner | None, now: datetime) -> KubeadmConfigStatus:
+    return _status(config, secret_name, [_good(_DATA, _omissions(config, owner)), _good(certificates.CONDITION)], now)
+
+
+def outdated(config: KubeadmConfig, obstacle: Waiting, now: datetime) -> KubeadmConfigStatus:
+    """Of a pool's config, whose data goes on working with its old token."""
+    return _status(config, config.name, [_held_up(obstacle), _good(certificates.CONDITION)], now)
+
+
+def waiting(config: KubeadmConfig, obstacle: Waiting, request: Request | None, now: datetime) -> KubeadmConfigStatus:
+    parts = [_held_up(obstacle)]
+    if request is not None:
+        keys, cluster = request.keys, request.cluster
+        parts.append((certificates.condition(keys, cluster), certificates.old_condition(keys, cluster)))
+    return _status(config, "", parts, now)
+
+
+def _good(type_: str, message: str = "") -> _Both:
+    return conditions.true(type_, "Available", message), conditions.old_true(type_)
+
+
+def _held_up(obstacle: Waiting) -> _Both:
+    message = str(obstacle)
+    old = conditions.old_false(_DATA, obstacle.reason, obstacle.severity, message)
+    return conditions.false(_DATA, "NotAvailable", message), old
+
+
+def _omissions(config: KubeadmConfig, owner: Owner | None) -> str:
+    try:
+        fields = kubeadm.left_out(config.spec, owner.version) if owner else []
+    except ValueError:
+        return ""
+    return f"Left out, as kubeadm knows them only from 1.31: {', '.join(fields)}" if fields else ""
+
+
+def _status(config: KubeadmConfig, secret_name: str, parts: list[_Both], now: datetime) -> KubeadmConfigStatus:
+    current, old = [part[0] for part in parts], [part[1] for part in parts]
+    types = [each.type for each in current]
+    drop = {certificates.CONDITION}.difference(types)
+    current.append(conditions.summary("Ready", current, types, reasons=("Ready", "NotReady", "ReadyUnknown")))
+    old.append(conditions.old_summary(old, types))
+    stored, generation = config.status, config.metadata.generation
+    v1beta1 = stored.deprecated.v1beta1
+    v1beta1 = replace(v1beta1, conditions=conditions.merge_old(v1beta1.conditions, old, now, drop))
+    return KubeadmConfigStatus(
+        conditions=conditions.merge(stored.conditions, current, generation, now, drop),
+        observed_generation=generation,
+        initialization=KubeadmConfigInitialization(data_secret_created=bool(secret_name) or None),
+        data_secret_name=secret_name,
+        deprecated=replace(stored.deprecated, v1beta1=v1beta1),
+    )

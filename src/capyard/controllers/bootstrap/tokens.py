@@ -1,0 +1,116 @@
+"""Bootstrap tokens, which must be alive in the workload cluster for as long as a host may still come to use one.
+
+A token is first recorded in the KubeadmConfig's spec and only then created from there, so none is ever lost track of.
+"""
+
+import re
+import secrets
+import string
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from capyard.api.bootstrap import KubeadmConfig
+from capyard.controllers.bootstrap.facts import Owner
+from capyard.engine.effects import Effects
+from capyard.engine.knowledge import Target, Unknown
+from capyard.engine.steps import Create, Patch, Step
+from capyard.engine.view import View, by_provider_id
+from capyard.kube.core import Secret
+from capyard.kube.objects import Json, Key, to_json
+from capyard.kube.patches import merge_patch
+from capyard.kube.selectors import field_is
+
+TTL = timedelta(minutes=15)
+PATTERN = re.compile(r"[a-z0-9]{6}\.[a-z0-9]{16}")
+
+_NAMESPACE = "kube-system"
+_TYPE = "bootstrap.kubernetes.io/token"
+_ALPHABET = string.ascii_lowercase + string.digits
+
+
+def of(config: KubeadmConfig) -> str:
+    """The token with which the config's hosts discover the cluster, if that is how they do."""
+    discovery = config.spec.join_configuration.discovery
+    token = discovery.bootstrap_token.token
+    return token if discovery.file is None and PATTERN.fullmatch(token) else ""
+
+
+@dataclass(frozen=True)
+class Token:
+    """What a workload cluster that answers has of a config's token."""
+
+    value: str = field(repr=False)
+    target: Target
+    secret: Secret | None
+
+    @property
+    def expiry(self) -> datetime | None:
+        """None for a token that has no end. That is the user's choice, and is not undone."""
+        try:
+            expiry = datetime.fromisoformat(self.secret.data["expiration"].decode()) if self.secret else None
+        except (KeyError, ValueError):
+            return None
+        return expiry if expiry and expiry.tzinfo else None
+
+    def keep_alive(self, owner: Owner, now: datetime) -> tuple[list[Step], datetime | None]:
+        """The steps, and when to ask again. A refresh comes early, to leave room for an outage."""
+        if self.secret is None:
+            return [Create(self._body(now), target=self.target, why=f"create the bootstrap token of {owner}")], None
+        due = self.expiry and self.expiry - TTL * 5 / 6
+        if due is None or now < due:
+            return [], due
+        patch = {"data": to_json(_expiration(now))}
+        return [Patch(self.secret, patch, target=self.target, why=f"extend the bootstrap token of {owner}")], None
+
+    def _body(self, now: datetime) -> Json:
+        public, private = self.value.encode().split(b".")
+        data = {
+            "token-id": public,
+            "token-secret": private,
+            "usage-bootstrap-signing": b"true",
+            "usage-bootstrap-authentication": b"true",
+            "auth-extra-groups": b"system:bootstrappers:kubeadm:default-node-token",
+            "description": b"Made by capyard for a host to join with",
+        }
+        metadata = _key(self.value)._asdict()
+        data |= _expiration(now)
+        return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": _TYPE, "data": to_json(data)}
+
+
+def find(view: View, config: KubeadmConfig, owner: Owner) -> Token | None:
+    """None if the config has no token, or if nothing is known of it."""
+    if not (value := of(config)) or isinstance(workload := view.workload(owner.cluster), Unknown):
+        return None
+    stored = workload.watch(Secret, _NAMESPACE, fields=field_is("type", _TYPE))
+    return None if isinstance(stored, Unknown) else Token(value, workload.target, stored.get(_key(value)))
+
+
+def may_yet_join(view: View, owner: Owner) -> bool:
+    """A Machine's status may have been lost, so the cluster's Nodes have the last word."""
+    if owner.has_its_nodes or isinstance(workload := view.workload(owner.cluster), Unknown):
+        return False
+    if not owner.provider_id:
+        return True
+    nodes = workload.nodes()
+    return not isinstance(nodes, Unknown) and not nodes.lookup(by_provider_id, owner.provider_id)
+
+
+def _key(token: str) -> Key:
+    return Key(_NAMESPACE, f"bootstrap-token-{token.partition('.')[0]}")
+
+
+def _expiration(now: datetime) -> dict[str, bytes]:
+    return {"expiration": to_json(now + TTL).encode()}
+
+
+@dataclass(frozen=True)
+class RecordToken(Step):
+    """Draws a new token into the spec, along with whatever else the JoinConfiguration lacks."""
+
+    config: KubeadmConfig = field(repr=False)
+    join_configuration: Json = field(default_factory=dict)
+
+    async def perform(self, io: Effects) -> None:
+        token = ".".join("".join(secrets.choice(_ALPHABET) for _ in range(length)) for length in (6, 16))
+        patch = merge_patch(self.join_configuration, {"discovery": {"bootstrapToken": {"token": token}}})
+        await io.cluster().patch(self.config, {"spec": {"joinConfiguration": patch}})
