@@ -42,7 +42,7 @@ class DownloadFailed(Failure):
 
 
 Progress = Callable[[Package, int], None]
-"""Told how many bytes of a package have arrived, possibly from another thread."""
+"""Told how many bytes of a package have arrived."""
 
 
 async def fetch(package: Package, progress: Progress | None = None) -> Path:
@@ -66,10 +66,11 @@ async def fetch(package: Package, progress: Progress | None = None) -> Path:
 
 
 class _Receiver:
-    """Stores, hashes and counts a download."""
+    """Stores, hashes and counts a download, on one of rattler's threads."""
 
     def __init__(self, package: Package, file: IO[bytes], progress: Progress | None) -> None:
         self._package, self._file, self._progress = package, file, progress
+        self._loop = asyncio.get_running_loop()
         self.digest = hashlib.sha256()
         self.size = 0
         self.disk_error: OSError | None = None
@@ -83,7 +84,7 @@ class _Receiver:
         self.digest.update(chunk)
         self.size += len(chunk)
         if self._progress:
-            self._progress(self._package, self.size)
+            self._loop.call_soon_threadsafe(self._progress, self._package, self.size)
 
 
 async def _download(package: Package, archive: Path, progress: Progress | None) -> None:

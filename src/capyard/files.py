@@ -1,12 +1,20 @@
 """Files that several processes share, and that must survive a crash of any of them."""
 
 import asyncio
+import errno
 import fcntl
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import IO
+
+_WAYS_OUT: dict[int | None, str] = {
+    errno.ENOSPC: "Free some disk space, then try again.",
+    errno.EDQUOT: "Free some disk space, then try again.",
+    errno.EACCES: "Run as the user who owns it, or choose another place.",
+    errno.EROFS: "Choose a place that can be written.",
+}
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -23,7 +31,7 @@ def write_private(path: Path, data: bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def try_lock(file: IO[bytes]) -> bool:
+def try_lock(file: IO[bytes] | int) -> bool:
     """Take an open file's lock if it is free. The kernel releases it when the file is closed, or its holder dies."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -39,3 +47,10 @@ async def locked(path: Path) -> AsyncIterator[None]:
         while not try_lock(file):  # A thread that blocked on the lock could not be cancelled.
             await asyncio.sleep(0.05)
         yield
+
+
+def explain(error: OSError) -> str:
+    """A failure of the file system as a message, with the way out."""
+    cause = error.strerror or str(error) or type(error).__name__
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{cause}. {_WAYS_OUT.get(error.errno, '')}".strip()

@@ -1,0 +1,44 @@
+"""`capyard kubectl`: the real kubectl, pointed at capyard's target."""
+
+import asyncio
+import os
+import signal
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from capyard import places
+from capyard.cli.downloads import download_progress
+from capyard.cli.target import DEFAULT_TARGET, Binaries, Target, folder_of
+from capyard.plane import binaries
+from capyard.plane.home import Home
+
+
+def kubectl(
+    *arguments: Annotated[str, Parameter(allow_leading_hyphen=True, help="What to pass to kubectl, after `--`.")],
+    target: Target = DEFAULT_TARGET,
+    binaries_folder: Binaries = None,
+) -> None:
+    """Run kubectl against the management cluster: `capyard kubectl -- get clusters`.
+
+    A `--kubeconfig` after `--` wins, so this reaches workload clusters too.
+    """
+    home = Home(places.home())
+    folder = folder_of(binaries_folder)
+    if folder is None:
+        settings = home.settings()
+        remembered = settings.binaries if settings else ""
+        folder = remembered if binaries.path_of(binaries.KUBECTL, remembered).exists() else ""
+    with download_progress() as progress:
+        asyncio.run(binaries.obtain([binaries.KUBECTL], folder, progress))
+    program = binaries.path_of(binaries.KUBECTL, folder)
+
+    environment, flags = dict(os.environ), [f"--context={target.context}"] if target.context else []
+    if kubeconfig := target.single_file():
+        # As a variable it yields to kubectl's own flag, and reaches plugins. But there a colon separates files.
+        if os.pathsep in str(kubeconfig):
+            flags.append(f"--kubeconfig={kubeconfig}")
+        else:
+            environment["KUBECONFIG"] = str(kubeconfig)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and kubectl would inherit that.
+    os.execve(program, ["kubectl", *flags, *arguments], environment)

@@ -1,0 +1,93 @@
+"""The `capyard` program: its commands, and the one place where a failure becomes a message and an exit status."""
+
+import errno
+import inspect
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from capyard import __version__
+from capyard.errors import BadInput, Failure
+from capyard.files import explain
+
+FAILED, BAD_INPUT = 1, 2
+
+# In the order of `--help`. A command's module is imported only when it is needed.
+_COMMANDS = {
+    "up": "plane:up",
+    "down": "plane:down",
+    "status": "plane:status",
+    "logs": "logs:logs",
+    "apply": "apply:apply",
+    "describe": "describe:app",
+    "get": "get:app",
+    "delete": "delete:app",
+    "kubectl": "kubectl:kubectl",
+    "install": "run:install",
+    "run": "run:run",
+}
+
+app = App(
+    name="capyard",
+    help="Kubernetes Cluster API in Python.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    help_format="markdown",
+)
+for _position, (_name, _place) in enumerate(_COMMANDS.items()):
+    app.command(f"capyard.cli.{_place}", name=_name, sort_key=_position)
+
+
+def main() -> NoReturn:
+    try:
+        status = _run(sys.argv[1:])
+        sys.stdout.flush()  # Here, so that a closed pipe or a full disk is handled below.
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except Exception as error:
+        status = _report(error)
+    sys.exit(status)
+
+
+def _run(arguments: list[str]) -> int:
+    command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+    result = command(*bound.args, **bound.kwargs)
+    if inspect.iscoroutine(result):
+        import uvloop
+
+        result = uvloop.run(result)
+    return result or 0
+
+
+def _report(error: Exception) -> int:
+    from capyard.kube.api import KubeError
+
+    while isinstance(error, ExceptionGroup):  # From a task group, whose first failure caused the rest.
+        error = error.exceptions[0]
+    match error:
+        case BrokenPipeError():
+            _discard_output()
+            return 128 + signal.SIGPIPE
+        case CycloptsError():
+            command = " ".join(("capyard", *(error.command_chain or ())))
+            message, status = f"{error} See `{command} --help`.", BAD_INPUT
+        case BadInput():
+            message, status = str(error), BAD_INPUT
+        case Failure() | KubeError():
+            message, status = str(error), FAILED
+        case OSError():
+            if error.errno == errno.ENOSPC:
+                _discard_output()
+            message, status = explain(error), FAILED
+        case _:
+            raise error
+    print(f"error: {message}", file=sys.stderr)
+    return status
+
+
+def _discard_output() -> None:
+    """Keep Python from failing once more as it flushes stdout on exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

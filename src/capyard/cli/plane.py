@@ -1,0 +1,117 @@
+"""`capyard up`, `down` and `status`: the embedded plane."""
+
+import shlex
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from capyard import places
+from capyard.cli.apply import Files, apply_manifests
+from capyard.cli.downloads import download_progress
+from capyard.cli.target import Binaries, Namespace, Output, Target, Timeout, folder_of, say
+from capyard.cli.text import DEFAULT_TIMEOUT, columns, print_data
+from capyard.errors import BadInput
+from capyard.kube.objects import Json
+from capyard.plane import lifecycle
+from capyard.plane.home import Home
+
+
+async def up(
+    *,
+    filename: Files | None = None,
+    namespace: Namespace = None,
+    wait: bool = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    port: Annotated[int | None, Parameter(validator=validators.Number(gte=1024, lte=65535))] = None,
+    binaries: Binaries = None,
+) -> None:
+    """Start the embedded management plane in the background, and return once it accepts manifests.
+
+    Its state lives in `$CAPYARD_HOME`. If it is running already, it is left as it is. With `-f`, the manifests
+    are then applied to it.
+
+    Parameters
+    ----------
+    wait
+        With `-f`: stay until the Clusters are Available, with all their Machines.
+    port
+        The API's port on loopback. By default a free one is chosen once, and kept.
+    """
+    from capyard.operations import manifests
+
+    read = manifests.read(filename) if filename else None  # First, so that a bad file starts nothing.
+    home = Home(places.home())
+    with download_progress() as progress:
+        runtime = await lifecycle.up(home, lifecycle.Wishes(port, folder_of(binaries)), say, progress)
+    for provider, reason in runtime.unusable.items():
+        say(f"The {provider} provider is off: {reason}")
+    print(f"The plane is ready. To reach it with other tools:\n  export KUBECONFIG={shlex.quote(str(home.kubeconfig))}")
+    if read is not None:
+        config = Target(kubeconfig=home.kubeconfig).resolve()
+        await apply_manifests(config, read, namespace=namespace, wait=wait, timeout=timeout)
+
+
+async def down(*, purge: bool = False, force: bool = False) -> None:
+    """Stop the embedded plane. Its state is kept, and its clusters' hosts keep running.
+
+    Parameters
+    ----------
+    purge
+        Also remove its state. Refused while it has clusters.
+    force
+        With `--purge`: go ahead although it has clusters, and destroy their Sim and Local hosts.
+    """
+    if force and not purge:
+        raise BadInput("--force means something only with --purge.")
+    home = Home(places.home())
+    if home.settings():
+        async with home.turn():
+            if (settings := home.settings()) and purge:
+                from capyard.plane.purge import purge as remove
+
+                await remove(home, settings, force, say)
+                print(f"Removed the plane in {home.path}.")
+                return
+            if settings:
+                print("Stopped the plane." if await lifecycle.stop(home) else "The plane is not running.")
+                return
+    print(f"There is no plane in {home.path}.")
+
+
+async def status(*, output: Output = None) -> None:
+    """Show whether the embedded plane runs, and ask each of its parts whether it is ready."""
+    home = Home(places.home())
+    settings, runtime = home.settings(), home.runtime()
+    ready = await lifecycle.readiness(home, runtime) if runtime else {}
+    report: Json = {
+        "home": str(home.path),
+        "kubeconfig": str(home.kubeconfig) if settings else None,
+        "server": settings.server if settings else None,
+        "running": runtime is not None,
+        "ready": runtime is not None and all(ready.values()),
+        "pid": runtime.pid if runtime else None,
+        "parts": {
+            name: {"pid": part.pid, "ready": ready[name], "restarts": part.exits}
+            for name, part in (runtime.parts if runtime else {}).items()
+        },
+        "unusable": runtime.unusable if runtime else {},
+    }
+    if output:
+        print_data(report, output)
+    else:
+        print(_as_text(report))
+
+
+def _as_text(report: Json) -> str:
+    if not report["server"]:
+        return f"There is no plane in {report['home']}. `capyard up` starts one."
+    if not report["running"]:
+        return f"The plane in {report['home']} is stopped. `capyard up` starts it."
+    parts = report["parts"].items()
+    rows = [(name, str(p["pid"] or "-"), "yes" if p["ready"] else "no", str(p["restarts"])) for name, p in parts]
+    notes = [f"The {provider} provider is off: {reason}" for provider, reason in report["unusable"].items()]
+    notes += [f"{name} is not ready: see `capyard logs {name}`." for name, part in parts if not part["ready"]]
+    heading = f"The plane in {report['home']} is running at {report['server']}."
+    return "\n\n".join(
+        filter(None, (heading, columns([("PART", "PID", "READY", "RESTARTS"), *rows]), "\n".join(notes)))
+    )

@@ -1,0 +1,114 @@
+"""Running capyard's parts in the foreground, against any cluster that has their CRDs."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from capyard.api.cluster import Cluster
+from capyard.api.kinds import MODELS
+from capyard.api.machine import Machine
+from capyard.errors import Failure
+from capyard.kube import pki
+from capyard.kube.api import Api
+from capyard.kube.objects import Kind
+from capyard.operations import renewal, webhooks
+from capyard.operations.foreground import READY
+from capyard.operations.install import is_served
+from capyard.operations.selection import Selection
+from capyard.providers import kinds
+from capyard.providers.serve import serve
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    webhook_url: str | None = None
+    webhook_listen: webhooks.Address | None = None
+    webhook_client_ca: bytes | None = None
+    """If given, only a client with a certificate from this authority may call the webhooks."""
+    ready_socket: socket.socket | None = None
+    """A listening socket on which whoever connects is told whether the parts are ready."""
+
+
+async def run(api: Api, selection: Selection, options: Options) -> None:
+    """Until cancelled."""
+    await _require_crds(api, selection)
+    ready = asyncio.Event()
+    async with asyncio.TaskGroup() as tasks:
+        if options.ready_socket:
+            tasks.create_task(_answer_probes(options.ready_socket, ready))
+        started = await _start_controllers(api, options, tasks) if selection.controllers else []
+        for provider in selection.providers.values():
+            started.append(asyncio.Event())
+            tasks.create_task(serve(api, provider(), started[-1]))
+        for event in started:
+            await event.wait()
+        ready.set()
+        log.info("Ready: %s", ", ".join(selection.parts))
+
+
+async def _start_controllers(api: Api, options: Options, tasks: asyncio.TaskGroup) -> list[asyncio.Event]:
+    from capyard.controllers.registry import controllers  # A provider's process does without these.
+    from capyard.engine.manager import Manager
+
+    endpoint = webhooks.placed(await webhooks.load(api), options.webhook_url)
+    endpoint, listener = await webhooks.listen(endpoint, options.webhook_listen)
+    serving = asyncio.Event()
+    tasks.create_task(_serve_webhooks(api, endpoint, listener, options, serving))
+    # Webhooks first: the controllers' own writes pass through them.
+    await serving.wait()
+    manager = Manager(api, controllers())
+    tasks.create_task(manager.run())
+    return [manager.ready]
+
+
+async def _serve_webhooks(
+    api: Api, endpoint: webhooks.Endpoint, listener: socket.socket, options: Options, serving: asyncio.Event
+) -> None:
+    from capyard.api.admission import handlers
+    from capyard.kube.webhook import serve_webhooks
+
+    with listener:
+        while True:
+            endpoint = await webhooks.publish(api, endpoint)
+            assert endpoint.serving
+            certificate = endpoint.serving.cert
+            tls = pki.server_context(endpoint.serving, options.webhook_client_ca)
+            # On a copy of the socket, so that callers queue and are not refused while the certificate is changed.
+            async with serve_webhooks(handlers(api), listener.dup(), tls):
+                endpoint = await webhooks.confirm_reached(api, endpoint)
+                log.info("Serving webhooks at %s", endpoint.url)
+                serving.set()
+                while not renewal.is_due(certificate):
+                    await asyncio.sleep(renewal.CHECK_SECONDS)
+
+
+async def _answer_probes(listener: socket.socket, ready: asyncio.Event) -> None:
+    """Answered on the loop that does the work, so a process that is stuck does not answer."""
+
+    def answer(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.write(READY if ready.is_set() else b"starting\n")
+        writer.close()
+
+    listener.set_inheritable(False)
+    async with await asyncio.start_unix_server(answer, sock=listener):
+        await asyncio.Event().wait()
+
+
+async def _require_crds(api: Api, selection: Selection) -> None:
+    core = [model.KIND for model in (MODELS if selection.controllers else (Cluster, Machine))]
+    await _require(api, core, "capyard install")
+    for name, provider in selection.providers.items():
+        await _require(api, [model.KIND for model in kinds.models_of(provider)], f"capyard install --only {name}")
+
+
+async def _require(api: Api, needed: Sequence[Kind], cure: str) -> None:
+    served = await asyncio.gather(*(is_served(api, kind) for kind in needed))
+    if missing := [kind for kind, there in zip(needed, served, strict=True) if not there]:
+        others = f" and {len(missing) - 1} more kinds" if len(missing) > 1 else ""
+        raise Failure(
+            f"The cluster has no CRD for {missing[0].kind} ({missing[0].api_version}){others}. Run `{cure}` first."
+        )

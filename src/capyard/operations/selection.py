@@ -1,0 +1,50 @@
+"""Which of capyard's parts a command means: the controllers with their webhooks, and one part for each provider."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from capyard.api.crds import all_crds
+from capyard.errors import BadInput
+from capyard.kube.objects import Json
+from capyard.providers import kinds, registry
+from capyard.providers.api import Provider
+
+CONTROLLERS, PROVIDERS = "controllers", "providers"
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    controllers: bool
+    providers: dict[str, type[Provider[Any, Any]]]
+
+    @property
+    def parts(self) -> list[str]:
+        return [CONTROLLERS] * self.controllers + list(self.providers)
+
+    def crds(self) -> list[Json]:
+        core = all_crds() if self.controllers else []
+        return [*core, *(crd for provider in self.providers.values() for crd in kinds.crds(provider))]
+
+    def unusable(self) -> dict[str, str]:
+        """The providers that cannot work on this computer, and why."""
+        return {name: reason for name, provider in self.providers.items() if (reason := provider.unusable())}
+
+    def without(self, names: dict[str, str]) -> "Selection":
+        return Selection(self.controllers, {name: each for name, each in self.providers.items() if name not in names})
+
+
+def names_in(only: Sequence[str]) -> list[str]:
+    """`--only` may be repeated, and each may hold several names between commas."""
+    return [name.strip() for each in only for name in each.split(",")]
+
+
+def select(only: Sequence[str] = ()) -> Selection:
+    """Every part, if none is named."""
+    installed = registry.installed()
+    names = names_in(only) or [CONTROLLERS, PROVIDERS]
+    known = [CONTROLLERS, PROVIDERS, *installed]
+    if unknown := [name for name in names if name not in known]:
+        raise BadInput(f"--only: there is no part named {unknown[0]!r}. Choose from {', '.join(known)}.")
+    chosen = {name: provider for name, provider in installed.items() if name in names or PROVIDERS in names}
+    return Selection(CONTROLLERS in names, chosen)

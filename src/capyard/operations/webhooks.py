@@ -1,0 +1,237 @@
+"""Making an API server call our webhooks: their address and certificates, kept in a Secret, and their registration."""
+
+import asyncio
+import base64
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from capyard.api.admission import webhook_configurations
+from capyard.api.cluster import Cluster
+from capyard.errors import BadInput, Failure
+from capyard.kube import pki
+from capyard.kube.api import Api, ApiError, Conflict, NotFound
+from capyard.kube.objects import Json, Key, Kind, Model
+from capyard.operations import renewal
+from capyard.operations.install import MANAGER
+
+NAMESPACE = "capyard-system"
+LOOPBACK = "127.0.0.1"
+PRINTED_URL = f"https://{LOOPBACK}:9443"
+
+_FORMAT = 1
+_SECRET, _KEY = Kind("", "v1", "Secret", "secrets"), Key(NAMESPACE, "capyard-webhooks")
+_NAMESPACE = Kind("", "v1", "Namespace", "namespaces", namespaced=False)
+_REACH_SECONDS = 10
+
+
+class _Versioned(Model):
+    version: int
+
+
+class Endpoint(_Versioned):
+    """Where the webhooks are and who they are, as the Secret holds it."""
+
+    ca: pki.KeyPair
+    url: str = ""
+    chosen_by_user: bool = False
+    """Otherwise it is a free port on loopback, and moves if that is taken."""
+    reached: bool = False
+    """Whether the API server has ever been seen to get through to this URL."""
+    serving: pki.KeyPair | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    host: str
+    port: int
+
+    @classmethod
+    def of_url(cls, url: str) -> "Address":
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            plain = not (parts.username or parts.query or parts.fragment or parts.path.strip("/"))
+            if parts.scheme == "https" and parts.hostname and parts.port != 0 and plain and url.isascii():
+                return cls(parts.hostname, parts.port or 443)
+        raise BadInput(f"--webhook-url must look like https://HOST:PORT, with no path, not {url!r}.")
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        with suppress(ValueError):
+            parts = urlsplit(f"//{text}")
+            if parts.port and parts.netloc == text and text.isascii():
+                return cls(parts.hostname or "0.0.0.0", parts.port)
+        raise BadInput(f"--webhook-listen must look like HOST:PORT, not {text!r}.")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def bind(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        return socket.create_server((self.host, self.port), family=family)
+
+
+def namespace() -> Json:
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
+
+
+def configurations(url: str, ca: bytes | None) -> list[Json]:
+    bundle = {"caBundle": base64.b64encode(ca).decode()} if ca else {}
+    return webhook_configurations(lambda path: {"url": url.rstrip("/") + path, **bundle})
+
+
+async def load(api: Api) -> Endpoint:
+    """The first caller makes the authority, and any that race with it get the same one."""
+    while True:
+        with suppress(NotFound):
+            return _decode(await api.get(_SECRET, _KEY))
+        with suppress(Conflict):
+            await api.create(_NAMESPACE, namespace(), manager=MANAGER)
+        new = Endpoint(version=_FORMAT, ca=renewal.new_authority("capyard-webhooks-ca"))
+        metadata = {"namespace": _KEY.namespace, "name": _KEY.name}
+        with suppress(Conflict):
+            await api.create(_SECRET, {"metadata": metadata, "data": _encode(new)}, manager=MANAGER)
+
+
+def placed(endpoint: Endpoint, url: str | None) -> Endpoint:
+    """At the URL that the user asks for; an empty one means loopback. With None, where it was."""
+    if url:
+        return _at(endpoint, url.rstrip("/"), chosen_by_user=True)
+    if endpoint.url and (url is None or not endpoint.chosen_by_user):
+        return endpoint
+    with Address(LOOPBACK, 0).bind() as free:
+        return _at(endpoint, f"https://{LOOPBACK}:{free.getsockname()[1]}", chosen_by_user=False)
+
+
+async def listen(endpoint: Endpoint, address: Address | None) -> tuple[Endpoint, socket.socket]:
+    """Bind before anything is registered, so that a second `run` cannot take the webhooks from the first."""
+    if address and not endpoint.chosen_by_user:
+        if address.host in ("0.0.0.0", "::"):
+            raise BadInput(f"--webhook-listen {address} does not say how the API server gets here. Add --webhook-url.")
+        endpoint = _at(endpoint, f"https://{address}", chosen_by_user=False)
+    wanted = address or Address.of_url(endpoint.url)
+    try:
+        return endpoint, wanted.bind()
+    except OSError as error:
+        if await _served_by_capyard(wanted, endpoint):
+            raise Failure(
+                f"Another capyard already runs the controllers for this cluster, with its webhooks at {wanted}. "
+                "Stop that one, or run only providers here, as in `capyard run --only sim`."
+            ) from None
+        if address or endpoint.chosen_by_user:
+            raise Failure(
+                f"Cannot serve the webhooks at {wanted}: {str(error.strerror).partition(' (')[0]}. "
+                "Choose another address with --webhook-listen HOST:PORT."
+            ) from None
+    listener = Address(LOOPBACK, 0).bind()
+    return _at(endpoint, f"https://{LOOPBACK}:{listener.getsockname()[1]}", chosen_by_user=False), listener
+
+
+async def publish(api: Api, endpoint: Endpoint) -> Endpoint:
+    """Renew the certificate if it is due, and bring the Secret and the registrations in line. Writes only changes."""
+    if not endpoint.serving or renewal.is_due(endpoint.serving.cert):
+        host = Address.of_url(endpoint.url).host
+        serving = pki.issue(
+            endpoint.ca, "capyard-webhooks", usages=["server"], sans=[host], algorithm=renewal.ALGORITHM
+        )
+        endpoint = replace(endpoint, serving=serving)
+    await _save(api, endpoint)
+    for configuration in configurations(endpoint.url, endpoint.ca.cert):
+        await _register(api, configuration)
+    return endpoint
+
+
+async def confirm_reached(api: Api, endpoint: Endpoint) -> Endpoint:
+    """The first time at an address, send a dry run: webhooks that cannot be called would fail every write."""
+    if endpoint.reached:
+        return endpoint
+    kind = Cluster.KIND
+    path = f"/apis/{kind.api_version}/namespaces/{NAMESPACE}/{kind.plural}?dryRun=All"
+    body = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": "check"}, "spec": {"paused": True}}
+    deadline = time.monotonic() + _REACH_SECONDS
+    while True:
+        try:
+            await api.request("POST", path, body)
+        except ApiError as error:
+            if "failed calling webhook" in str(error):
+                if time.monotonic() > deadline:
+                    raise Failure(
+                        f"The API server cannot call the webhooks at {endpoint.url}: {error}\n"
+                        "Give an address at which it reaches this computer, with --webhook-url and --webhook-listen."
+                    ) from None
+                await asyncio.sleep(0.25)  # It takes a moment to notice a new registration.
+                continue
+        endpoint = replace(endpoint, reached=True)
+        await _save(api, endpoint)
+        return endpoint
+
+
+def updated_webhooks(present: list[Json], wanted: list[Json]) -> list[Json]:
+    """Ours are the address, the rules and our own match conditions. Selectors and the rest are the operator's."""
+    by_name = {webhook["name"]: webhook for webhook in present}
+    result = []
+    for webhook in wanted:
+        rules = [{"scope": "*"} | rule for rule in webhook["rules"]]  # As the server stores them.
+        merged = by_name.get(webhook["name"], webhook) | {"clientConfig": webhook["clientConfig"], "rules": rules}
+        conditions = {each["name"]: each for source in (merged, webhook) for each in source.get("matchConditions", ())}
+        result.append(merged | ({"matchConditions": list(conditions.values())} if conditions else {}))
+    return result
+
+
+async def _register(api: Api, wanted: Json) -> None:
+    group, version = wanted["apiVersion"].split("/")
+    kind = Kind(group, version, wanted["kind"], f"{wanted['kind'].lower()}s", namespaced=False)
+    key = Key("", wanted["metadata"]["name"])
+    while True:
+        with suppress(Conflict):
+            try:
+                present = msgspec.json.decode(await api.get(kind, key))
+            except NotFound:
+                await api.create(kind, wanted, manager=MANAGER)
+                return
+            webhooks = updated_webhooks(present.get("webhooks", []), wanted["webhooks"])
+            if webhooks != present.get("webhooks"):
+                precondition = {"resourceVersion": present["metadata"]["resourceVersion"]}
+                await api.patch(kind, key, {"metadata": precondition, "webhooks": webhooks}, manager=MANAGER)
+            return
+
+
+def _at(endpoint: Endpoint, url: str, *, chosen_by_user: bool) -> Endpoint:
+    endpoint = replace(endpoint, chosen_by_user=chosen_by_user)
+    return endpoint if url == endpoint.url else replace(endpoint, url=url, reached=False, serving=None)
+
+
+async def _served_by_capyard(address: Address, endpoint: Endpoint) -> bool:
+    tls = pki.client_context(endpoint.ca.cert)
+    tls.check_hostname = False
+    try:
+        async with asyncio.timeout(3):
+            _, writer = await asyncio.open_connection(address.host, address.port, ssl=tls)
+    except OSError:
+        return False
+    writer.close()
+    return True
+
+
+async def _save(api: Api, endpoint: Endpoint) -> None:
+    if await load(api) != endpoint:
+        await api.patch(_SECRET, _KEY, {"data": _encode(endpoint)}, manager=MANAGER)
+
+
+def _encode(endpoint: Endpoint) -> Json:
+    return {"endpoint.json": base64.b64encode(msgspec.json.encode(endpoint)).decode()}
+
+
+def _decode(secret: bytes) -> Endpoint:
+    try:
+        data = base64.b64decode(msgspec.json.decode(secret)["data"]["endpoint.json"])
+        if (version := msgspec.json.decode(data, type=_Versioned).version) > _FORMAT:
+            raise Failure(f"Secret {_KEY} has format {version}, from a newer capyard. Upgrade capyard.")
+        return msgspec.json.decode(data, type=Endpoint)
+    except (KeyError, msgspec.DecodeError):
+        raise Failure(f"Secret {_KEY} is damaged. Delete it, and new certificates will be made.") from None

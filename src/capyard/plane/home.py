@@ -1,0 +1,192 @@
+"""What the embedded plane keeps in `$CAPYARD_HOME`: the admin's `kubeconfig`, and all the rest under `plane/`.
+
+The supervisor holds a lock for as long as it lives, and the kernel releases it however it dies. So the lock, never
+a stored process ID, says whether the plane runs.
+"""
+
+import asyncio
+import fcntl
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from capyard.errors import Failure
+from capyard.files import try_lock, write_private
+from capyard.kube.objects import Model
+
+FORMAT = 1
+HOST = "127.0.0.1"
+
+
+class _Stored(Model):
+    version: int
+
+
+class Settings(_Stored):
+    """What outlasts the processes."""
+
+    port: int
+    hosts: str
+    """The folder of Sim's and Local's hosts."""
+    binaries: str = ""
+    """The user's folder of programs. Empty for the pinned ones."""
+    made_home: bool = False
+    """Whether capyard created the home itself, and so may remove it."""
+
+    @property
+    def server(self) -> str:
+        return f"https://{HOST}:{self.port}"
+
+
+class PartRecord(Model):
+    pid: int | None = None
+    port: int = 0
+    """Where a Kubernetes program answers probes. capyard's own parts answer on a socket in the home."""
+    exits: int = 0
+    last_exit: str = ""
+
+
+class Runtime(_Stored):
+    """What a running supervisor tells the commands."""
+
+    pid: int
+    release: str
+    parts: dict[str, PartRecord]
+    unusable: dict[str, str]
+    """Why each provider that has no part cannot work on this computer."""
+    quick_from: int = 0
+    """The Unix time from which the API server no longer delays creates on new CRDs."""
+
+
+Stored = TypeVar("Stored", bound=_Stored)
+
+
+@dataclass(frozen=True, slots=True)
+class Home:
+    path: Path
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.path / "kubeconfig"
+
+    @property
+    def state(self) -> Path:
+        return self.path / "plane"
+
+    @property
+    def pki(self) -> Path:
+        return self.state / "pki"
+
+    @property
+    def etcd(self) -> Path:
+        return self.state / "etcd"
+
+    @property
+    def logs(self) -> Path:
+        return self.state / "logs"
+
+    @property
+    def run(self) -> Path:
+        """What means something only while the supervisor lives."""
+        return self.state / "run"
+
+    def log(self, part: str) -> Path:
+        return self.logs / f"{part}.log"
+
+    def settings(self) -> Settings | None:
+        """None if no plane was ever made here."""
+        return self._read(self.state / "settings.json", Settings)
+
+    def save(self, settings: Settings) -> None:
+        if not self.state.exists():
+            if not any(self.path.iterdir()):
+                self.path.chmod(0o700)
+            self.state.mkdir(0o700)
+        self.state.chmod(0o700)
+        write_private(self.state / "settings.json", msgspec.json.encode(settings))
+        for folder in (self.pki, self.logs, self.run):
+            folder.mkdir(0o700, exist_ok=True)
+
+    def check_unclaimed(self) -> None:
+        """Refuse to make a plane where it would overwrite what it did not write."""
+        for path in (self.kubeconfig, *self.state.glob("*")):
+            if os.path.lexists(path) and path.suffix != ".partial":
+                raise Failure(
+                    f"{path} is in the way, and belongs to no plane that capyard knows. "
+                    "Move it, or set $CAPYARD_HOME to another folder."
+                )
+
+    def running(self) -> bool:
+        try:
+            with (self.run / "lock").open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except BlockingIOError:
+            return True
+        return False
+
+    def runtime(self) -> Runtime | None:
+        """None unless a supervisor lives and has introduced itself."""
+        return self._read(self.run / "runtime.json", Runtime) if self.running() else None
+
+    def publish(self, runtime: Runtime) -> None:
+        write_private(self.run / "runtime.json", msgspec.json.encode(runtime))
+
+    @contextmanager
+    def supervisor_lock(self) -> Iterator[int]:
+        """The lock that means "running", as a descriptor to hand on. Take it in a turn, while no supervisor lives."""
+        (self.run / "runtime.json").unlink(missing_ok=True)  # Its process IDs may be anyone's by now.
+        lock = os.open(self.run / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield lock
+        finally:
+            os.close(lock)
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Keep other `up` and `down` commands out. Raises FileNotFoundError if the home is gone when the turn comes."""
+        folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            while not try_lock(folder):
+                await asyncio.sleep(0.05)
+            if not os.path.samestat(os.fstat(folder), self.path.stat()):
+                raise Failure(f"{self.path} was purged while this command waited. Run it again.")
+            yield
+        finally:
+            os.close(folder)
+
+    def erase(self, settings: Settings) -> None:
+        self.kubeconfig.unlink(missing_ok=True)
+        for folder in (self.etcd, self.pki, self.logs, self.run):  # Settings last: with them, this can be run again.
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder)
+        (self.state / "settings.json").unlink()
+        with suppress(OSError):  # Not empty: the user keeps something here.
+            self.state.rmdir()
+            if settings.made_home:
+                self.path.rmdir()
+
+    def _read(self, path: Path, model: type[Stored]) -> Stored | None:
+        try:
+            data = path.read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            if (version := msgspec.json.decode(data, type=_Stored).version) > FORMAT:
+                raise Failure(
+                    f"{path} has format {version}, from a newer capyard; this one reads format {FORMAT}. "
+                    "Upgrade capyard, or set $CAPYARD_HOME to another folder."
+                )
+            return msgspec.json.decode(data, type=model)
+        except msgspec.DecodeError as error:
+            raise Failure(
+                f"{path} is damaged ({error}). Restore it from a copy, or set $CAPYARD_HOME to another folder."
+            ) from None

@@ -1,0 +1,172 @@
+"""Starting and stopping the plane from outside its supervisor, and asking how it is."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from capyard import __version__, conda, places
+from capyard.errors import Failure
+from capyard.plane import binaries, health, logs
+from capyard.plane.home import FORMAT, HOST, Home, Runtime, Settings
+from capyard.plane.parts import PYTHON
+from capyard.plane.ports import free_ports, is_free
+from capyard.plane.process import START_SECONDS
+
+SUPERVISOR = "supervisor"
+
+_NEEDED_DISK = 256 << 20  # etcd sets aside two log segments of 64 MiB as it starts.
+_STOP_SECONDS = 60
+_PATIENT_SECONDS = 15
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    """Settings that `up` was asked for. None keeps the home's own."""
+
+    port: int | None = None
+    binaries: str | None = None
+
+
+async def up(home: Home, wishes: Wishes, say: Callable[[str], None], progress: conda.Progress) -> Runtime:
+    """Returns once every part is ready, whether or not the plane was running."""
+    earlier = home.settings()
+    # Before the home is touched, so that a failed download leaves nothing behind.
+    await binaries.obtain(binaries.SERVERS, _choose(earlier, wishes, made_home=False).binaries, progress)
+    made_home = not home.path.exists()
+    home.path.mkdir(0o700, parents=True, exist_ok=True)
+    async with home.turn():
+        earlier = home.settings()
+        if earlier is None:
+            home.check_unclaimed()
+        settings = _choose(earlier, wishes, made_home)
+        runtime = await _introduction(home)
+        if runtime and (settings, __version__) == (earlier, runtime.release):
+            return await _wait_until_ready(home, None, say)
+        await _check_room(home, settings, port_is_ours=bool(runtime and earlier and earlier.port == settings.port))
+        if runtime:
+            say("Restarting the plane, since its settings or capyard's version have changed")
+            await stop(home)
+        else:
+            say(f"Starting the plane in {home.path}")
+        home.save(settings)
+        with home.supervisor_lock() as lock:
+            supervisor = _start_supervisor(home, settings, lock)
+        return await _wait_until_ready(home, supervisor, say)
+
+
+async def stop(home: Home) -> bool:
+    """Call this in a turn. False if the plane was not running."""
+    if not (runtime := await _introduction(home)):
+        return False
+    for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+        with suppress(ProcessLookupError):
+            for number in signals:
+                os.kill(runtime.pid, number)  # It holds the lock, so the ID is still its own.
+        if await _within(_STOP_SECONDS, lambda: not home.running()):
+            return True
+    raise Failure(f"The plane's supervisor, process {runtime.pid}, does not stop. Check the disk under {home.path}.")
+
+
+async def readiness(home: Home, runtime: Runtime) -> dict[str, bool]:
+    answers = await asyncio.gather(*(health.is_ready(home, name, part) for name, part in runtime.parts.items()))
+    return dict(zip(runtime.parts, answers, strict=True))
+
+
+def _choose(earlier: Settings | None, wishes: Wishes, made_home: bool) -> Settings:
+    settings = earlier or Settings(
+        version=FORMAT, port=free_ports(1)[0], hosts=str(places.hosts()), made_home=made_home
+    )
+    return replace(
+        settings,
+        port=wishes.port or settings.port,
+        binaries=settings.binaries if wishes.binaries is None else wishes.binaries,
+        # Remembered, or every host would seem lost after an `up` from a shell that lacks the variable.
+        hosts=str(places.hosts()) if os.environ.get("CAPYARD_HOSTS") else settings.hosts,
+    )
+
+
+async def _check_room(home: Home, settings: Settings, port_is_ours: bool) -> None:
+    if (free := shutil.disk_usage(home.path).free) < _NEEDED_DISK:
+        raise Failure(
+            f"The disk under {home.path} has {free >> 20} MiB of free space, and the plane needs {_NEEDED_DISK >> 20}. "
+            "Free some space, or set $CAPYARD_HOME to a folder on another disk."
+        )
+    # An API server that died with its supervisor a moment ago may not have let go yet.
+    if not port_is_ours and not await _within(2, lambda: is_free(settings.port)):
+        raise Failure(
+            f"The plane's API port, {HOST}:{settings.port}, is in use by another program. "
+            "Stop that program, or move the plane with `capyard up --port PORT`."
+        )
+
+
+def _start_supervisor(home: Home, settings: Settings, lock: int) -> subprocess.Popen[bytes]:
+    log = os.open(home.log(SUPERVISOR), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        return subprocess.Popen(
+            [*PYTHON, "capyard.plane.supervisor", home.path, str(lock)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=[lock],
+            cwd="/",
+            env=os.environ
+            | {"CAPYARD_HOME": str(home.path), "CAPYARD_HOSTS": settings.hosts}
+            | {"XDG_CACHE_HOME": str(places.cache().parent)},
+            start_new_session=True,
+        )
+    finally:
+        os.close(log)
+
+
+async def _introduction(home: Home) -> Runtime | None:
+    """The running supervisor's record, waiting for one that has only just been started."""
+    if not await _within(START_SECONDS, lambda: not home.running() or home.runtime() is not None):
+        raise Failure(f"The plane's supervisor does not answer. See `capyard logs {SUPERVISOR}`.")
+    return home.runtime()
+
+
+async def _wait_until_ready(
+    home: Home, supervisor: subprocess.Popen[bytes] | None, say: Callable[[str], None]
+) -> Runtime:
+    deadline, next_word = time.monotonic() + START_SECONDS + _PATIENT_SECONDS, time.monotonic() + _PATIENT_SECONDS
+    first = None
+    waiting: list[str] = []
+    while runtime := await _introduction(home):
+        first = first or runtime
+        waiting = waiting or list(runtime.parts)
+        # One at a time and in the order of their start: asking takes processor time from the parts.
+        while waiting and await health.is_ready(home, waiting[0], runtime.parts[waiting[0]]):
+            waiting.pop(0)
+        if not waiting:
+            await asyncio.sleep(runtime.quick_from - time.time())
+            return runtime
+        name, part = waiting[0], runtime.parts[waiting[0]]
+        if part.exits >= first.parts[name].exits + 2:
+            raise Failure(f"{name} keeps failing. It {part.last_exit}\nThe rest runs on. See `capyard logs {name}`.")
+        if time.monotonic() > deadline:
+            raise Failure(f"{name} is not ready. See `capyard logs {name}`, or try `capyard down` and `capyard up`.")
+        if time.monotonic() > next_word:
+            say(f"Waiting for {name}")
+            next_word += _PATIENT_SECONDS
+        await asyncio.sleep(0.1)
+    reason = supervisor.communicate()[0].decode() if supervisor else ""
+    raise Failure(
+        reason or f"The plane stopped: {logs.last_words(home.log(SUPERVISOR))}\nSee `capyard logs {SUPERVISOR}`."
+    )
+
+
+async def _within(seconds: float, condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.05)
+    return True

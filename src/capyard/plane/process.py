@@ -1,0 +1,133 @@
+"""One part as a child process that is started again whenever it dies, and that dies with its parent."""
+
+import asyncio
+import ctypes
+import logging
+import os
+import signal
+import sys
+import time
+from asyncio.subprocess import DEVNULL, Process
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from capyard.errors import Failure
+from capyard.files import explain
+from capyard.plane import health, logs
+from capyard.plane.home import Home, PartRecord
+from capyard.plane.parts import Command
+
+log = logging.getLogger(__name__)
+
+START_SECONDS = 120
+_GRACE_SECONDS = 15
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 15.0
+_STABLE_SECONDS = 20
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def restart_delay(previous: float, lived: float) -> float:
+    """Doubles while a part keeps dying young."""
+    return _FIRST_DELAY if lived >= _STABLE_SECONDS else min(max(2 * previous, _FIRST_DELAY), _LONGEST_DELAY)
+
+
+class Part:
+    def __init__(self, home: Home, command: Command, changed: Callable[[], None]) -> None:
+        self._home, self._command, self._changed = home, command, changed
+        self._process: Process | None = None
+        self._keeper: asyncio.Task[None] | None = None
+        self._exits, self._last_exit = 0, ""
+
+    @property
+    def name(self) -> str:
+        return self._command.part
+
+    @property
+    def record(self) -> PartRecord:
+        pid = self._process.pid if self._process else None
+        return PartRecord(pid=pid, port=self._command.port, exits=self._exits, last_exit=self._last_exit)
+
+    def start(self) -> None:
+        self._keeper = asyncio.create_task(self._keep_running())
+
+    async def wait_until_ready(self) -> None:
+        """Raises Failure if the part dies first, or takes too long."""
+        deadline, exits = time.monotonic() + START_SECONDS, self._exits
+        while not await health.is_ready(self._home, self.name, self.record):
+            if self._exits > exits:
+                raise Failure(f"{self.name} {self._last_exit}\nSee `capyard logs {self.name}`.")
+            if time.monotonic() > deadline:
+                raise Failure(f"{self.name} is not ready after {START_SECONDS} s. See `capyard logs {self.name}`.")
+            await asyncio.sleep(0.1)
+
+    async def stop(self) -> None:
+        """Signals the part alone, never its group: what it has detached, such as Local's machines, lives on."""
+        if self._keeper:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+        if process := self._process:
+            with suppress(ProcessLookupError):
+                process.terminate()
+                process.send_signal(signal.SIGCONT)  # A stopped process would not see the first signal.
+                try:
+                    await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+                except TimeoutError:
+                    log.warning("%s did not stop within %d s, so it is killed", self.name, _GRACE_SECONDS)
+                    process.kill()
+            await process.wait()
+            self._process = None
+            self._changed()
+
+    async def _keep_running(self) -> None:
+        delay = 0.0
+        while True:
+            started = time.monotonic()
+            self._last_exit = await self._run_once()
+            self._process, self._exits = None, self._exits + 1
+            self._changed()
+            delay = restart_delay(delay, time.monotonic() - started)
+            log.warning("%s %s (starting it again in %g s)", self.name, self._last_exit, delay)
+            await asyncio.sleep(delay)
+
+    async def _run_once(self) -> str:
+        """Says how it ended."""
+        try:
+            self._process = await self._spawn()
+            log.info("%s started as process %d", self.name, self._process.pid)
+            self._changed()
+            status = await self._process.wait()
+            if status < 0:
+                return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+            return f"exited with status {status}: {logs.last_words(self._home.log(self.name))}".removesuffix(": ")
+        except OSError as error:
+            return f"cannot be run from {self._command.arguments[0]}: {explain(error)}"
+
+    async def _spawn(self) -> Process:
+        with ExitStack() as stack:
+            output = stack.enter_context(self._home.log(self.name).open("ab"))
+            arguments, inherited = list(self._command.arguments), []
+            if not self._command.port:
+                inherited.append(stack.enter_context(health.listen(self._home, self.name)).fileno())
+                arguments.append(f"--ready-fd={inherited[0]}")
+            return await asyncio.create_subprocess_exec(
+                *arguments,
+                stdin=DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=inherited,
+                cwd="/",
+                # These would override flags, or point a part at some other cluster.
+                env={name: value for name, value in os.environ.items() if not name.startswith(("ETCD_", "KUBE"))},
+                start_new_session=True,
+                preexec_fn=partial(_prepare_child, os.getpid()),
+            )
+
+
+def _prepare_child(parent: int) -> None:
+    os.umask(0o022)  # The supervisor's own is stricter than a node's files may be.
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # The kernel does not pass this on to the child's children.
+    if os.getppid() != parent:
+        os._exit(1)

@@ -1,0 +1,30 @@
+"""etcd and the API server: the parts without which there is no plane."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from capyard.kube import kubeconfig
+from capyard.kube.client import Client
+from capyard.plane import parts
+from capyard.plane.home import Home, Settings
+from capyard.plane.ports import free_ports
+from capyard.plane.process import Part
+
+
+@asynccontextmanager
+async def running_store(
+    home: Home, settings: Settings, started: dict[str, Part], changed: Callable[[], None]
+) -> AsyncIterator[Client]:
+    """Adds both to `started`. Stops the API server first, since it cannot finish without etcd."""
+    port, peer_port = free_ports(2, but=settings.port)
+    async with AsyncExitStack() as stack:
+        for command in (parts.etcd(home, settings, port, peer_port), parts.api_server(home, settings, port)):
+            part = started[command.part] = Part(home, command, changed)
+            stack.push_async_callback(part.stop)
+            part.start()
+            await part.wait_until_ready()
+        yield await stack.enter_async_context(connect(home))
+
+
+def connect(home: Home) -> Client:
+    return Client(kubeconfig.load([home.pki / "capyard.kubeconfig"]))

@@ -1,0 +1,159 @@
+"""The plane's own process: it starts the parts in order, looks after them, and stops them in reverse.
+
+`capyard up` runs this module detached. If the store cannot start, it says why on stdout and exits. If a later part
+cannot, it keeps the store up and goes on trying, so that the operator can still reach their objects.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import uvloop
+
+from capyard import __version__
+from capyard.errors import Failure
+from capyard.files import explain
+from capyard.kube.api import KubeError
+from capyard.operations import install, renewal
+from capyard.operations.foreground import configure_logging, until_signalled
+from capyard.operations.selection import select
+from capyard.plane import credentials, logs, parts
+from capyard.plane.binaries import CONTROLLER_MANAGER, SERVERS
+from capyard.plane.home import FORMAT, Home, PartRecord, Runtime, Settings
+from capyard.plane.newkinds import bursts, watch_kinds
+from capyard.plane.ports import free_ports
+from capyard.plane.process import Part
+from capyard.plane.store import running_store
+
+log = logging.getLogger("capyard.plane.supervisor")
+
+_ROTATE_SECONDS = 5
+_NEW_CRD_SECONDS = 5  # For so long after a CRD is established, the API server delays each create by 2 s.
+
+
+class Supervisor:
+    def __init__(self, home: Home, settings: Settings) -> None:
+        self._home, self._settings = home, settings
+        everything = select()
+        self._crds, self._unusable = everything.crds(), everything.unusable()
+        self._own_parts = everything.without(self._unusable).parts
+        self._parts: dict[str, Part] = {}
+        self._quick_from = 0
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        self._publish()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._rotate_logs())
+            credentials.ensure(self._home, self._settings)
+            while True:
+                await self._run_until_renewal()
+                log.info("Certificates were renewed: restarting the parts")
+
+    async def _run_until_renewal(self) -> None:
+        async with running_store(self._home, self._settings, self._parts, self._publish) as api:
+            if await install.ensure_crds(api, self._crds, trust_hashes=True):
+                self._quick_from = int(time.time()) + _NEW_CRD_SECONDS
+            # After the CRDs, so that the garbage collector's first discovery finds them.
+            commands = [self._controller_manager(), *(parts.own_part(self._home, p) for p in self._own_parts)]
+            for command in commands:
+                self._parts[command.part] = Part(self._home, command, self._publish)
+                self._parts[command.part].start()
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    more_kinds = asyncio.Event()
+                    watcher = tasks.create_task(watch_kinds(api, more_kinds))
+                    replacer = tasks.create_task(self._show_new_kinds_to_collector(more_kinds))
+                    await self._wait_for_renewal()
+                    watcher.cancel()
+                    replacer.cancel()
+            finally:
+                await asyncio.gather(*(self._parts[command.part].stop() for command in commands))
+
+    def _controller_manager(self) -> parts.Command:
+        return parts.controller_manager(self._home, self._settings, *free_ports(1, but=self._settings.port))
+
+    async def _show_new_kinds_to_collector(self, more_kinds: asyncio.Event) -> None:
+        """The collector looks for new kinds only as it starts and every 30 s.
+
+        Its deletions carry preconditions, so two may run at once: the old one works until the new one is ready.
+        """
+        async for _ in bursts(more_kinds):
+            log.info("New kinds are served: replacing %s", CONTROLLER_MANAGER)
+            spare = Part(self._home, self._controller_manager(), self._publish)
+            spare.start()
+            try:
+                await spare.wait_until_ready()
+                spare, self._parts[CONTROLLER_MANAGER] = self._parts[CONTROLLER_MANAGER], spare
+                self._publish()
+            except Failure as error:
+                log.warning("The old %s stays: %s", CONTROLLER_MANAGER, error)
+            finally:
+                await spare.stop()
+
+    async def _wait_for_renewal(self) -> None:
+        while True:
+            await asyncio.sleep(renewal.CHECK_SECONDS)
+            try:
+                if credentials.ensure(self._home, self._settings):
+                    return
+            except (OSError, Failure) as error:
+                log.warning("Cannot renew the certificates: %s", error)
+
+    async def _rotate_logs(self) -> None:
+        while True:
+            await asyncio.sleep(_ROTATE_SECONDS)
+            for part in logs.parts_with_logs(self._home):
+                with suppress(OSError):
+                    logs.rotate(self._home.log(part))
+
+    def _publish(self) -> None:
+        records = dict.fromkeys((*SERVERS, *self._own_parts), PartRecord())
+        records |= {name: part.record for name, part in self._parts.items()}
+        runtime = Runtime(
+            version=FORMAT,
+            pid=os.getpid(),
+            release=__version__,
+            parts=records,
+            unusable=self._unusable,
+            quick_from=self._quick_from,
+        )
+        try:
+            self._home.publish(runtime)
+        except OSError as error:  # A full disk is no reason to stop looking after the parts.
+            log.warning("%s", explain(error))
+
+
+async def _supervise(home: Home) -> None:
+    settings = home.settings()
+    assert settings, "`capyard up` saves the settings first"
+    await until_signalled(Supervisor(home, settings).run())
+    log.info("Stopped")
+
+
+def main() -> None:
+    os.umask(0o077)
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    configure_logging()
+    home, lock = sys.argv[1:]
+    os.set_inheritable(int(lock), False)
+    try:
+        uvloop.run(_supervise(Home(Path(home))))
+    except* (Failure, KubeError, OSError) as errors:
+        error: Exception = errors
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        message = explain(error) if isinstance(error, OSError) else str(error)
+        log.error("%s", message)
+        with suppress(BrokenPipeError):  # `capyard up` may be gone.
+            os.write(sys.stdout.fileno(), message.encode())
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
