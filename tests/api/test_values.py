@@ -1,5 +1,7 @@
 """Versions, amounts, templates and names."""
 
+from itertools import pairwise
+
 import pytest
 
 from capyard.api.amounts import scaled
@@ -19,7 +21,7 @@ def test_versions_sort_as_semver_says():
         "v1.10.0-rc.1",
         "1.10.0",
     ]
-    assert sorted(ordered[::-1], key=parse) == ordered
+    assert all(parse(lower) < parse(higher) for lower, higher in pairwise(ordered))
 
 
 def test_another_build_sorts_level_but_is_not_the_same_version():

@@ -196,7 +196,7 @@ class LocalAPIEndpoint(NonEmpty):
     advertise_address: Annotated[
         str, Schema("Its IP address. Default: that of the interface with the default route.", length=(1, 39))
     ] = ""
-    bind_port: Annotated[int | None, Schema("Its port. Default: the Cluster's apiServerPort.", minimum=1)] = None
+    bind_port: Annotated[int | None, Schema("Its port. Default: 6443.", minimum=1)] = None
 
 
 class NodeTaint(Model):
