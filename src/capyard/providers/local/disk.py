@@ -17,7 +17,7 @@ _MASKED = (
     *("systemd-sysctl.service", "systemd-modules-load.service", "systemd-binfmt.service", "systemd-pstore.service"),
     *("systemd-remount-fs.service", "systemd-journald-audit.socket", "proc-sys-fs-binfmt_misc.automount"),
     *("sys-kernel-debug.mount", "sys-kernel-tracing.mount", "sys-kernel-config.mount", "dev-hugepages.mount"),
-    *("sys-fs-fuse-connections.mount", "e2scrub_reap.service", "networking.service", "getty.target", "timers.target"),
+    *("sys-fs-fuse-connections.mount", "e2scrub_reap.service", "nftables.service", "getty.target", "timers.target"),
 )
 
 # The clock, the disks and the network are not the machine's to set, so cloud-init's modules for them are left out.

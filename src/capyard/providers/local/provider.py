@@ -6,6 +6,7 @@ Tending a site is starting its switch again when that dies.
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Callable
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
-_RETRY_SECONDS = 10
+_RETRY_SECONDS = (5, 10, 20, 40, 60)
 _OUTCOME_SECONDS = 0.25
 """The outcome is polled for, since inotify instances are what machines run short of first."""
 
@@ -46,7 +47,7 @@ class Local(Provider[SiteSpec, HostSpec]):
         self._changed: Changed = lambda _site, _name: None
         self._to_tend: asyncio.Queue[SiteFolder | MachineFolder] = asyncio.Queue()
         self._tended: dict[SiteFolder | MachineFolder, asyncio.Task[None]] = {}
-        self._waiting_for: dict[MachineFolder, str] = {}
+        self._waiting_for: dict[SiteFolder | MachineFolder, str] = {}
         # So that those who wait for a site's lock, or for an image, do not each hold a thread or a process.
         self._turns: defaultdict[SiteFolder | layout.Image, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._needing: defaultdict[layout.Image, set[MachineFolder]] = defaultdict(set)
@@ -81,6 +82,7 @@ class Local(Provider[SiteSpec, HostSpec]):
             site = _site(site_id)
             await self._change(site, sites.destroy, site)
             await self._forget([folder for folder in self._tended if folder.path.is_relative_to(site.path)])
+            self._turns.pop(site, None)
 
     async def host(self, site_id: str, name: str) -> Host | None:
         if not (state.valid(site_id) and state.valid(name)):
@@ -114,14 +116,21 @@ class Local(Provider[SiteSpec, HostSpec]):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+        for folder in folders:
+            self._waiting_for.pop(folder, None)
 
     async def _tend(self, folder: SiteFolder | MachineFolder) -> None:
-        while True:
+        for pause in itertools.chain(_RETRY_SECONDS, itertools.repeat(_RETRY_SECONDS[-1])):
             try:
-                return await (self._tend_site(folder) if isinstance(folder, SiteFolder) else self._tend_machine(folder))
+                await (self._tend_site(folder) if isinstance(folder, SiteFolder) else self._tend_machine(folder))
+                return
             except ProviderError as error:
                 log.warning("%s: %s", folder.name, error)
-                await asyncio.sleep(_RETRY_SECONDS)
+                if isinstance(folder, SiteFolder):
+                    self._changed(folder.name, None)  # `ensure_site` meets the same trouble, and so reports it.
+                else:
+                    self._tell(folder, waiting_for=str(error))
+            await asyncio.sleep(pause)
 
     async def _tend_site(self, site: SiteFolder) -> None:
         while record := await _in_thread(site.read):
@@ -129,35 +138,23 @@ class Local(Provider[SiteSpec, HostSpec]):
                 await processes.ended(record.process)
             if not any(machine.running for machine in (await _in_thread(site.machines)).values()):
                 return
-            try:
-                await self._change(site, sites.revive_switch, site)
-            except ProviderError:
-                self._changed(site.name, None)  # `ensure_site` meets the same trouble, and it reaches a condition.
-                raise
+            await self._change(site, sites.revive_switch, site)
 
     async def _tend_machine(self, machine: MachineFolder) -> None:
-        try:
-            while (record := await _in_thread(machine.read)) and not record.process:
-                await self._boot(machine, layout.Image(layout.current(), record.version))
-        finally:
-            self._waiting_for.pop(machine, None)
+        while (record := await _in_thread(machine.read)) and not record.process:
+            image = layout.Image(layout.current(), record.version)
+            await self._build(machine, image)
+            await self._change(machine.site, sites.boot, machine, image)
+        self._waiting_for.pop(machine, None)
+        self._tell(machine)
         if not (record and record.process):
             return
         self._to_tend.put_nowait(machine.site)
-        self._tell(machine)
         while record.running and not await _in_thread(outcome.read, machine):
             await asyncio.sleep(_OUTCOME_SECONDS)
         self._tell(machine)
         await processes.ended(record.process)
         self._tell(machine)
-
-    async def _boot(self, machine: MachineFolder, image: layout.Image) -> None:
-        try:
-            await self._build(machine, image)
-            await self._change(machine.site, sites.boot, machine, image)
-        except ProviderError as error:
-            self._tell(machine, waiting_for=str(error))
-            await asyncio.sleep(_RETRY_SECONDS)
 
     async def _build(self, machine: MachineFolder, image: layout.Image) -> None:
         def report(doing: str) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from capyard.providers.api import ProviderError
 from capyard.providers.local import cgroups, linux, processes, state
-from capyard.providers.local.image import layout, releases
+from capyard.providers.local.image import layout, mirror
 
 _CONTROLLERS = {"cpu", "cpuset", "memory", "pids"}
 _OUT_OF_A_CONTAINER = "Run capyard outside any container, or use the Sim provider."
@@ -28,11 +28,8 @@ def unmet() -> str | None:
         return "Local needs Linux on x86-64. Use the Sim provider here."
     if os.geteuid():
         return "Local needs root, to make namespaces and cgroups. Run capyard as root, or use the Sim provider."
-    if not layout.Image(layout.current(), releases.DEFAULT).base.exists():
-        from capyard.providers.local.image import mirror  # Slow to import, and seldom needed.
-
-        if not mirror.findable():
-            return mirror.NONE_KNOWN
+    if not (layout.Image(layout.current()).base.exists() or mirror.findable()):
+        return mirror.NONE_KNOWN
     disk = next(folder for folder in (state.root(), *state.root().parents) if folder.exists())
     try:
         with tempfile.TemporaryDirectory(prefix=".trial-", dir=disk) as folder:

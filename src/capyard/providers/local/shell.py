@@ -21,7 +21,7 @@ def main(wanted: str = "", *command: str) -> None:
     if len(matches) != 1:
         choices = "".join(f"\n  {running[folder][0]}" for folder in matches or running) or " none."
         sys.exit(f"Name one running machine, by its name or its provider ID. {state.root()} has:{choices}")
-    nsenter = Image(Path(matches[0].site.get().images[0]), "").command("nsenter")
+    nsenter = Image(Path(matches[0].site.get().images[0])).command("nsenter")
     environment = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin", "HOME": "/root", "TERM": os.environ.get("TERM", "dumb")}
     os.execve(
         nsenter[0], [*nsenter, "--all", f"--target={running[matches[0]][1]}", *(command or ["bash"])], environment

@@ -83,7 +83,7 @@ async def _serve(folder: SiteFolder, endpoints: list[socket.socket], images: soc
 def main(folder: SiteFolder, lock: int) -> None:
     with processes.detached(folder.path / "switch.log", lock):
         site = folder.get()
-        image, network = Image(Path(site.images[0]), ""), site.network
+        image, network = Image(Path(site.images[0])), site.network
         folder.enter_cgroups()
         try:
             outside = socket.create_server(("127.0.0.1", site.port))

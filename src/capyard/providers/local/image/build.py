@@ -93,10 +93,15 @@ def _fetch(package: conda.Package) -> Path:
 
 def _build_base(folder: Path, downloads: Path) -> None:
     downloads.mkdir(exist_ok=True)
-    _report("downloading etcd and CoreDNS")
+    _report("downloading etcd, CoreDNS and busybox")
     address = mirror.find()
-    # Debian 12's etcd is too old for kubeadm. Debian 13's runs on it.
-    etcd = debian.download(address, debian.index(address, debian.TRIXIE)["etcd-server"], downloads)
+    # Debian 12's etcd is too old for kubeadm, and its busybox crashes on `wget -T`. Debian 13's run anywhere.
+    newer = debian.index(address, debian.TRIXIE)
+    etcd = debian.read(debian.download(address, newer["etcd-server"], downloads), "usr/bin/etcd")
+    shell = folder / "root/layers/busybox/bin/busybox"
+    shell.parent.mkdir(parents=True)
+    shell.write_bytes(debian.read(debian.download(address, newer["busybox-static"], downloads), "usr/bin/busybox"))
+    shell.chmod(0o755)
     coredns = _fetch(releases.COREDNS) / "bin/coredns"
     root.install(address, folder / "root", downloads, _report)
 
@@ -104,10 +109,7 @@ def _build_base(folder: Path, downloads: Path) -> None:
     busybox, libc = (shelf.add_layer({".": folder / "root/layers" / name}) for name in ("busybox", "libc"))
     shelf.add_image("busybox", [busybox], Cmd=["sh"])
     shelf.add_image("pause", [busybox], Entrypoint=["sleep", "2147483647"])
-    with debian.contents(etcd) as archive:
-        program = archive.extractfile("./usr/bin/etcd")
-        assert program
-        layer = shelf.add_layer({"usr/local/bin/etcd": _ETCD, "usr/local/libexec/etcd": program.read()})
+    layer = shelf.add_layer({"usr/local/bin/etcd": _ETCD, "usr/local/libexec/etcd": etcd})
     shelf.add_image("etcd", [busybox, libc, layer], Entrypoint=["etcd"])
     layer = shelf.add_layer({"usr/local/bin/coredns": _COREDNS, "usr/local/libexec/coredns": coredns})
     shelf.add_image("coredns", [busybox, libc, layer], Entrypoint=["coredns"])

@@ -3,12 +3,14 @@
 Trust runs from a pinned key to the release, from the release to its index, and from the index to each package.
 """
 
+import base64
 import hashlib
 import http.client
 import io
 import lzma
 import re
 import tarfile
+import urllib.parse
 import urllib.request
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -33,6 +35,7 @@ TRIXIE = Release("trixie", bytes.fromhex("465875397f3828f25179d00ffcced6c4f144b6
 
 _INDEX = "main/binary-amd64/Packages.xz"
 _FIELD = re.compile(r"^(Package|Essential|Depends|Pre-Depends|Provides|Filename|SHA256|Size): (.*)", re.MULTILINE)
+_LOGIN = re.compile(r"(?<=//)([^/]*)@")
 _WAY_OUT = "Check the network and $HTTP_PROXY, or name another Debian mirror in $CAPYARD_DEBIAN_MIRROR."
 
 
@@ -100,6 +103,13 @@ def contents(package: Path) -> tarfile.TarFile:
                 return tarfile.open(fileobj=io.BytesIO(member))
 
 
+def read(package: Path, name: str) -> bytes:
+    with contents(package) as archive:
+        file = archive.extractfile(f"./{name}")
+        assert file
+        return file.read()
+
+
 def _get_exactly(url: str, sha256: str) -> bytes:
     data = _get(url)
     if hashlib.sha256(data).hexdigest() != sha256:
@@ -109,11 +119,15 @@ def _get_exactly(url: str, sha256: str) -> bytes:
 
 def _get(url: str) -> bytes:
     try:
-        with urllib.request.urlopen(url, timeout=60) as response:
+        request = urllib.request.Request(_shown(url))
+        if login := _LOGIN.search(url):
+            basic = base64.b64encode(urllib.parse.unquote_to_bytes(login[1])).decode()
+            request.add_unredirected_header("Authorization", f"Basic {basic}")
+        with urllib.request.urlopen(request, timeout=60) as response:
             return bytes(response.read())
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise Failure(f"Cannot download {_shown(url)} ({getattr(error, 'reason', error)}). {_WAY_OUT}") from None
 
 
 def _shown(url: str) -> str:
-    return re.sub(r"(?<=//)[^/]*@", "", url)  # A private mirror's password must not reach a condition.
+    return _LOGIN.sub("", url)  # A private mirror's password must not reach a condition.

@@ -27,7 +27,7 @@ cd /
 rm -rf /packages /usr/sbin/policy-rc.d /etc/ssh/ssh_host_* /var/lib/dbus/machine-id
 : >/etc/machine-id
 
-# The layers of the container images that are made of Debian's files.
+# The layers of the container images that are made of Debian's files. busybox itself has been put in place.
 layer() {
     target=/layers/$1
     shift
@@ -38,13 +38,12 @@ layer() {
 
 layer libc /usr/bin/true # Position-independent Go programs need the loader, though ldd calls them static.
 
-layer iptables /usr/sbin/xtables-nft-multi /usr/sbin/conntrack /usr/lib/*/xtables/*.so
+layer iptables /usr/sbin/xtables-nft-multi /usr/sbin/conntrack /usr/sbin/nft /usr/lib/*/xtables/*.so
 for name in iptables iptables-save iptables-restore ip6tables ip6tables-save ip6tables-restore; do
     ln -s xtables-nft-multi "/layers/iptables/usr/sbin/$name"
 done
 
-layer busybox /bin/busybox
-for name in $(busybox --list | grep -vx busybox); do
+for name in $(/layers/busybox/bin/busybox --list | grep -vx busybox); do
     ln -s busybox "/layers/busybox/bin/$name"
 done
 install -d -m 1777 /layers/busybox/tmp

@@ -20,7 +20,8 @@ class Image:
     """Each of the two folders exists only once it is whole. Each holds a `root` and a shelf of container images."""
 
     folder: Path
-    version: str
+    version: str = ""
+    """Empty for one who needs only the base."""
 
     @property
     def base(self) -> Path:

@@ -1,6 +1,5 @@
 """Finds a Debian mirror. Nothing that it sends is trusted, so any will do, but capyard names none itself."""
 
-import io
 import os
 import re
 import shutil
@@ -9,7 +8,6 @@ import tempfile
 from pathlib import Path
 
 from capyard.errors import Failure
-from capyard.providers.local.image.debian import contents
 
 SETTING = "CAPYARD_DEBIAN_MIRROR"
 NONE_KNOWN = (
@@ -69,8 +67,10 @@ def _download_debootstrap() -> bytes:
         for command in ["update"], ["download", "debootstrap"]:
             subprocess.run(["apt-get", "-qq", *apart, *command], cwd=folder, capture_output=True, check=False)
         for package in Path(folder).glob("debootstrap_*.deb"):
-            with contents(package) as archive:
-                return (archive.extractfile("./usr/sbin/debootstrap") or io.BytesIO()).read()
+            # Ubuntu packs with Zstandard, which dpkg reads and Python may not.
+            subprocess.run(["dpkg-deb", "--extract", package, "files"], cwd=folder, capture_output=True, check=False)
+        for script in Path(folder).glob("files/usr/sbin/debootstrap"):
+            return script.read_bytes()
     raise Failure(
         "Cannot learn of a Debian mirror, since `apt-get download debootstrap` failed. "
         f"Check the network, or set ${SETTING} to the address of a mirror."

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 
+from capyard import places
 from capyard.conda import Package
 from capyard.errors import Failure
 
@@ -143,8 +144,6 @@ async def packages(version: str) -> tuple[Package, ...]:
 
 async def _published() -> dict[str, tuple[Package, ...]]:
     from rattler import Gateway
-
-    from capyard import places
 
     try:
         gateway = Gateway(cache_dir=places.cache() / "conda" / "index")

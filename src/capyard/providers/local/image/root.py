@@ -16,7 +16,7 @@ _BOOTSTRAP = ("mawk", "usr-is-merged", "gpgv", "apt")
 _NODE = (
     *("systemd", "systemd-sysv", "dbus", "cloud-init", "openssh-server", "sudo", "ca-certificates"),
     *("containerd", "runc", "containernetworking-plugins", "iproute2", "iptables", "conntrack", "ethtool", "kmod"),
-    *("busybox-static", "curl", "procps", "slirp4netns"),
+    *("nftables", "curl", "procps", "slirp4netns"),
 )
 _STEPS = 10
 """Each report costs a write for every waiting Machine, so there are few."""

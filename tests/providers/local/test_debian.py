@@ -1,0 +1,128 @@
+import base64
+import functools
+import hashlib
+import http.server
+import lzma
+import socket
+import struct
+import threading
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from capyard.errors import Failure
+from capyard.providers.local.image import debian, mirror
+
+KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
+RELEASE = debian.Release("test", KEY.public_key().public_bytes_raw())
+INDEX = "dists/test/main/binary-amd64/Packages.xz"
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def clear_signed(text, key=KEY):
+    hashed = bytes([4, 1, 22, 8, 0, 0])
+    digest = hashlib.sha256(text.replace("\n", "\r\n").encode() + hashed + struct.pack(">BBI", 4, 255, 6)).digest()
+    signature = key.sign(digest)
+    body = hashed + b"\0\0" + digest[:2] + b"\1\0" + signature[:32] + b"\1\0" + signature[32:]
+    packet = base64.b64encode(bytes([0x88, len(body)]) + body).decode()
+    return (
+        f"-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{text}\n"
+        f"-----BEGIN PGP SIGNATURE-----\n\n{packet}\n-----END PGP SIGNATURE-----\n"
+    )
+
+
+def release_of(index):
+    return f"Codename: test\nSHA256:\n {sha256(index)} {len(index)} main/binary-amd64/Packages.xz"
+
+
+@pytest.fixture
+def archive(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    folder = tmp_path / "mirror"
+    index = lzma.compress(f"Package: a\nFilename: a.deb\nSHA256: {sha256(b'real')}\n".encode())
+    (folder / INDEX).parent.mkdir(parents=True)
+    (folder / INDEX).write_bytes(index)
+    (folder / "dists/test/InRelease").write_text(clear_signed(release_of(index)))
+    (folder / "a.deb").write_bytes(b"real")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}", folder
+        server.shutdown()
+
+
+def fetch(address, folder):
+    return debian.download(address, debian.index(address, RELEASE)["a"], folder).read_bytes()
+
+
+def test_a_signed_package_is_fetched_over_half_of_an_earlier_one(archive, tmp_path):
+    (tmp_path / "a.deb").write_bytes(b"re")
+    assert fetch(archive[0], tmp_path) == b"real"
+
+
+@pytest.mark.parametrize("name", ["a.deb", INDEX])
+def test_a_changed_file_is_discarded(archive, tmp_path, name):
+    (archive[1] / name).write_bytes(b"changed")
+    with pytest.raises(Failure, match="does not have the sha256 that Debian signed"):
+        fetch(archive[0], tmp_path)
+    assert not (tmp_path / "a.deb").exists()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda good, text: good.replace("Codename: test", "Codename: other"),
+        lambda good, text: clear_signed(text, Ed25519PrivateKey.generate()),
+        lambda good, text: text,
+        lambda good, text: clear_signed("Codename: test") + text,
+        lambda good, text: good[:-60] + "\n-----END PGP SIGNATURE-----\n",
+    ],
+    ids=["edited", "another key", "unsigned", "text after the signature", "cut signature"],
+)
+def test_a_release_that_debian_did_not_sign_is_refused(archive, tmp_path, change):
+    file = archive[1] / "dists/test/InRelease"
+    file.write_text(change(file.read_text(), release_of((archive[1] / INDEX).read_bytes())))
+    with pytest.raises(Failure, match="not a release signed by Debian"):
+        fetch(archive[0], tmp_path)
+
+
+def test_no_network_names_the_way_out_and_no_password(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(Failure, match=r"Cannot download .*refused.*CAPYARD_DEBIAN_MIRROR") as failure:
+            debian.index(f"http://user:hunter2@127.0.0.1:{closed.getsockname()[1]}", RELEASE)
+    assert "hunter2" not in str(failure.value)
+
+
+def test_dependencies_follow_alternatives_and_virtual_names():
+    packages = {
+        "app": {"Depends": "fdisk | base (<< 2), other | base, backend-1.0, python3:any", "Pre-Depends": "lib (>= 1)"},
+        "backend": {"Provides": "backend-1.0 (= 3), more"},
+        "lib": {"Depends": "app"},
+        **{name: {} for name in ("base", "fdisk", "other", "python3")},
+    }
+    assert set(debian.with_dependencies(packages, ["base", "app"])) == set(packages) - {"other"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "found"),
+    [
+        ("sources.list", "deb [arch=amd64] http://m.test/debian/ bookworm main # ours", "http://m.test/debian/"),
+        ("sources.list", "# deb http://m.test/debian bookworm main\ndeb http://m.test/ubuntu noble main", None),
+        ("sources.list.d/a.list", "deb https://vendor.test/linux/debian bookworm main", None),
+        (
+            "sources.list.d/a.sources",
+            "URIs: http://m.test/debian\nSuites: trixie\nComponents: main",
+            "http://m.test/debian",
+        ),
+        ("sources.list.d/a.sources", "URIs: http://m.test/debian\nSuites: sid\nComponents: main\nEnabled: no", None),
+    ],
+)
+def test_the_mirror_is_taken_from_apts_sources(tmp_path, name, text, found):
+    (tmp_path / "sources.list.d").mkdir()
+    (tmp_path / name).write_text(text)
+    assert mirror.in_apt_sources(tmp_path) == found
