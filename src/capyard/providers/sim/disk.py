@@ -6,6 +6,7 @@ The journal is a header, a snapshot and later commits, one JSON line each. A lin
 import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -47,6 +48,7 @@ class Folder:
         self._journal = self.path / "state.jsonl"
         self._lock: IO[bytes] | None = None
         self._snapshot_bytes = self._journal_bytes = 0
+        self._owed = b""
 
     def has_site(self) -> bool:
         try:
@@ -87,38 +89,49 @@ class Folder:
         except (ValueError, IndexError) as error:
             raise ProviderError(f"{self._journal} is damaged ({error}): remove {self.path} to give it up") from None
         self._snapshot_bytes, self._journal_bytes = len(lines[1]), sum(map(len, lines)) + len(lines)
+        self._witness(records[-1])
         return records
 
     def append(self, record: Record) -> None:
+        self._complete_ledger()
         line = _encode([record])
         with self._journal.open("r+b") as file:
             file.truncate(self._journal_bytes)
             file.seek(self._journal_bytes)
             file.write(line)
         self._journal_bytes += len(line)
+        self._witness(record)
 
     @property
     def bloated(self) -> bool:
         return self._journal_bytes > 2 * self._snapshot_bytes + _SLACK_BYTES
 
     def rewrite(self, snapshot: Record) -> None:
+        self._complete_ledger()
         data = _encode([_Header(format=_FORMAT), snapshot])
         write_private(self._journal, data)
         self._snapshot_bytes = self._journal_bytes = len(data)
 
-    def witness(self, record: Record) -> None:
-        """Adds to the ledger as much of the record's entries as a crash has kept from it."""
-        if not (lines := _encode(record.entries)):
-            return
-        with open(self.ledger, "a+b", opener=_private) as file:
-            file.seek(max(0, file.tell() - len(lines)))
-            tail = file.read()
-            written = next(size for size in range(len(tail), -1, -1) if tail.endswith(lines[:size]))
-            file.write(lines[written:])
-
     def remove(self) -> None:
+        self._complete_ledger()
         self._journal.unlink(missing_ok=True)
-        shutil.rmtree(self.path)
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def _witness(self, record: Record) -> None:
+        """The journal has the entries by now, so a ledger that cannot take them yet only holds up the next write."""
+        self._owed = _encode(record.entries)
+        with suppress(OSError):
+            self._complete_ledger()
+
+    def _complete_ledger(self) -> None:
+        """Writes whatever part of the last commit's entries a crash or a full disk has kept from the ledger."""
+        if self._owed:
+            with open(self.ledger, "a+b", opener=_private) as file:
+                file.seek(max(0, file.tell() - len(self._owed)))
+                tail = file.read()
+                start = tail.find(self._owed[: self._owed.index(b"\n") + 1])
+                file.write(self._owed[len(tail) - (start if start >= 0 else tail.rfind(b"\n") + 1) :])
+            self._owed = b""
 
 
 def _private(path: str | Path, flags: int) -> int:

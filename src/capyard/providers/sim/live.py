@@ -45,16 +45,13 @@ class Live:
             self._timer.cancel()
 
     def _load(self) -> Cluster:
-        records = self._folder.read()
-        self._folder.witness(records[-1])
-        return Cluster.restored(records, datetime.now(UTC))
+        return Cluster.restored(self._folder.read(), datetime.now(UTC))
 
     def _commit(self) -> None:
         try:
             record = self.cluster.commit()
             if not record.empty:
                 self._folder.append(record)
-                self._folder.witness(record)
         except Exception:
             self.cluster = self._load()
             raise

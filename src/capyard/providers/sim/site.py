@@ -60,14 +60,16 @@ class HeldSite:
             return Reply()
         facts = self._live.cluster.facts
         endpoint = Endpoint(facts.address, facts.port)
-        # A site whose port another program has taken must not keep its hosts from being destroyed.
-        if not self._balancer and not getattr(command, "host", ""):
-            self._balancer = Balancer(self._live, ports.claim(self._folder, endpoint))
+        host = command.request.name if isinstance(command, commands.CreateHost) else getattr(command, "host", "")
+        try:
+            self._balancer = self._balancer or Balancer(self._live, ports.claim(self._folder, endpoint))
+        except ProviderError:
+            if not host:  # Hosts can be looked at and destroyed even while another program has the site's port.
+                raise
         if not isinstance(command, commands.Look):
             with self._live.change() as cluster:
                 _carry_out(command, cluster)
         cluster = self._live.cluster
-        host = command.request.name if isinstance(command, commands.CreateHost) else getattr(command, "host", "")
         return Reply(site=Site(endpoint, cluster.facts.failure_domains), host=cluster.report(host))
 
     def _destroy(self) -> None:

@@ -29,14 +29,10 @@ def settle(store: Store, live_nodes: Container[str]) -> None:
         for change in changes:
             _follow(store, change)
         _empty_deleted_namespaces(store)
-        if any(map(_affects_pods, changes)):
+        if any(change.resource in _AFFECTING_PODS for change in changes):
             _run_pods(store, live_nodes)
             _keep_replicas(store)
             budgets.update_statuses(store)
-
-
-def _affects_pods(change: Change) -> bool:
-    return change.resource in _AFFECTING_PODS
 
 
 def _follow(store: Store, change: Change) -> None:
@@ -72,7 +68,7 @@ def _run_pods(store: Store, live_nodes: Container[str]) -> None:
     for pod in every_pod:
         node = pod["spec"].get("nodeName")
         if "deletionTimestamp" in pod["metadata"]:
-            if node in live_nodes:
+            if node in live_nodes or not store.get(kinds.NODE, Key("", node)):
                 _delete(store, [pod], grace=0)
         elif not node:
             _schedule(store, pod, load)

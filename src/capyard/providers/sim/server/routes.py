@@ -15,7 +15,7 @@ from capyard.providers.sim.model.hosts import SimHost
 from capyard.providers.sim.model.kinds import Served
 from capyard.providers.sim.model.rest import Rest
 from capyard.providers.sim.model.store import Store, key_of
-from capyard.providers.sim.server import discovery, portforward, reads
+from capyard.providers.sim.server import discovery, portforward, protobuf, reads
 from capyard.providers.sim.server.answers import respond, success
 
 _MAX_BYTES = 3 * 1024 * 1024
@@ -106,6 +106,8 @@ def _target(path: list[str], served: list[Served]) -> _Target:
 async def _body(request: web.BaseRequest) -> Any:
     try:
         data = await request.clone(client_max_size=_MAX_BYTES).read()
+        if data and request.content_type == protobuf.CONTENT_TYPE:
+            return protobuf.decode(data)
         if "yaml" in request.content_type:
             return yaml.load(data, "the request")
         return msgspec.json.decode(data) if data else None
