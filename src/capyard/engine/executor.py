@@ -10,6 +10,7 @@ from capyard.engine.effects import Effects, Stale
 from capyard.engine.steps import Effect, Independent, Step, Steps
 from capyard.errors import Failure
 from capyard.kube.api import KubeError
+from capyard.kube.objects import Resource
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ class Report:
 class Executor:
     """Performs the steps of one decision."""
 
-    def __init__(self, subject: str, held: bool, record: Callable[[Event], None]) -> None:
+    def __init__(self, subject: Resource, held: bool, record: Callable[[Resource, Event], None]) -> None:
         self._subject, self._held, self._record = subject, held, record
         self.report = Report()
 
@@ -60,9 +61,11 @@ class Executor:
             expected = isinstance(error, KubeError | Failure | OSError)
             log.warning("%s: %s", self._subject, failure, exc_info=not expected)
             self.report.failures.append(failure)
-            self._record(Event(step.failure_event or "StepFailed", failure, warning=True))
+            self._record(
+                step.event_on or self._subject, Event(step.failure_event or "StepFailed", failure, warning=True)
+            )
             return False
         log.info("%s: %s", self._subject, step.why)
         if step.event:
-            self._record(Event(step.event, step.why[:1].upper() + step.why[1:]))
+            self._record(step.event_on or self._subject, Event(step.event, step.why[:1].upper() + step.why[1:]))
         return True

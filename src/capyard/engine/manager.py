@@ -137,7 +137,7 @@ class Manager:
         if steps:
             # Proposed first as well, so that a long batch does not keep the status from being written.
             progress.status.propose(obj, _status(item, obj, outcome, progress, now), outcome.events)
-            executor = Executor(str(obj), bool(outcome.hold), partial(self._recorder.record, item.controller.name, obj))
+            executor = Executor(obj, bool(outcome.hold), partial(self._recorder.record, item.controller.name))
             await executor.run(outcome.steps, Effects(self._caches, step_aside, {}))
             report = executor.report
         self._take_note(item, progress, outcome, report)

@@ -29,6 +29,8 @@ class Step(ABC):
     event: str = ""
     """The reason of an Event to record on the decided object when the step succeeds."""
     failure_event: str = ""
+    event_on: Resource | None = None
+    """Where those Events belong, if not on the decided object."""
 
     effect: ClassVar[Effect] = Effect.CHANGE
 

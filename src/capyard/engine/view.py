@@ -127,6 +127,11 @@ class View:
         name = contract.cluster_name(obj)
         return self.cluster(Key(obj.namespace, name)) if name else None
 
+    def definition(self, group_kind: GroupKind) -> CustomResourceDefinition | None:
+        """The CRD of a kind that is being served."""
+        found = self.lookup(CustomResourceDefinition, _by_defined_kind, group_kind)
+        return next((crd for crd in found if crd.established), None)
+
     def provider_kind(self, group_kind: GroupKind) -> ProviderKind | Missing:
         return self.derive(_provider_kind, group_kind)
 
@@ -212,9 +217,9 @@ def _by_defined_kind(crd: CustomResourceDefinition) -> Iterable[GroupKind]:
 
 
 def _provider_kind(view: View, group_kind: GroupKind) -> ProviderKind | Missing:
-    crd = next(iter(view.lookup(CustomResourceDefinition, _by_defined_kind, group_kind)), None)
+    crd = view.definition(group_kind)
     name = f"{group_kind.kind}.{group_kind.group}"
-    if crd is None or not crd.established:
+    if crd is None:
         return Missing(f"The kind {name} is not installed. Install its provider, or correct the reference")
     if crd.spec.scope != "Namespaced":
         return Missing(f"The kind {name} is not namespaced, so it cannot be a provider's. Correct the reference")

@@ -61,6 +61,20 @@ def is_garbage(child: Resource, owner: Resource) -> bool:
     )
 
 
+def is_anothers(referenced: Resource, holder: Resource) -> bool:
+    """Whether a reference, mistyped or copied, leads to what the holder may neither claim nor delete.
+
+    That is a template, or something that another holder got to first.
+    """
+    if referenced.kind.endswith("Template"):
+        return True
+    holders = {row.holder.KIND.group_kind for row in table.REFERENCED if not row.template}
+    owners = {
+        (each.group_kind, each.name) for each in referenced.metadata.owner_references if each.group_kind in holders
+    }
+    return bool(owners) and (holder.group_kind, holder.name) not in owners
+
+
 def is_orphaning(obj: Resource) -> bool:
     """Deleted with `--cascade=orphan`, and the collector has yet to finish setting its children free."""
     return obj.deleting and "orphan" in obj.metadata.finalizers
@@ -77,6 +91,13 @@ def members(objects: Objects, parent: Resource, model: type[R]) -> list[R]:
         if (found := adopter(objects, child)) and found.metadata.uid == uid:
             children.append(child)
     return sorted(children, key=lambda child: child.name)
+
+
+def contested(objects: Objects, parent: Resource, model: type[R]) -> list[R]:
+    """The orphans that this parent would adopt if another did not have an equal claim."""
+    orphans = objects.lookup(model, indexes.uncontrolled_by_cluster, indexes.cluster_key(parent))
+    claims = ((child, {each.metadata.uid for each in claimants(objects, child)}) for child in orphans)
+    return [child for child, uids in claims if len(uids) > 1 and parent.metadata.uid in uids]
 
 
 def parent_of(objects: Objects, child: Resource) -> Resource | None:

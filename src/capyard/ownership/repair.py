@@ -80,15 +80,10 @@ def _referenced(objects: Objects, holder: Resource, cluster: Cluster | None, res
                 # Templates that have gone out of use must stay collectable too.
                 for other in objects.of_kind(found.kind).lookup(indexes.by_owner_uid, cluster.metadata.uid):
                     yield Fix(other, _refreshed(objects, other))
-        elif _taken(owners, holder) or (restoring and _would_start_a_host(holder, ref, found)):
+        elif graph.is_anothers(child, holder) or (restoring and _would_start_a_host(holder, ref, found)):
             yield Fix(child, owners)
         else:
             yield _claim(child, owners, holder, row.flags, labels=_cluster_label(child, holder))
-
-
-def _taken(owners: Owners, holder: Resource) -> bool:
-    """Of two holders that refer to one object the first keeps it, or they would take turns for ever."""
-    return any(each.group_kind == holder.group_kind and each.name != holder.name for each in owners)
 
 
 def _would_start_a_host(holder: Resource, ref: object, child: ProviderObject) -> bool:

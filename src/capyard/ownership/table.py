@@ -1,4 +1,4 @@
-"""The one table of who owns what, on what evidence, with which finalizer, and in which order a cluster goes.
+"""The one table of who owns what, on what evidence, and with which finalizer.
 
 Evidence is only what survives a restore: specs, names, labels and a Secret's type. Never a status.
 """
@@ -173,10 +173,6 @@ FINALIZERS: dict[type[Resource], str] = {
     KubeadmControlPlane: "kubeadm.controlplane.cluster.x-k8s.io",
     ClusterResourceSet: "addons.cluster.x-k8s.io",
 }
-
-# A Cluster's deletion: first these, all at once, then what each of its references names, one after the other.
-WORKERS: tuple[type[Resource], ...] = (MachinePool, MachineDeployment, MachineSet, Machine)
-CONTROL_PLANE_THEN_INFRASTRUCTURE = (("spec", "controlPlaneRef"), _INFRASTRUCTURE)
 
 OWNERS = {model.KIND.group_kind: model for model in FINALIZERS} | {KubeadmConfig.KIND.group_kind: KubeadmConfig}
 """The kinds that the table knows as owners. A reference to any other kind is somebody else's."""

@@ -10,17 +10,16 @@ from dataclasses import dataclass
 
 from capyard.api import keys
 from capyard.api.common import ContractRef
-from capyard.api.contract import ProviderObject
-from capyard.api.machine import Machine
+from capyard.api.contract import Missing, ProviderObject
+from capyard.api.machine import Machine, MachineSpec
 from capyard.engine.steps import Create, Delete, Independent, Repair, Step, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Json, Key, Resource, dig, to_json
-from capyard.ownership import graph
+from capyard.ownership import graph, table
 from capyard.ownership.table import Flags
 
 # No vowels, so that no word appears by chance.
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
-_LONGEST_NAME = 63
 _LARGEST_BATCH = 100
 
 
@@ -34,11 +33,6 @@ class Blueprint:
 
 def random_suffix(rng: random.Random) -> str:
     return "".join(rng.choices(_ALPHABET, k=5))
-
-
-def shortened(name: str, rng: random.Random) -> str:
-    """A name that fits a label value and a host name."""
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 5] + random_suffix(rng)
 
 
 def metadata(name: str, parent: Resource, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Json:
@@ -71,6 +65,34 @@ def clone(
         "kind": template.kind.kind.removesuffix("Template"),
         "metadata": metadata(name, parent, labels, annotations),
     }
+
+
+def child(
+    model: type[Resource], name: str, parent: Resource, labels: Mapping[str, str], annotations: Mapping[str, str]
+) -> Json:
+    """A Machine or MachineSet without its spec, born with its owner and finalizer so that they cost no second write."""
+    flags = next(row.flags for row in table.MEMBERS if row.child is model and isinstance(parent, row.parent))
+    born_with = {"ownerReferences": [to_json(graph.reference(parent, flags))], "finalizers": [table.FINALIZERS[model]]}
+    return {
+        "apiVersion": model.KIND.api_version,
+        "kind": model.KIND.kind,
+        "metadata": metadata(name, parent, labels, annotations) | born_with,
+    }
+
+
+def refs_of(spec: MachineSpec) -> list[ContractRef]:
+    """A Machine's parts, or a set's templates."""
+    return [ref for ref in (spec.bootstrap.config_ref, spec.infrastructure_ref) if ref is not None]
+
+
+def missing_templates(view: View, namespace: str, spec: MachineSpec) -> list[str]:
+    problems = []
+    for ref in refs_of(spec):
+        if isinstance(found := view.resolve(namespace, ref), Missing):
+            problems.append(found.message)
+        elif not ref.kind.endswith("Template"):
+            problems.append(f"{found} is not a template. Refer to a {ref.kind}Template")
+    return problems
 
 
 def ref_to(body: Json) -> ContractRef:

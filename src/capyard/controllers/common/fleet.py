@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from capyard.api import conditions, versions
-from capyard.api.common import Condition, VersionCount
+from capyard.api.common import Condition, OldCondition, ReplicatedStatus, VersionCount
 from capyard.api.machine import Machine
+from capyard.kube.objects import Resource
 
 
 class Counts(NamedTuple):
@@ -108,3 +111,49 @@ def deletion_obstacles(machines: Iterable[Machine]) -> list[str]:
             by_message.setdefault(deleting.message, []).append(machine.name)
     groups = list(by_message.items())[:3]
     return [conditions.bullet(conditions.listing("Machine", names), text).removeprefix("* ") for text, names in groups]
+
+
+def deleting(parent: Resource, machines: Sequence[Machine], remark: str = "") -> Condition:
+    if not parent.deleting:
+        return progress("Deleting", "")
+    lines = [*deletion_obstacles(machines), *filter(None, [remark])]
+    head = (
+        f"Deleting {conditions.listing('Machine', (each.name for each in machines))}"
+        if machines
+        else "No Machine is left"
+    )
+    return progress("Deleting", "\n".join([head, *(f"* {line}" for line in lines)]))
+
+
+def is_complete(status: ReplicatedStatus) -> bool:
+    """There are as many Machines as were asked for, and all are available."""
+    settled = all(conditions.is_false(status.conditions, type_) for type_ in ("ScalingUp", "ScalingDown", "Deleting"))
+    outdated = conditions.is_true(status.conditions, "RollingOut")
+    return settled and not outdated and status.replicas == status.available_replicas
+
+
+def ready_nodes(machines: Iterable[Machine]) -> int:
+    """The deprecated counters follow the Node, and know nothing of readiness gates."""
+    return sum(conditions.is_true(machine.status.conditions, "NodeReady") for machine in machines)
+
+
+def available_nodes(machines: Iterable[Machine]) -> int:
+    return ready_nodes(
+        each
+        for each in machines
+        if not each.spec.min_ready_seconds or conditions.is_true(each.status.conditions, "Available")
+    )
+
+
+def old_resized(existing: int, desired: int) -> OldCondition:
+    if existing == desired:
+        return conditions.old_true("Resized")
+    direction = "Up" if existing < desired else "Down"
+    message = _scaling(direction.lower(), existing, desired, ())
+    return conditions.old_false("Resized", f"Scaling{direction}", "Warning", message)
+
+
+def old_machines_ready(machines: Iterable[Machine]) -> OldCondition:
+    reports = (conditions.find(machine.status.deprecated.v1beta1.conditions, "Ready") for machine in machines)
+    waiting = conditions.old_false("Ready", "WaitingForMachines")
+    return replace(conditions.old_summary([each or waiting for each in reports], ["Ready"]), type="MachinesReady")

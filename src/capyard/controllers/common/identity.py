@@ -77,10 +77,15 @@ def _hash(certificate: bytes) -> str:
         return hashlib.sha256(certificate).hexdigest()[:16]
 
 
-def lacks_control_plane_machines(view: View, cluster: Cluster) -> bool:
+def has_kubeadm_control_plane(cluster: Cluster) -> bool:
     ref = cluster.spec.control_plane_ref
-    is_kubeadm = ref is not None and contract.group_kind(ref) == KubeadmControlPlane.KIND.group_kind
-    return is_kubeadm and not view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key)
+    return ref is not None and contract.group_kind(ref) == KubeadmControlPlane.KIND.group_kind
+
+
+def lacks_control_plane_machines(view: View, cluster: Cluster) -> bool:
+    return has_kubeadm_control_plane(cluster) and not view.lookup(
+        Machine, indexes.control_plane_by_cluster, cluster.key
+    )
 
 
 def hold(view: View, cluster: Key) -> Hold | None:

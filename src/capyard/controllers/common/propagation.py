@@ -1,8 +1,10 @@
 """Passing a parent's labels and annotations on to its children in place, and taking back those that it has dropped."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from capyard.api import keys
+from capyard.api.machine import Machine
+from capyard.engine.steps import Patch, Step
 from capyard.kube.objects import Json, Resource
 
 _NEVER_PASSED_ON = ("kubectl.kubernetes.io/last-applied-configuration", "cluster.x-k8s.io/conversion-data")
@@ -41,6 +43,27 @@ def part_changes(
         dropped = [key for key, value in machine_changes.get(name, {}).items() if value is None]
         changes[name] = _changes(getattr(part, name), wanted, dropped)
     return {name: change for name, change in changes.items() if change}
+
+
+def to_machine(
+    machine: Machine,
+    parts: Sequence[Resource],
+    labels: Mapping[str, str],
+    annotations: Mapping[str, str],
+    spec: Json,
+    manager: str,
+) -> list[Step]:
+    """Brings a Machine and its parts in line. One that is being deleted gets only `spec`, which holds its timeouts."""
+    metadata = {} if machine.deleting else metadata_changes(machine, labels, annotations, manager)
+    steps: list[Step] = [
+        Patch(part, {"metadata": changes}, f"{manager}-metadata", why=f"update {part.kind} {part.name} in place")
+        for part in parts
+        if not machine.deleting and (changes := part_changes(part, labels, annotations, metadata))
+    ]
+    if metadata or spec:
+        patch = {"metadata": metadata, "spec": spec}
+        steps.append(Patch(machine, patch, manager, why=f"update Machine {machine.name} in place"))
+    return steps
 
 
 def _changes(present: Mapping[str, str], wanted: Mapping[str, str], removable: Collection[str]) -> Json:

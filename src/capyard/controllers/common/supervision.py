@@ -58,6 +58,16 @@ def release(obj: Resource, *, event: str = "") -> Steps:
     return [Repair(obj, remove_finalizer=finalizer, why=f"finish deleting {obj.kind} {obj.name}", event=event)]
 
 
+def foreign_finalizers(obj: Resource) -> str:
+    """What to say of the finalizers that others have put on an object that is being deleted, if there are any."""
+    others = [
+        each for each in obj.metadata.finalizers if each not in (table.FINALIZERS[type(obj)], "foregroundDeletion")
+    ]
+    if not others or not obj.deleting:
+        return ""
+    return f"{obj.kind} {obj.name} stays until {', '.join(others)} is removed from its finalizers by whoever added it"
+
+
 def _under(held: identity.Hold | None, obj: Resource, outcome: Outcome) -> Outcome:
     """A hold never blocks a deletion that was asked for."""
     return dataclasses.replace(outcome, hold=held.message) if held and not obj.deleting else outcome

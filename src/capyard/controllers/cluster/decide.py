@@ -1,0 +1,64 @@
+"""The Cluster's decision."""
+
+from datetime import datetime, timedelta
+
+from capyard.api import conditions, contract
+from capyard.api.cluster import Cluster
+from capyard.api.common import Condition
+from capyard.api.contract import ProviderObject
+from capyard.controllers.cluster import deletion, facts, stamping, status
+from capyard.controllers.cluster.facts import Facts
+from capyard.controllers.common import fleet, kubeconfigs
+from capyard.engine.controller import Outcome, earliest
+from capyard.engine.knowledge import Unknown
+from capyard.engine.steps import Independent, Patch, Steps
+from capyard.engine.view import View
+from capyard.kube.objects import to_json
+from capyard.ownership.table import Flags
+
+# Counted from the first failed probe, which comes up to 10 s after the last good one.
+_PROBE_GRACE = timedelta(seconds=40)
+
+
+def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
+    known = facts.read(cluster, view)
+    probe, probe_at = _probe(known, view, now)
+    stamp, held, stamp_at = stamping.decide(known, view, now)
+    kubeconfig_at = None
+    if cluster.deleting:
+        steps, deleting = deletion.decide(known, view)
+    else:
+        kubeconfig: Steps = []
+        if known.control_plane is None and contract.is_endpoint(cluster.spec.control_plane_endpoint):
+            kubeconfig, kubeconfig_at = kubeconfigs.upkeep(view, cluster, cluster, Flags.PLAIN, now)
+        steps, deleting = [Independent([[*stamp, *_endpoint(known)], kubeconfig])], fleet.progress("Deleting", "")
+    new = status.of(known, [probe, held, deleting], now)
+    return Outcome(steps, new, earliest(probe_at, stamp_at, kubeconfig_at), status.events(cluster, new))
+
+
+def _endpoint(known: Facts) -> Steps:
+    """Copied once, from whichever provider has one and is ready."""
+    if contract.is_endpoint(known.cluster.spec.control_plane_endpoint):
+        return []
+    for source, ready in ((known.infrastructure, known.provisioned), (known.control_plane, known.initialized)):
+        if ready and isinstance(source, ProviderObject) and source.endpoint:
+            patch = {"spec": {"controlPlaneEndpoint": to_json(source.endpoint)}}
+            return [Patch(known.cluster, patch, why=f"take the endpoint from {source}")]
+    return []
+
+
+def _probe(known: Facts, view: View, now: datetime) -> tuple[Condition, datetime | None]:
+    type_ = "RemoteConnectionProbe"
+    if not known.initialized:
+        return conditions.false(type_, "ProbeFailed", "Waiting for the control plane to be initialized"), None
+    workload = view.workload(known.cluster.key)
+    succeeded = conditions.true(type_, "ProbeSucceeded")
+    if not isinstance(workload, Unknown):
+        return succeeded, None
+    if (
+        workload.since
+        and now < workload.since + _PROBE_GRACE
+        and conditions.is_true(known.cluster.status.conditions, type_)
+    ):
+        return succeeded, workload.since + _PROBE_GRACE
+    return conditions.false(type_, "ProbeFailed", f"Cannot reach the cluster's API: {workload.reason}"), None

@@ -1,0 +1,59 @@
+"""Everything that belongs to one Cluster, read from the view once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from capyard.api import keys
+from capyard.api.cluster import Cluster
+from capyard.api.contract import Missing, ProviderObject
+from capyard.api.deployment import MachineDeployment
+from capyard.api.machine import Machine
+from capyard.api.machineset import MachineSet
+from capyard.api.pool import MachinePool
+from capyard.controllers.common import identity
+from capyard.engine.view import View
+
+
+@dataclass(frozen=True)
+class Facts:
+    cluster: Cluster
+    infrastructure: ProviderObject | Missing | None
+    control_plane: ProviderObject | Missing | None
+    """None where the Cluster refers to none."""
+    control_plane_machines: Sequence[Machine]
+    workers: Sequence[Machine]
+    sets: Sequence[MachineSet]
+    deployments: Sequence[MachineDeployment]
+    pools: Sequence[MachinePool]
+
+    @property
+    def provisioned(self) -> bool:
+        if self.infrastructure is None or self.cluster.status.initialization.infrastructure_provisioned:
+            return True
+        return isinstance(self.infrastructure, ProviderObject) and self.infrastructure.provisioned
+
+    @property
+    def initialized(self) -> bool:
+        if identity.has_run(self.cluster):
+            return True
+        if self.control_plane is None:
+            return any(machine.status.node_ref for machine in self.control_plane_machines)
+        return isinstance(self.control_plane, ProviderObject) and self.control_plane.control_plane_initialized
+
+
+def read(cluster: Cluster, view: View) -> Facts:
+    infrastructure, control_plane = (
+        view.resolve(cluster.namespace, ref) if ref else None
+        for ref in (cluster.spec.infrastructure_ref, cluster.spec.control_plane_ref)
+    )
+    machines = view.in_cluster(Machine, cluster.key)
+    return Facts(
+        cluster,
+        infrastructure,
+        control_plane,
+        control_plane_machines=[machine for machine in machines if keys.CONTROL_PLANE in machine.labels],
+        workers=[machine for machine in machines if keys.CONTROL_PLANE not in machine.labels],
+        sets=view.in_cluster(MachineSet, cluster.key),
+        deployments=view.in_cluster(MachineDeployment, cluster.key),
+        pools=view.in_cluster(MachinePool, cluster.key),
+    )

@@ -1,0 +1,91 @@
+"""Which changes replace a Machine and which are made in place. Meaning is compared, never spelling."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from capyard.api import keys, versions
+from capyard.api.common import ContractRef
+from capyard.api.deployment import MachineDeployment
+from capyard.api.machine import MachineSpec
+from capyard.api.machineset import MachineSet
+from capyard.kube.objects import Json, Resource, to_json
+from capyard.kube.patches import diff, without_empty
+
+_DEFAULT_NODE_DELETION_SECONDS = 10
+_IN_PLACE = ("minReadySeconds", "readinessGates", "taints", "deletion")
+
+
+class Difference(NamedTuple):
+    """One reason to replace a Machine. The values are left empty where they are too long or too secret to show."""
+
+    field: str
+    old: str = ""
+    new: str = ""
+
+    def __str__(self) -> str:
+        if not self.old and not self.new:
+            return f"{self.field} has changed"
+        return f"{self.field} has changed from {self.old or 'nothing'} to {self.new or 'nothing'}"
+
+
+def template_differences(have: MachineSpec, want: MachineSpec) -> list[Difference]:
+    """Between a set's template and its deployment's."""
+    pairs = {
+        "version": (versions.normalize(have.version), versions.normalize(want.version)),
+        "infrastructureRef": _refs(have.infrastructure_ref, want.infrastructure_ref),
+        "bootstrap.configRef": _refs(have.bootstrap.config_ref, want.bootstrap.config_ref),
+        "bootstrap.dataSecretName": (have.bootstrap.data_secret_name or "", want.bootstrap.data_secret_name or ""),
+        "failureDomain": (have.failure_domain, want.failure_domain),
+    }
+    return [Difference(f"spec.template.spec.{field}", old, new) for field, (old, new) in pairs.items() if old != new]
+
+
+def _refs(have: ContractRef | None, want: ContractRef | None) -> tuple[str, str]:
+    with_group = have is not None and want is not None and have.api_group != want.api_group
+    old, new = (f"{ref.kind}{f'.{ref.api_group}' * with_group} {ref.name}" if ref else "" for ref in (have, want))
+    return old, new
+
+
+def asked_to_roll(after: datetime | None, obj: Resource, now: datetime) -> list[Difference]:
+    """`rollout.after` has come, and the object is from before it."""
+    created = obj.metadata.creation_timestamp
+    if after is None or created is None or not created < after <= now:
+        return []
+    # The API server's clock may be behind ours, and would then date a replacement before its cause.
+    if obj.annotations.get(keys.MADE_AFTER) == to_json(after):
+        return []
+    return [Difference("spec.rollout.after", new=to_json(after))]
+
+
+def made_after(after: datetime | None, now: datetime) -> dict[str, str]:
+    """The annotation for a new object that `rollout.after` must not replace again."""
+    return {keys.MADE_AFTER: to_json(after)} if after is not None and after <= now else {}
+
+
+def outdated(machine_set: MachineSet, deployment: MachineDeployment, now: datetime) -> list[Difference]:
+    """Why a set's Machines must be replaced. Empty for a set that is up to date.
+
+    The answer can change by itself at `deployment.spec.rollout.after`.
+    """
+    differences = template_differences(machine_set.spec.template.spec, deployment.spec.template.spec)
+    return differences + asked_to_roll(deployment.spec.rollout.after, machine_set, now)
+
+
+def in_place_changes(have: MachineSpec, want: MachineSpec) -> Json:
+    """The merge patch of a Machine's spec, or of a set's template, for the fields that need no new host."""
+    if want.deletion.node_deletion_timeout_seconds is None and (
+        have.deletion.node_deletion_timeout_seconds == _DEFAULT_NODE_DELETION_SECONDS
+    ):
+        want = replace(
+            want, deletion=replace(want.deletion, node_deletion_timeout_seconds=_DEFAULT_NODE_DELETION_SECONDS)
+        )
+    if _in_place(have) == _in_place(want):
+        return {}
+    before, after = (without_empty(to_json(spec)) for spec in (have, want))
+    return {field: change for field, change in diff(before, after).items() if field in _IN_PLACE}
+
+
+def _in_place(spec: MachineSpec) -> object:
+    return spec.min_ready_seconds, spec.readiness_gates, spec.taints, spec.deletion

@@ -1,0 +1,8 @@
+"""MachineDeployment: replaces workers, through MachineSets, when their template changes."""
+
+from capyard.api.deployment import MachineDeployment
+from capyard.controllers.deployment.decide import decide
+from capyard.controllers.deployment.status import milestone
+from capyard.engine.controller import Controller
+
+CONTROLLERS = (Controller(MachineDeployment, decide, milestone),)

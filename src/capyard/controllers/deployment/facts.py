@@ -1,0 +1,88 @@
+"""A deployment's sets and their Machines, read from the view once. Machines are counted, not taken from a status."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from capyard.api import amounts
+from capyard.api.deployment import MachineDeployment
+from capyard.api.machine import Machine
+from capyard.api.machineset import MachineSet
+from capyard.controllers.common import rollout, scale_down
+from capyard.controllers.common.rollout import Difference
+from capyard.controllers.deployment.planner import Limits, Size
+from capyard.engine.view import View
+from capyard.ownership import graph
+
+
+@dataclass(frozen=True, eq=False)
+class Revision:
+    set: MachineSet
+    machines: Sequence[Machine]
+    differences: Sequence[Difference]
+
+    @property
+    def number(self) -> int:
+        return scale_down.revision(self.set)
+
+    @property
+    def desired(self) -> int:
+        return 0 if self.set.deleting else self.set.spec.replicas or 0
+
+    def size(self, *, retiring: bool) -> Size:
+        order = scale_down.deletion_order(self.set, self.machines, retiring=retiring)
+        return Size(
+            self.desired, [scale_down.is_available(each) for each in order], sum(each.deleting for each in order)
+        )
+
+
+@dataclass(frozen=True)
+class Facts:
+    deployment: MachineDeployment
+    revisions: Sequence[Revision]
+    """Oldest first."""
+    current: Revision | None
+    limits: Limits
+
+    @property
+    def old(self) -> list[Revision]:
+        return [each for each in self.revisions if each is not self.current]
+
+    @property
+    def machines(self) -> list[Machine]:
+        return [machine for each in self.revisions for machine in each.machines]
+
+    @property
+    def on_delete(self) -> bool:
+        return self.deployment.spec.rollout.strategy.type == "OnDelete"
+
+    @property
+    def causes(self) -> list[str]:
+        """The changes for which Machines are being replaced."""
+        replaced = (each for each in self.old if each.machines or each.desired)
+        return list(dict.fromkeys(str(difference) for each in replaced for difference in each.differences))
+
+
+def read(deployment: MachineDeployment, view: View, now: datetime) -> Facts:
+    # By revision before age, since a restore gives every set a new age.
+    sets = sorted(
+        graph.members(view, deployment, MachineSet),
+        key=lambda each: (scale_down.revision(each), each.metadata.creation_timestamp, each.name),
+    )
+    revisions = [
+        Revision(each, graph.members(view, each, Machine), rollout.outdated(each, deployment, now)) for each in sets
+    ]
+    matching = [each for each in revisions if not each.differences and not each.set.deleting]
+    # Of several that match, the one that is current stays so: changing over would replace Machines for nothing.
+    current = max(matching, key=lambda each: (each.desired, each.number), default=None)
+    return Facts(deployment, revisions, current, limits_of(deployment))
+
+
+def limits_of(deployment: MachineDeployment) -> Limits:
+    replicas, strategy = deployment.spec.replicas or 0, deployment.spec.rollout.strategy
+    if strategy.type == "OnDelete":
+        return Limits(replicas)
+    pace = strategy.rolling_update
+    surge = amounts.scaled(1 if pace.max_surge is None else pace.max_surge, replicas, round_up=True)
+    unavailable = amounts.scaled(pace.max_unavailable or 0, replicas)
+    return Limits(replicas, max(surge, 0), min(replicas, max(unavailable, 0 if surge > 0 else 1)))

@@ -1,0 +1,117 @@
+"""A MachineDeployment's status."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from capyard.api import conditions
+from capyard.api.common import Condition, OldCondition
+from capyard.api.deployment import MachineDeploymentStatus
+from capyard.controllers.common import fleet, supervision
+from capyard.controllers.deployment.facts import Facts
+from capyard.engine.controller import Event
+from capyard.kube.selectors import selector_of
+
+
+def milestone(status: MachineDeploymentStatus) -> object:
+    return conditions.is_true(status.conditions, "Available"), fleet.is_complete(status)
+
+
+def of(known: Facts, obstacles: Sequence[str], now: datetime) -> MachineDeploymentStatus:
+    deployment, machines = known.deployment, known.machines
+    stored, generation = deployment.status, deployment.metadata.generation
+    desired = 0 if deployment.deleting else known.limits.replicas
+    counts = fleet.count(machines)
+    # By their sets too, since the Machines' own conditions take a moment to follow an edit.
+    matching = [machine for each in known.revisions if not each.differences for machine in each.machines]
+    blocked = [*obstacles, *_current_sets_obstacles(known)]
+    wanted = [
+        _available(known, counts.available),
+        _rolling_out(known, len(machines) - len(matching), blocked),
+        fleet.machines_ready(machines),
+        fleet.machines_up_to_date(machines),
+        fleet.scaling_up(len(machines), desired, blocked),
+        fleet.scaling_down(len(machines), desired, fleet.deletion_obstacles(machines)),
+        fleet.remediating(machines),
+        fleet.deleting(deployment, machines, _held_by_finalizers(known)),
+    ]
+    available_nodes = fleet.available_nodes(machines)
+    old = replace(
+        stored.deprecated.v1beta1,
+        conditions=conditions.merge_old(stored.deprecated.v1beta1.conditions, _old(known, available_nodes), now),
+        updated_replicas=len(matching),
+        ready_replicas=fleet.ready_nodes(machines),
+        available_replicas=available_nodes,
+        unavailable_replicas=max(0, sum(each.desired for each in known.revisions) - available_nodes),
+    )
+    shrinking = deployment.deleting or len(machines) > desired
+    return replace(
+        stored,
+        conditions=conditions.merge(stored.conditions, wanted, generation, now),
+        deprecated=replace(stored.deprecated, v1beta1=old),
+        replicas=counts.replicas,
+        ready_replicas=counts.ready,
+        available_replicas=counts.available,
+        up_to_date_replicas=fleet.count(matching).up_to_date,
+        versions=fleet.version_counts(machines),
+        selector=str(selector_of(deployment.spec.selector)),
+        phase="ScalingDown" if shrinking else "ScalingUp" if len(machines) < desired else "Running",
+        observed_generation=generation,
+    )
+
+
+def events(known: Facts, new: MachineDeploymentStatus) -> list[Event]:
+    was_rolling = conditions.is_true(known.deployment.status.conditions, "RollingOut")
+    if was_rolling or not conditions.is_true(new.conditions, "RollingOut"):
+        return []
+    return [Event("RollingOut", f"Replacing Machines, because {'; '.join(known.causes)}")]
+
+
+def _available(known: Facts, available: int) -> Condition:
+    if known.deployment.deleting:
+        return conditions.false("Available", "NotAvailable", "It is being deleted")
+    if available >= known.limits.least_available:
+        return conditions.true("Available", "Available")
+    message = f"Machines available: {available}. Needed: {known.limits.least_available}"
+    return conditions.false("Available", "NotAvailable", message)
+
+
+def _rolling_out(known: Facts, outdated: int, obstacles: Sequence[str]) -> Condition:
+    if not outdated or known.deployment.deleting:
+        return fleet.progress("RollingOut", "")
+    lines = [*known.causes, *(f"Held up by: {each}" for each in obstacles)]
+    if known.on_delete:
+        lines.append("The strategy is OnDelete: delete each outdated Machine to have it replaced")
+    elif known.deployment.spec.paused and known.current:
+        lines.append("Held up by: spec.paused is true, which stops rollouts")
+    return fleet.progress(
+        "RollingOut", "\n".join([f"Machines to replace: {outdated}", *(f"* {line}" for line in lines)])
+    )
+
+
+def _current_sets_obstacles(known: Facts) -> list[str]:
+    """What the set that should be growing says against it."""
+    stored = known.current.set.status.conditions if known.current else ()
+    scaling, failed = conditions.find(stored, "ScalingUp"), conditions.find(stored, conditions.STEP_FAILED)
+    listed = [line.removeprefix("* ") for line in scaling.message.splitlines()[1:]] if scaling else []
+    return listed + ([failed.message] if failed else [])
+
+
+def _held_by_finalizers(known: Facts) -> str:
+    objects = (*(each.set for each in known.revisions), known.deployment)
+    return next(filter(None, map(supervision.foreign_finalizers, objects)), "")
+
+
+def _old(known: Facts, available: int) -> list[OldCondition]:
+    enough = conditions.old_true("Available")
+    if available < known.limits.least_available:
+        message = f"Machines available: {available}. Needed: {known.limits.least_available}"
+        enough = conditions.old_false("Available", "WaitingForAvailableMachines", "Warning", message)
+    ready = known.current and conditions.find(known.current.set.status.deprecated.v1beta1.conditions, "Ready")
+    set_ready = (
+        replace(ready, type="MachineSetReady")
+        if ready
+        else conditions.old_false("MachineSetReady", "WaitingForMachineSet")
+    )
+    return [enough, set_ready, conditions.old_summary([enough], ["Available"])]

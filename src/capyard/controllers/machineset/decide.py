@@ -1,0 +1,82 @@
+"""The MachineSet's decision."""
+
+import random
+from collections.abc import Sequence
+from datetime import datetime
+
+from capyard.api import conditions, keys
+from capyard.api.deployment import MachineDeployment
+from capyard.api.machine import Machine
+from capyard.api.machineset import MachineSet
+from capyard.controllers.common import scale_down, supervision
+from capyard.controllers.machineset import machines as making
+from capyard.controllers.machineset import preflight, remediation, status
+from capyard.engine.controller import Outcome
+from capyard.engine.steps import Delete, Independent, Patch, Step, Steps
+from capyard.engine.view import View
+from capyard.ownership import graph
+
+
+def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Outcome:
+    machines = graph.members(view, machine_set, Machine)
+    if machine_set.deleting:
+        chains: list[Steps] = [[_delete(each, "with its MachineSet")] for each in machines if not each.deleting]
+        chains += [view.derive(making.updates, machine_set.key, each.key) for each in machines if each.deleting]
+        steps = [Independent(chains)] if machines else supervision.release(machine_set)
+        return Outcome(steps, status.of(machine_set, machines, [], now))
+
+    parent = graph.parent_of(view, machine_set)
+    deployment = parent if isinstance(parent, MachineDeployment) else None
+    retiring = deployment is not None and scale_down.revision(machine_set) < scale_down.revision(deployment)
+    shortfall = (machine_set.spec.replicas or 0) - len(machines)
+    healing = remediation.is_needed(machines)
+    obstacles = _obstacles(machine_set, parent is not None, view) if shortfall > 0 or healing else []
+
+    order = scale_down.deletion_order(machine_set, machines, retiring=retiring) if shortfall < 0 else []
+    why = f"to scale down to {machine_set.spec.replicas}"
+    by_machine: dict[str, Steps] = {each.name: [_delete(each, why)] for each in order[:-shortfall] if not each.deleting}
+    staying = [each for each in machines if each.name not in by_machine]
+    by_machine |= remediation.decide(staying, deployment, retiring, obstacles, now)
+    for each in staying:
+        by_machine.setdefault(each.name, view.derive(making.updates, machine_set.key, each.key))
+
+    if shortfall > 0 and machine_set.annotations.get(keys.DISABLE_MACHINE_CREATE) == "true":
+        obstacles = [f"The annotation {keys.DISABLE_MACHINE_CREATE} forbids new Machines"]
+    growth = making.grow(machine_set, 0 if obstacles else max(shortfall, 0), view, random.Random(seed))
+    steps = [Independent([[*_cluster_label(machine_set), *growth], *filter(None, by_machine.values())])]
+    return Outcome(steps, status.of(machine_set, machines, obstacles + _conflicts(machine_set, view), now))
+
+
+def _delete(machine: Machine, why: str) -> Step:
+    return Delete(
+        machine, why=f"delete Machine {machine.name} {why}", event="SuccessfulDelete", failure_event="FailedDelete"
+    )
+
+
+def _obstacles(machine_set: MachineSet, has_parent: bool, view: View) -> list[str]:
+    """Why no Machine can be made now."""
+    cluster, owner = view.cluster_of(machine_set), machine_set.controller
+    if cluster is None:
+        return [f"Cluster {machine_set.spec.cluster_name} does not exist. Create it"]
+    if cluster.deleting:
+        return [f"Cluster {cluster.name} is being deleted"]
+    if owner and owner.group_kind == MachineDeployment.KIND.group_kind and not has_parent:
+        return [f"Its owner, MachineDeployment {owner.name}, no longer exists"]
+    if contested := _conflicts(machine_set, view):
+        return contested
+    return making.problems(machine_set, view) + preflight.failures(machine_set, cluster, view)
+
+
+def _conflicts(machine_set: MachineSet, view: View) -> list[str]:
+    contested: Sequence[Machine] = graph.contested(view, machine_set, Machine)
+    names = conditions.listing("Machine", (each.name for each in contested))
+    return [f"Other MachineSets select {names} too. Give each the label {keys.SET_NAME}"] if contested else []
+
+
+def _cluster_label(machine_set: MachineSet) -> Steps:
+    """Keeps the set from selecting the Machines of another cluster."""
+    spec, label = machine_set.spec, {keys.CLUSTER_NAME: machine_set.spec.cluster_name}
+    if label.items() <= spec.selector.match_labels.items() and label.items() <= spec.template.metadata.labels.items():
+        return []
+    patch = {"spec": {"selector": {"matchLabels": label}, "template": {"metadata": {"labels": label}}}}
+    return [Patch(machine_set, patch, why="add the cluster's label to the selector and the template")]

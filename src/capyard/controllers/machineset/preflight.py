@@ -1,0 +1,79 @@
+"""Whether a new worker could join the control plane as it is now."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from capyard.api import versions
+from capyard.api.bootstrap import KubeadmConfigTemplate
+from capyard.api.cluster import Cluster
+from capyard.api.common import ContractRef, VersionCount
+from capyard.api.contract import Missing, ProviderObject
+from capyard.api.machineset import MachineSet
+from capyard.engine.view import View
+
+SKIP = "machineset.cluster.x-k8s.io/skip-preflight-checks"
+_WIDEST_SKEW = 3
+
+
+class _ControlPlane(NamedTuple):
+    name: str
+    version: str
+    running: tuple[str, ...]
+
+
+def failures(machine_set: MachineSet, cluster: Cluster, view: View) -> list[str]:
+    skipped = _skipped(machine_set, view)
+    if cluster.spec.control_plane_ref is None or "All" in skipped:
+        return []
+    control_plane = view.derive(_control_plane, cluster.namespace, cluster.spec.control_plane_ref)
+    if isinstance(control_plane, Missing):
+        return [control_plane.message]
+    if not control_plane.version:
+        return []
+    try:
+        failed = list(_checks(machine_set, control_plane))
+    except ValueError as error:
+        return [f"The preflight checks cannot compare versions: {error}. Correct it, or annotate {SKIP}=All"]
+    return [f"{message} (preflight check {check})" for check, message in failed if check not in skipped]
+
+
+def _checks(machine_set: MachineSet, control_plane: _ControlPlane) -> Iterator[tuple[str, str]]:
+    target = versions.parse(control_plane.version)
+    if not control_plane.running:
+        yield "ControlPlaneIsStable", f"{control_plane.name} is provisioning"
+    elif any(versions.parse(each) < target for each in control_plane.running):
+        yield "ControlPlaneIsStable", f"{control_plane.name} is upgrading"
+    spec = machine_set.spec.template.spec
+    if not spec.version:
+        return
+    own = versions.parse(spec.version)
+    ours, theirs = versions.normalize(spec.version), versions.normalize(control_plane.version)
+    if own.minor > target.minor:
+        yield "KubernetesVersionSkew", f"{ours} is newer than the control plane's {theirs}. Upgrade that first"
+    elif own.minor < target.minor - _WIDEST_SKEW:
+        yield (
+            "KubernetesVersionSkew",
+            f"{ours} is over {_WIDEST_SKEW} minor versions behind the control plane's {theirs}",
+        )
+    by_kubeadm = spec.bootstrap.config_ref and spec.bootstrap.config_ref.kind == KubeadmConfigTemplate.KIND.kind
+    if by_kubeadm and (own.major, own.minor) != (target.major, target.minor):
+        yield (
+            "KubeadmVersionSkew",
+            f"kubeadm {ours} cannot join a control plane at {theirs}. Give both one minor version",
+        )
+
+
+def _skipped(machine_set: MachineSet, view: View) -> set[str]:
+    value, ref = machine_set.annotations.get(SKIP, ""), machine_set.spec.template.spec.bootstrap.config_ref
+    if not value and ref and isinstance(template := view.resolve(machine_set.namespace, ref), ProviderObject):
+        value = template.obj.annotations.get(SKIP, "")
+    return {name.strip() for name in value.split(",")}
+
+
+def _control_plane(view: View, namespace: str, ref: ContractRef) -> _ControlPlane | Missing:
+    found = view.resolve(namespace, ref)
+    if isinstance(found, Missing):
+        return found
+    counted = found.field(tuple[VersionCount, ...], "status", "versions") or ()
+    running = [each.version for each in counted] or [found.field(str, "status", "version") or ""]
+    return _ControlPlane(str(found), found.field(str, "spec", "version") or "", tuple(filter(None, running)))

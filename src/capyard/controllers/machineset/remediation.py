@@ -1,0 +1,81 @@
+"""Replacing the Machines that a health check has given up on."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from capyard.api import amounts, conditions, keys
+from capyard.api.deployment import MachineDeployment
+from capyard.api.machine import Machine
+from capyard.controllers.common import fleet
+from capyard.engine.steps import Delete, SetConditions, Steps
+
+_TYPE = "OwnerRemediated"
+
+
+def is_needed(machines: Sequence[Machine]) -> bool:
+    return any(fleet.needs_remediation(machine) and not machine.deleting for machine in machines)
+
+
+def decide(
+    machines: Sequence[Machine],
+    deployment: MachineDeployment | None,
+    retiring: bool,
+    obstacles: Sequence[str],
+    now: datetime,
+) -> dict[str, Steps]:
+    """Steps by Machine name. `obstacles` say why no replacement could be made."""
+    steps = {machine.name: _acquit(machine, now) for machine in machines if _has_recovered(machine)}
+    sick = [machine for machine in machines if fleet.needs_remediation(machine)]
+    waiting = sorted((machine for machine in sick if not machine.deleting), key=_priority)
+    limit = deployment.spec.remediation.max_in_flight if deployment else None
+    room = len(waiting)
+    if deployment and limit is not None:
+        room = amounts.scaled(limit, deployment.spec.replicas or 0, round_up=True) - (len(sick) - len(waiting))
+    for place, machine in enumerate(waiting):
+        if retiring:
+            steps[machine.name] = _report(machine, "CannotBeRemediated", "The rollout will replace it", now)
+        elif obstacles:
+            message = "\n".join(["No replacement could be made now:", *(f"* {each}" for each in obstacles)])
+            steps[machine.name] = _report(machine, "RemediationDeferred", message, now)
+        elif place >= room:
+            message = f"Waiting for its turn: spec.remediation.maxInFlight of the MachineDeployment is {limit}"
+            steps[machine.name] = _report(machine, "RemediationDeferred", message, now)
+        else:
+            why = f"delete Machine {machine.name}, which is unhealthy"
+            steps[machine.name] = [Delete(machine, why=why, event="SuccessfulDelete", failure_event="FailedDelete")]
+    for machine in sick:
+        if machine.deleting:
+            steps[machine.name] = _report(machine, "MachineDeleting", "It is being deleted", now)
+    return {name: chain for name, chain in steps.items() if chain}
+
+
+def _priority(machine: Machine) -> tuple[bool, float, str]:
+    created = machine.metadata.creation_timestamp
+    return keys.REMEDIATE_MACHINE not in machine.annotations, -created.timestamp() if created else 0, machine.name
+
+
+def _has_recovered(machine: Machine) -> bool:
+    stored = machine.status.conditions
+    return (
+        not machine.deleting
+        and conditions.is_true(stored, "HealthCheckSucceeded")
+        and conditions.is_false(stored, _TYPE)
+    )
+
+
+def _acquit(machine: Machine, now: datetime) -> Steps:
+    new = conditions.merge(machine.status.conditions, [], machine.metadata.generation, now, drop=[_TYPE])
+    old = conditions.merge_old(machine.status.deprecated.v1beta1.conditions, [], now, drop=[_TYPE])
+    return [SetConditions(machine, new, old, why=f"note that Machine {machine.name} has recovered")]
+
+
+def _report(machine: Machine, reason: str, message: str, now: datetime) -> Steps:
+    status = machine.status
+    new = conditions.merge(
+        status.conditions, [conditions.false(_TYPE, reason, message)], machine.metadata.generation, now
+    )
+    done = [conditions.old_true(_TYPE)] if machine.deleting else []
+    old = conditions.merge_old(status.deprecated.v1beta1.conditions, done, now)
+    if conditions.find(new, _TYPE) == conditions.find(status.conditions, _TYPE):
+        return []
+    return [SetConditions(machine, new, old, why=f"report on the remediation of Machine {machine.name}")]

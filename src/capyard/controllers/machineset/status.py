@@ -1,0 +1,53 @@
+"""A MachineSet's status."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from capyard.api import conditions
+from capyard.api.machine import Machine
+from capyard.api.machineset import MachineSet, MachineSetStatus
+from capyard.controllers.common import fleet, supervision
+from capyard.kube.selectors import selector_of
+
+
+def of(
+    machine_set: MachineSet, machines: Sequence[Machine], obstacles: Sequence[str], now: datetime
+) -> MachineSetStatus:
+    stored, generation = machine_set.status, machine_set.metadata.generation
+    desired = 0 if machine_set.deleting else machine_set.spec.replicas or 0
+    counts = fleet.count(machines)
+    wanted = [
+        fleet.machines_ready(machines),
+        fleet.machines_up_to_date(machines),
+        fleet.scaling_up(len(machines), desired, obstacles),
+        fleet.scaling_down(len(machines), desired, fleet.deletion_obstacles(machines)),
+        fleet.remediating(machines),
+        fleet.deleting(machine_set, machines, supervision.foreign_finalizers(machine_set)),
+    ]
+    created = conditions.old_true("MachinesCreated")
+    if obstacles and len(machines) < desired:
+        created = conditions.old_false("MachinesCreated", "PreflightCheckFailed", "Error", "; ".join(obstacles))
+    old_wanted = [created, fleet.old_resized(len(machines), desired), fleet.old_machines_ready(machines)]
+    old_wanted.append(conditions.old_summary(old_wanted, ("MachinesCreated", "Resized", "MachinesReady")))
+    labels = machine_set.spec.template.metadata.labels.items()
+    old = replace(
+        stored.deprecated.v1beta1,
+        conditions=conditions.merge_old(stored.deprecated.v1beta1.conditions, old_wanted, now),
+        fully_labeled_replicas=sum(labels <= machine.labels.items() for machine in machines),
+        ready_replicas=fleet.ready_nodes(machines),
+        available_replicas=fleet.available_nodes(machines),
+    )
+    return replace(
+        stored,
+        conditions=conditions.merge(stored.conditions, wanted, generation, now),
+        deprecated=replace(stored.deprecated, v1beta1=old),
+        replicas=counts.replicas,
+        ready_replicas=counts.ready,
+        available_replicas=counts.available,
+        up_to_date_replicas=counts.up_to_date,
+        versions=fleet.version_counts(machines),
+        selector=str(selector_of(machine_set.spec.selector)),
+        observed_generation=generation,
+    )

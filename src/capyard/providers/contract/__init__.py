@@ -1,0 +1,1 @@
+"""Keeps Cluster API's contract on behalf of any provider, so that none has to."""

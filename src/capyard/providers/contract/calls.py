@@ -1,0 +1,145 @@
+"""The observations and steps through which decisions reach a provider."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, cast
+
+import msgspec
+
+from capyard.engine.effects import Effects
+from capyard.engine.knowledge import Dial, Observation
+from capyard.engine.steps import Step
+from capyard.errors import Failure
+from capyard.kube.core import Secret
+from capyard.kube.objects import Key, Resource
+from capyard.providers.api import Host, HostRequest, Provider, Site, SiteRequest
+from capyard.providers.kinds import Models, models_of
+
+# Providers say when something changes. This only bounds the harm of one that forgets to.
+_LOOK_AGAIN_SECONDS = 120
+
+
+@dataclass(frozen=True, eq=False)
+class Driver:
+    """A provider as its controllers hold it."""
+
+    provider: Provider[Any, Any]
+    ensured: dict[str, SiteRequest[Any]] = field(default_factory=dict)
+    """What each site was last brought in line with by this process."""
+
+    @property
+    def models(self) -> Models:
+        return models_of(cast(Any, type(self.provider)))
+
+    def provider_id(self, site_id: str, name: str) -> str:
+        return f"{self._scheme}{site_id}/{name}"
+
+    def parse(self, provider_id: str) -> tuple[str, str] | None:
+        site_id, _, name = provider_id.removeprefix(self._scheme).partition("/")
+        return (site_id, name) if provider_id.startswith(self._scheme) and site_id and name else None
+
+    @property
+    def _scheme(self) -> str:
+        return f"{self.provider.prefix.lower()}://"
+
+
+class SiteState(NamedTuple):
+    site: Site | None
+    ensured: SiteRequest[Any] | None
+
+
+@dataclass(frozen=True)
+class SiteSeen(Observation[SiteState]):
+    driver: Driver
+    site_id: str
+
+    async def read(self, dial: Dial) -> SiteState:
+        # A refresh cancels a read, and a provider may be in the middle of taking the site over.
+        site = await asyncio.shield(self.driver.provider.site(self.site_id))
+        return SiteState(site, self.driver.ensured.get(self.site_id))
+
+    def lasts(self, value: SiteState) -> float:
+        return _LOOK_AGAIN_SECONDS
+
+
+@dataclass(frozen=True)
+class HostSeen(Observation[Host | None]):
+    driver: Driver
+    site_id: str
+    name: str
+
+    async def read(self, dial: Dial) -> Host | None:
+        return await asyncio.shield(self.driver.provider.host(self.site_id, self.name))
+
+    def lasts(self, value: Host | None) -> float:
+        return _LOOK_AGAIN_SECONDS
+
+
+@dataclass(frozen=True)
+class AssignSiteId(Step):
+    """With the finalizer in the same write: a site must never exist without one."""
+
+    obj: Resource
+    finalizer: str
+
+    async def perform(self, io: Effects) -> None:
+        finalizers = list(dict.fromkeys((*self.obj.metadata.finalizers, self.finalizer)))
+        await io.cluster().patch(
+            self.obj, {"metadata": {"finalizers": finalizers}, "spec": {"id": secrets.token_hex(6)}}
+        )
+
+
+@dataclass(frozen=True)
+class EnsureSite(Step):
+    seen: SiteSeen
+    request: SiteRequest[Any]
+
+    async def perform(self, io: Effects) -> None:
+        io.step_aside()
+        await self.seen.driver.provider.ensure_site(self.request)
+        self.seen.driver.ensured[self.request.id] = self.request
+        io.refresh(self.seen)
+
+
+@dataclass(frozen=True)
+class DestroySite(Step):
+    seen: SiteSeen
+
+    async def perform(self, io: Effects) -> None:
+        io.step_aside()
+        await self.seen.driver.provider.destroy_site(self.seen.site_id)
+        self.seen.driver.ensured.pop(self.seen.site_id, None)
+        io.refresh(self.seen)
+
+
+@dataclass(frozen=True)
+class CreateHost(Step):
+    """Reads the bootstrap data only now, so that a provider's process caches no Secret."""
+
+    seen: HostSeen
+    request: HostRequest[Any]
+    data_secret: Key
+
+    async def perform(self, io: Effects) -> None:
+        secret = msgspec.json.decode(await io.cluster().api.get(Secret.KIND, self.data_secret), type=Secret)
+        if "value" not in secret.data:
+            raise Failure(f"the Secret {secret.name} has no key named value, which must hold the bootstrap data")
+        if secret.data.get("format", b"cloud-config") != b"cloud-config":
+            raise Failure(
+                f"the Secret {secret.name} is not in the format cloud-config, the only one that hosts can run"
+            )
+        io.step_aside()
+        request = replace(self.request, bootstrap_data=secret.data["value"])
+        await self.seen.driver.provider.create_host(self.seen.site_id, request)
+        io.refresh(self.seen)
+
+
+@dataclass(frozen=True)
+class DestroyHost(Step):
+    seen: HostSeen
+
+    async def perform(self, io: Effects) -> None:
+        io.step_aside()
+        await self.seen.driver.provider.destroy_host(self.seen.site_id, self.seen.name)
+        io.refresh(self.seen)

@@ -1,0 +1,138 @@
+"""The controller of a provider's InfraMachines."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from capyard.api import conditions, contract, keys, versions
+from capyard.api.common import Condition, MachineAddress
+from capyard.api.machine import Machine
+from capyard.engine.controller import Outcome
+from capyard.engine.knowledge import Unknown
+from capyard.engine.steps import Patch, Step, Steps
+from capyard.engine.view import View
+from capyard.kube.objects import Key
+from capyard.providers.api import Host, HostRequest, HostState
+from capyard.providers.contract import common
+from capyard.providers.contract.calls import CreateHost, DestroyHost, Driver, HostSeen, SiteSeen
+from capyard.providers.contract.common import not_ready
+from capyard.providers.kinds import InfraMachine, InfraMachineStatus, Initialization
+
+_REPLACE_IT = "Delete the Machine to have it replaced"
+
+
+def decide(driver: Driver, obj: InfraMachine, view: View, now: datetime, seed: int) -> Outcome:
+    if keys.MANAGED_BY in obj.annotations:
+        return Outcome()
+    name = common.owner_name(obj, Machine.KIND.group_kind)
+    machine = view.spec_of(Machine, Key(obj.namespace, name)) if name else None
+    keep = common.keep_finalizer(obj) if machine or obj.spec.provider_id else []
+    if common.stands_back(obj, view):
+        return Outcome(keep, common.reported(obj.status, obj, view, now))
+    seen = _locate(driver, obj, view)
+    host = None
+    if obj.deleting:
+        steps, ready = _take_down(obj, seen), not_ready("Deleting", view.last_failure or "Destroying the host")
+    elif isinstance(seen, Condition):
+        steps, ready = keep, seen
+    elif isinstance(state := view.observe(seen), Unknown):
+        steps, ready = keep, conditions.unknown("Ready", "InspectionFailed", state.reason)
+    else:
+        host = state.value
+        more, ready = _bring_up(obj, machine, seen, host, view.last_failure)
+        steps = [*keep, *more]
+    return Outcome(steps, common.reported(_status(obj, machine, host), obj, view, now, ready))
+
+
+def _locate(driver: Driver, obj: InfraMachine, view: View) -> HostSeen | Condition:
+    """Where the host is or will be, or else why that cannot be said."""
+    if obj.spec.provider_id:
+        if (parsed := driver.parse(obj.spec.provider_id)) is None:
+            return not_ready("HostGone", f"spec.providerID is no ID of this provider's. {_REPLACE_IT}")
+        if (holder := common.holder_of(view, driver, parsed[0])) and holder.namespace != obj.namespace:
+            return not_ready("DuplicateID", f"spec.providerID names a host of {holder}. Delete this copy")
+        return HostSeen(driver, *parsed)
+    waiting, kind = "WaitingForClusterInfrastructureReady", driver.models.cluster.KIND
+    cluster = view.cluster_of(obj)
+    if cluster is None:
+        return not_ready(waiting, f"Waiting for a Machine and its Cluster to claim {obj.kind} {obj.name}")
+    ref = cluster.spec.infrastructure_ref
+    if ref is None or contract.group_kind(ref) != kind.group_kind:
+        return not_ready(waiting, f"A {obj.kind} needs a Cluster whose spec.infrastructureRef names a {kind.kind}")
+    site = view.spec_of(driver.models.cluster, Key(obj.namespace, ref.name))
+    if site is None or not view.derive(_is_open, driver, site.key) or (site.deleting and not obj.deleting):
+        return not_ready(waiting, f"Waiting for {kind.kind} {ref.name} to be ready")
+    return HostSeen(driver, site.spec.id, obj.name)
+
+
+def _is_open(view: View, driver: Driver, key: Key) -> bool:
+    site = view.get(driver.models.cluster, key)
+    if site is None or not site.spec.id or common.holder_of(view, driver, site.spec.id) is not site:
+        return False
+    state = view.observe(SiteSeen(driver, site.spec.id))
+    return not isinstance(state, Unknown) and state.value.site is not None
+
+
+def _bring_up(
+    obj: InfraMachine, machine: Machine | None, seen: HostSeen, host: Host | None, failure: str
+) -> tuple[list[Step], Condition]:
+    if obj.spec.provider_id:
+        return [], _readiness(host)
+    if machine is None:
+        return [], not_ready(
+            "WaitingForMachine", f"Waiting for a Machine whose spec.infrastructureRef names {obj.name}"
+        )
+    provider_id = seen.driver.provider_id(seen.site_id, seen.name)
+    # From this write on, a host that goes missing is reported and never made again.
+    publish = Patch(obj, {"spec": {"providerID": provider_id}}, why=f"publish the provider ID of host {obj.name}")
+    creating = not_ready("Creating", failure or "Creating the host")
+    if host is not None:
+        return [publish], creating
+    if not (data_secret := machine.spec.bootstrap.data_secret_name):
+        return [], not_ready("WaitingForBootstrapData", f"Waiting for the bootstrap data of Machine {machine.name}")
+    if machine.deleting:
+        return [], not_ready("Deleting", f"Machine {machine.name} is being deleted")
+    request = HostRequest(
+        name=obj.name,
+        spec=obj.spec,
+        provider_id=provider_id,
+        control_plane=keys.CONTROL_PLANE in machine.labels,
+        version=versions.normalize(machine.spec.version),
+        failure_domain=machine.spec.failure_domain,
+        bootstrap_data=b"",
+    )
+    create = CreateHost(seen, request, Key(obj.namespace, data_secret), why=f"create host {obj.name}", event="Created")
+    return [create, publish], creating
+
+
+def _readiness(host: Host | None) -> Condition:
+    if host is None:
+        return not_ready("HostGone", f"The host no longer exists, and will not be made again. {_REPLACE_IT}")
+    match host.state:
+        case HostState.RUNNING:
+            return conditions.true("Ready", "Ready")
+        case HostState.FAILED:
+            return not_ready(
+                "BootstrapFailed", f"Bootstrap failed. {_REPLACE_IT}, once the cause is mended.\n{host.message}"
+            )
+        case HostState.STOPPED:
+            return not_ready("HostStopped", f"{host.message.rstrip('.') or 'The host has stopped'}. {_REPLACE_IT}")
+    return not_ready(host.state.value, host.message or "The host is starting")
+
+
+def _take_down(obj: InfraMachine, seen: HostSeen | Condition) -> Steps:
+    release = common.release(obj)
+    if release and isinstance(seen, HostSeen):
+        return [DestroyHost(seen, why=f"destroy host {seen.name}"), *release]
+    return release
+
+
+def _status(obj: InfraMachine, machine: Machine | None, host: Host | None) -> InfraMachineStatus:
+    if host is None or not obj.spec.provider_id:
+        return obj.status
+    addresses = (MachineAddress(type="InternalIP", address=address) for address in host.addresses)
+    status = replace(obj.status, addresses=(MachineAddress(type="Hostname", address=obj.name), *addresses))
+    if host.state is HostState.RUNNING or (machine and machine.spec.provider_id):
+        domain = status.failure_domain or (machine.spec.failure_domain if machine else "")
+        return replace(status, initialization=Initialization(provisioned=True), failure_domain=domain)
+    return status

@@ -1,0 +1,93 @@
+"""The controller of a provider's InfraClusters."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from capyard.api import conditions, contract, keys
+from capyard.api.cluster import Cluster
+from capyard.api.common import Condition, FailureDomain
+from capyard.engine.controller import Outcome
+from capyard.engine.knowledge import Unknown
+from capyard.engine.steps import Patch, Steps
+from capyard.engine.view import View
+from capyard.kube.objects import Key
+from capyard.ownership.indexes import cluster_key
+from capyard.providers.api import Endpoint, Site, SiteRequest
+from capyard.providers.contract import common
+from capyard.providers.contract.calls import AssignSiteId, DestroySite, Driver, EnsureSite, SiteSeen
+from capyard.providers.contract.common import not_ready
+from capyard.providers.kinds import InfraCluster, Initialization
+
+_Verdict = tuple[Steps, Condition, Site | None]
+
+
+def decide(driver: Driver, obj: InfraCluster, view: View, now: datetime, seed: int) -> Outcome:
+    if keys.MANAGED_BY in obj.annotations:
+        return Outcome()
+    if obj.spec.id:
+        # Looking at a site is what makes its provider serve it, and a paused cluster must go on running.
+        view.observe(SiteSeen(driver, obj.spec.id))
+    if common.stands_back(obj, view):
+        return Outcome(common.keep_finalizer(obj) if obj.spec.id else (), common.reported(obj.status, obj, view, now))
+    steps, ready, site = _take_down(driver, obj, view) if obj.deleting else _bring_up(driver, obj, view)
+    status = obj.status
+    if site is not None:
+        domains = tuple(FailureDomain(name=name, control_plane=True) for name in sorted(set(site.failure_domains)))
+        status = replace(status, initialization=Initialization(provisioned=True), failure_domains=domains)
+    return Outcome(steps, common.reported(status, obj, view, now, ready))
+
+
+def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
+    name = common.owner_name(obj, Cluster.KIND.group_kind)
+    cluster = view.cluster(Key(obj.namespace, name)) if name else None
+    if cluster is None:
+        message = f"Waiting for a Cluster whose spec.infrastructureRef names {obj.kind} {obj.name}"
+        return (), not_ready("WaitingForCluster", message), None
+    provisioning = not_ready("Provisioning", view.last_failure or "Making the cluster's infrastructure")
+    if not obj.spec.id:
+        return [AssignSiteId(obj, common.finalizer(obj), why=f"give {obj.kind} {obj.name} an ID")], provisioning, None
+    if (holder := common.holder_of(view, driver, obj.spec.id)) and holder.key != obj.key:
+        message = f"spec.id is that of {holder}. For a new cluster, create this again without the ID and the endpoint"
+        return (), not_ready("DuplicateID", message), None
+
+    seen, steps = SiteSeen(driver, obj.spec.id), common.keep_finalizer(obj)
+    state = view.observe(seen)
+    if isinstance(state, Unknown):
+        return steps, conditions.unknown("Ready", "InspectionFailed", state.reason), None
+    site, ensured = state.value
+    request = _request(obj, cluster)
+    if site is None or ensured != request:
+        steps.append(EnsureSite(seen, request, why=f"make the infrastructure of {obj.kind} {obj.name}"))
+    elif not contract.is_endpoint(obj.spec.control_plane_endpoint):
+        endpoint = {"controlPlaneEndpoint": {"host": site.endpoint.host, "port": site.endpoint.port}}
+        steps.append(Patch(obj, {"spec": endpoint}, why=f"publish the endpoint of {obj.kind} {obj.name}"))
+    if site is None or not contract.is_endpoint(obj.spec.control_plane_endpoint):
+        return steps, provisioning, None
+    return steps, conditions.true("Ready", "Ready"), site
+
+
+def _request(obj: InfraCluster, cluster: Cluster) -> SiteRequest[Any]:
+    named = (obj.spec.control_plane_endpoint, cluster.spec.control_plane_endpoint)
+    network = cluster.spec.cluster_network
+    return SiteRequest(
+        id=obj.spec.id,
+        spec=obj.spec,
+        cluster=str(cluster.key),
+        endpoint=next((Endpoint(each.host, each.port or 0) for each in named if contract.is_endpoint(each)), None),
+        pod_cidrs=network.pods.cidr_blocks,
+        service_cidrs=network.services.cidr_blocks,
+    )
+
+
+def _take_down(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
+    deleting = not_ready("Deleting", view.last_failure or "Removing the cluster's infrastructure")
+    holder = common.holder_of(view, driver, obj.spec.id) if obj.spec.id else None
+    if holder is None or holder.key != obj.key or not common.release(obj):
+        return common.release(obj), deleting, None
+    if hosts := [host for host in view.in_cluster(driver.models.machine, cluster_key(obj)) if host.spec.provider_id]:
+        waiting = conditions.listing(hosts[0].kind, (host.name for host in hosts))
+        return (), not_ready("Deleting", f"Waiting for {waiting} to go first. Deleting the Cluster does that"), None
+    destroy = DestroySite(SiteSeen(driver, obj.spec.id), why=f"destroy the infrastructure of {obj.kind} {obj.name}")
+    return [destroy, *common.release(obj)], deleting, None

@@ -1,0 +1,143 @@
+"""The four kinds that every provider has, made from its two specs and the fields that the contract asks for."""
+
+from functools import cache
+from typing import Annotated, Any, NamedTuple, cast
+
+import msgspec
+
+from capyard.api import columns
+from capyard.api.common import (
+    APIEndpoint,
+    Conditions,
+    FailureDomain,
+    MachineAddress,
+    ObservedGeneration,
+    TemplateMetadata,
+)
+from capyard.api.crds import Column, crd
+from capyard.api.schema import Rule, Schema
+from capyard.kube.objects import Json, Kind, Model, Resource
+from capyard.providers.api import Provider
+
+GROUP, VERSION = "infrastructure.cluster.x-k8s.io", "v1alpha1"
+
+_KEPT = "It ties this object to its hosts, so it cannot be changed or removed"
+_SiteId = Annotated[
+    str,
+    Schema(
+        "Names the cluster's infrastructure, whatever this object is called. Generated: leave it out of a new cluster.",
+        pattern="^[a-z0-9][-a-z0-9]*$",
+        length=(1, 63),
+    ),
+]
+_ProviderId = Annotated[str, Schema("The host's ID, which its Node carries too. Set by the provider.", length=(1, 512))]
+
+
+class Initialization(Model):
+    """What has happened once, and stays so."""
+
+    provisioned: Annotated[bool | None, Schema("Whether it has been made and could be used.")] = None
+
+
+class InfraStatus(Model):
+    """What was last observed."""
+
+    conditions: Conditions = ()
+    observed_generation: ObservedGeneration = None
+    initialization: Initialization = Initialization()
+
+
+class InfraClusterStatus(InfraStatus):
+    """What was last observed of the cluster's infrastructure."""
+
+    failure_domains: Annotated[tuple[FailureDomain, ...], Schema("Where hosts can be placed.")] = ()
+
+
+class InfraMachineStatus(InfraStatus):
+    """What was last observed of the host."""
+
+    addresses: Annotated[tuple[MachineAddress, ...], Schema("The host's name and addresses.")] = ()
+    failure_domain: Annotated[str, Schema("Where the host was placed.")] = ""
+
+
+class InfraCluster(Resource):
+    spec: Any
+    """The provider's site spec, with `id` and `control_plane_endpoint`."""
+    status: InfraClusterStatus = InfraClusterStatus()
+
+
+class InfraMachine(Resource):
+    spec: Any
+    """The provider's host spec, with `provider_id`."""
+    status: InfraMachineStatus = InfraMachineStatus()
+
+
+class Models(NamedTuple):
+    cluster: type[InfraCluster]
+    machine: type[InfraMachine]
+    cluster_template: type[Resource]
+    machine_template: type[Resource]
+
+
+@cache
+def models_of(provider: Any) -> Models:
+    """Of a provider's class."""
+    prefix, site_spec, host_spec = provider.prefix, provider.site_spec, provider.host_spec
+    endpoint = ("control_plane_endpoint", APIEndpoint, APIEndpoint())
+    cluster_spec = _subclass(site_spec, "ClusterSpec", site_spec.__doc__, [("id", _SiteId, ""), endpoint])
+    provider_id = ("provider_id", _ProviderId, msgspec.field(default="", name="providerID"))
+    machine_spec = _subclass(host_spec, "MachineSpec", host_spec.__doc__, [provider_id])
+    return Models(
+        _kind(InfraCluster, f"{prefix}Cluster", f"One cluster's {prefix} infrastructure.", cluster_spec, keeps="id"),
+        _kind(InfraMachine, f"{prefix}Machine", f"One {prefix} host.", machine_spec, keeps="providerID"),
+        _template(f"{prefix}Cluster", site_spec),
+        _template(f"{prefix}Machine", host_spec),
+    )
+
+
+def crds(provider: type[Provider[Any, Any]]) -> list[Json]:
+    made = models_of(cast(Any, provider))
+    labels = {
+        "cluster.x-k8s.io/v1beta2": VERSION,
+        "cluster.x-k8s.io/provider": f"infrastructure-{provider.prefix.lower()}",
+    }
+    common = (columns.CLUSTER_BY_LABEL, columns.condition("Ready"))
+    port = Column("Port", "integer", ".spec.controlPlaneEndpoint.port", "The port of the cluster's API")
+    site = Column("ID", "string", ".spec.id", "The ID of the cluster's infrastructure")
+    host = Column("Provider ID", "string", ".spec.providerID", "The host's ID")
+    return [
+        crd(made.cluster, labels=labels, columns=(*common, site, port, columns.PAUSED, columns.AGE)),
+        crd(made.machine, labels=labels, columns=(*common, host, columns.PAUSED, columns.AGE)),
+        crd(made.cluster_template, labels=labels, columns=(columns.AGE,)),
+        crd(made.machine_template, labels=labels, columns=(columns.AGE,)),
+    ]
+
+
+def _subclass(base: Any, name: str, doc: str | None, fields: list[Any], **namespace: object) -> Any:
+    """`fields` are (name, annotation) or (name, annotation, default)."""
+    annotations = {field[0]: field[1] for field in fields}
+    defaults = {field[0]: field[2] for field in fields if field[2:]}
+    return type(base)(name, (base,), {"__doc__": doc, "__annotations__": annotations, **defaults, **namespace})
+
+
+def _holding(name: str, model: Any, *markers: Schema) -> tuple[Any, ...]:
+    """A field that may be left out, unless the model has a field that may not."""
+    annotation = Annotated[model, Schema(), *markers]
+    if any(field.required for field in msgspec.structs.fields(model)):
+        return name, annotation
+    return name, annotation, model()
+
+
+def _kind(base: type[Resource], kind: str, doc: str, spec: type[Model], *, keeps: str = "") -> Any:
+    rule = f"!has(oldSelf.{keeps}) || (has(self.{keeps}) && self.{keeps} == oldSelf.{keeps})"
+    markers = [Schema(rules=[Rule(rule, f"{keeps} is set. {_KEPT}")])] if keeps else []
+    return _subclass(
+        base, kind, doc, [_holding("spec", spec, *markers)], KIND=Kind(GROUP, VERSION, kind, f"{kind.lower()}s")
+    )
+
+
+def _template(kind: str, spec: type[Model]) -> Any:
+    fields = [("metadata", TemplateMetadata, TemplateMetadata()), _holding("spec", spec)]
+    body = _subclass(Model, "Body", f"What each {kind} starts as.", fields)
+    holder = _subclass(Model, "TemplateSpec", "The template.", [_holding("template", body)])
+    return _kind(Resource, f"{kind}Template", f"What {kind}s are made from. An edit affects only later ones.", holder)
