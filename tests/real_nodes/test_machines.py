@@ -1,0 +1,218 @@
+"""Local's machines and their network, driven through the provider API with plain cloud-config."""
+
+import asyncio
+import contextlib
+import http.server
+import json
+import os
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from capyard.providers.api import HostRequest, HostState, SiteRequest
+from capyard.providers.local import linux, processes
+from capyard.providers.local.image import layout
+from capyard.providers.local.provider import Local
+from capyard.providers.local.specs import HostSpec, SiteSpec
+from tests.real_nodes.traces import Traces, first_process, host_settings, in_machine, switch_process
+
+pytestmark = [pytest.mark.real_nodes, pytest.mark.e2e, pytest.mark.timeout(1200)]
+
+VERSION = "v1.34.3"
+OUTSIDE = "192.0.2.1"
+SUCCEED = "mkdir -p /run/cluster-api && echo success > /run/cluster-api/bootstrap-success.complete"
+
+# Answers /readyz as an API server would, and anything else with the machine's name.
+API_SERVER = """
+import http.server, os, socket, ssl
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(500 if self.path == "/readyz" and os.path.exists("/unready") else 200)
+        self.end_headers()
+        self.wfile.write(socket.gethostname().encode())
+server = http.server.ThreadingHTTPServer(("", 6443), Handler)
+tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+tls.load_cert_chain("/cert", "/key")
+server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+server.serve_forever()
+"""
+
+
+class Bench:
+    """One site, and a provider that can be restarted."""
+
+    def __init__(self, hosts):
+        self.hosts, self._changed = hosts, asyncio.Event()
+        self.start()
+
+    def start(self):
+        self.local = Local()
+        self._running = asyncio.create_task(self.local.run(lambda *_: self._changed.set()))
+
+    async def stop(self):
+        self._running.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await self._running
+
+    async def ensure(self, **spec):
+        await self.local.ensure_site(SiteRequest("site", SiteSpec(**spec), "default/test", None))
+
+    async def create(self, name, *commands, control_plane=False):
+        data = f"## template: jinja\n#cloud-config\n{json.dumps({'runcmd': [*commands, SUCCEED]})}".encode()
+        request = HostRequest(name, HostSpec(), f"local://site/{name}", control_plane, VERSION, "", data)
+        await self.local.create_host("site", request)
+
+    async def reaches(self, name, state):
+        """Looks again only when the provider says to."""
+        async with asyncio.timeout(180):
+            while True:
+                self._changed.clear()
+                host = await self.local.host("site", name)
+                if host.state is state:
+                    return host
+                assert host.state in (HostState.PREPARING, HostState.BOOTSTRAPPING, HostState.RUNNING), host
+                await self._changed.wait()
+
+    async def run(self, name, script):
+        return await asyncio.to_thread(in_machine, self.hosts, name, script)
+
+
+async def until(check):
+    async with asyncio.timeout(120):
+        while not await check():
+            await asyncio.sleep(0.2)
+
+
+@pytest.fixture
+def own_network():
+    """The test's stand-in for the host's network, from which even egress can reach nothing real."""
+    subprocess.run(processes.helper("image.build", VERSION), check=True)
+    host = linux.own_network()
+    linux.unshare(linux.NEW_NETWORK)
+    layout.Image(layout.current()).ip("link set lo up", f"address add {OUTSIDE}/32 dev lo")
+    yield
+    linux.enter_network(host)
+    os.close(host)
+
+
+@pytest.fixture
+async def bench(own_network, tmp_path, monkeypatch):
+    hosts = tmp_path / "odd, hosts: folder"
+    monkeypatch.setenv("CAPYARD_HOSTS", str(hosts))
+    settings = host_settings()
+    bench = Bench(hosts)
+    await bench.ensure()
+    yield bench
+    await bench.stop()
+    traces, during = Traces(hosts), host_settings()
+    await Local().destroy_site("site")
+    assert traces.left() == []
+    assert settings == during == host_settings()
+
+
+@pytest.fixture
+def web_server(own_network):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"outside")
+
+    with http.server.ThreadingHTTPServer(("", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield server.server_port
+        server.shutdown()
+
+
+async def test_a_bootstrap_is_followed_across_a_restart_and_runs_once(bench):
+    names = "{{ ds.meta_data.hostname }} {{ ds.meta_data.local_hostname }} {{ v1.local_hostname }}"
+    await bench.create("m", f"echo {names} >>/runs", "until test -e /go; do sleep 0.1; done")
+    await bench.reaches("m", HostState.BOOTSTRAPPING)
+    await bench.stop()
+    bench.start()
+    await bench.create("m", "echo again >>/runs")
+    await bench.reaches("m", HostState.BOOTSTRAPPING)
+    await bench.run("m", "touch /go")
+    await bench.reaches("m", HostState.RUNNING)
+    assert (await bench.run("m", "cat /runs")).stdout == "m m m\n"
+
+
+async def test_a_failed_bootstrap_names_its_step_and_hides_its_token(bench):
+    await bench.create("m", "echo fine", "echo no luck with abcdef.0123456789abcdef; exit 7")
+    assert (await bench.reaches("m", HostState.FAILED)).message == (
+        "`echo no luck with [redacted]; exit 7` exited with status 7. Its output ends:\nno luck with [redacted]"
+    )
+
+
+async def test_a_dead_machine_is_reported_and_never_started_again(bench):
+    await bench.create("m")
+    await bench.reaches("m", HostState.RUNNING)
+    pid = first_process(bench.hosts, "m")
+    asyncio.get_running_loop().call_later(0.5, os.kill, pid, signal.SIGKILL)
+    await bench.reaches("m", HostState.STOPPED)
+    await bench.stop()
+    bench.start()
+    await bench.create("m")
+    await bench.create("other")
+    await bench.reaches("other", HostState.RUNNING)
+    assert (await bench.local.host("site", "m")).state is HostState.STOPPED
+    assert first_process(bench.hosts, "m") == pid
+
+
+async def test_the_endpoint_balances_over_ready_servers_and_survives_its_switch(bench):
+    certify = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout /key -out /cert"
+    for name in "ab":
+        await bench.create(name, certify, ["systemd-run", "python3", "-c", API_SERVER], control_plane=True)
+    await bench.reaches("a", HostState.RUNNING)
+    (address_of_b,) = (await bench.reaches("b", HostState.RUNNING)).addresses
+    port = (await bench.local.site("site")).endpoint.port
+
+    async def answered_by(names):
+        answers = await bench.run("a", f"for _ in 1 2 3 4; do curl -skm 5 https://127.0.0.1:{port}; done")
+        return len(answers.stdout) == 4 and set(answers.stdout) == set(names)
+
+    await until(lambda: answered_by("ab"))
+    await bench.run("a", "touch /unready")
+    await until(lambda: answered_by("b"))
+
+    await bench.stop()
+    os.kill(switch_process(bench.hosts), signal.SIGKILL)
+    assert (await bench.run("a", f"curl -skm 30 https://{address_of_b}:6443")).stdout == "b"
+    bench.start()
+    await bench.local.site("site")
+    await until(lambda: answered_by("b"))
+
+    os.kill(switch_process(bench.hosts), signal.SIGKILL)
+    await until(lambda: answered_by("b"))
+    await bench.local.destroy_host("site", "b")
+    await until(lambda: answered_by("a"))
+
+
+async def test_a_site_is_sealed_until_its_spec_asks_for_egress(bench, web_server):
+    await bench.create("m")
+    await bench.reaches("m", HostState.RUNNING)
+    refused = 7
+
+    async def get(address):
+        result = await bench.run("m", f"curl -sm 20 http://{address}:{web_server}")
+        return result.stdout or result.returncode
+
+    assert await get(OUTSIDE) == refused
+    await bench.ensure(egress=True)
+    assert await get(OUTSIDE) == "outside"
+    assert await get("10.77.0.2") == refused, "the gateway must not lead to the host's loopback"
+    await bench.ensure(egress=False)
+    assert await get(OUTSIDE) == refused
+
+
+async def test_the_pod_network_can_be_left_out(bench):
+    await bench.create("with")
+    await bench.reaches("with", HostState.RUNNING)
+    await bench.ensure(skip_cni=True)
+    await bench.create("without")
+    await bench.reaches("without", HostState.RUNNING)
+    look = "ls /etc/cni/net.d; ip route show 10.244.0.0/16"
+    assert (await bench.run("with", look)).stdout.split()[:2] == ["10-pods.conflist", "10.244.0.0/16"]
+    assert (await bench.run("without", look)).stdout == ""
