@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -9,10 +8,8 @@ from capyard.api.openapi import schema_of
 from capyard.api.schema import Schema, Text256
 from capyard.kube.objects import Kind, Model, Resource
 
-UPSTREAM = Path(__file__).parents[3] / "shared/data/crds"
 CRDS = {definition["metadata"]["name"]: definition for definition in all_crds()}
 
-needs_upstream = pytest.mark.skipif(not UPSTREAM.is_dir(), reason=f"upstream's CRDs are not in {UPSTREAM}")
 each_crd = pytest.mark.parametrize("name", CRDS)
 
 
@@ -35,17 +32,15 @@ def fields(schema, path=""):
         yield from fields(field, f"{path}.{name}")
 
 
-@needs_upstream
 @each_crd
-def test_a_crd_has_upstreams_shape(name):
-    upstream = json.loads((UPSTREAM / f"{name}.json").read_text())["spec"]
+def test_a_crd_has_upstreams_shape(shared_data, name):
+    upstream = json.loads((shared_data / f"crds/{name}.json").read_text())["spec"]
     upstream["versions"] = [version for version in upstream["versions"] if version["name"] == "v1beta2"]
     assert without_prose(CRDS[name]["spec"]) == without_prose(upstream)
 
 
-@needs_upstream
-def test_every_kind_of_the_five_groups_has_a_crd():
-    missing = {path.stem for path in UPSTREAM.glob("*.json")} - set(CRDS)
+def test_every_kind_of_the_five_groups_has_a_crd(shared_data):
+    missing = {path.stem for path in shared_data.glob("crds/*.json")} - set(CRDS)
     assert missing == {"extensionconfigs.runtime.cluster.x-k8s.io", "providers.clusterctl.cluster.x-k8s.io"}
 
 

@@ -1,7 +1,6 @@
 """A cluster that upstream made and settled must be readable, and admitted as it is."""
 
 import json
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -10,15 +9,13 @@ from capyard.api.admission import default, validate
 from capyard.api.kinds import MODELS
 from capyard.kube.objects import to_json
 
-EXPORT = Path(__file__).parents[3] / "shared/data/backups/kubectl-v1beta2.json"
 BY_KIND = {model.KIND.kind: model for model in MODELS}
 
 
 @pytest.fixture(scope="module")
-def objects():
-    if not EXPORT.exists():
-        pytest.skip(f"upstream's objects are not in {EXPORT}")
-    found = [obj for obj in json.loads(EXPORT.read_text())["items"] if obj["kind"] in BY_KIND]
+def objects(shared_data):
+    export = json.loads((shared_data / "backups/kubectl-v1beta2.json").read_text())
+    found = [obj for obj in export["items"] if obj["kind"] in BY_KIND]
     assert {"Cluster", "Machine", "KubeadmConfig", "KubeadmControlPlane"} <= {obj["kind"] for obj in found}
     return found
 

@@ -62,8 +62,9 @@ def control_plane(new: KubeadmControlPlane, old: KubeadmControlPlane | None) -> 
 
 
 def scale(stored: KubeadmControlPlane, replicas: int) -> Findings:
-    yield from _replicas(stored.spec, replicas)
-    if _surge(stored.spec) == 0 and replicas < 3:
+    if errors := list(_replicas(stored.spec, replicas)):
+        yield from errors
+    elif _surge(stored.spec) == 0 and replicas < 3:
         yield Caution(_PACE, f"{_SURGE_0_NEEDS}; set it to 1 before the next rollout")
 
 
