@@ -289,7 +289,7 @@ def test_without_quorum_nothing_answers_until_a_host_comes_back():
 def test_etcd_refuses_a_removal_that_would_cost_its_quorum():
     world = World("cp0", "cp1", "cp2")
     world.do(world.cluster.set_power, "cp2", False)
-    with pytest.raises(EtcdError, match="not enough started members"):
+    with pytest.raises(EtcdError, match="unhealthy cluster"):
         world.do(world.cluster.remove_member, world.member("cp1").id)
     assert world.events("member-removed", "member-removal-refused") == [("member-removal-refused", "cp1")]
 
@@ -299,6 +299,8 @@ def test_a_removed_member_takes_its_own_api_server_with_it():
     world.do(world.cluster.remove_member, world.member("cp0").id)
     assert [host.name for host in world.cluster.api_servers()] == ["cp1"]
     assert not is_ready(world.get(kinds.POD, "kube-apiserver-cp0", "kube-system"))
+    with pytest.raises(EtcdError, match="not enough started members"):
+        world.do(world.cluster.remove_member, world.member("cp1").id)
 
 
 def test_with_external_etcd_one_api_server_is_enough():

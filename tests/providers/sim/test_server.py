@@ -195,7 +195,7 @@ async def test_leadership_moves_and_a_member_leaves_through_the_gateway(cluster)
 
 
 async def test_alarms_are_absent_until_one_is_raised(cluster):
-    assert "alarms" not in await etcd(cluster, "cp0", "maintenance/alarm", {"action": "GET"})
+    assert await etcd(cluster, "cp0", "maintenance/alarm", {"action": "GET"}) == {}
     alarm = {"memberID": (await member_ids(cluster))["cp1"], "alarm": "NOSPACE"}
     await etcd(cluster, "cp0", "maintenance/alarm", {"action": "ACTIVATE"} | alarm)
     assert (await etcd(cluster, "cp2", "maintenance/alarm"))["alarms"] == [alarm]
@@ -205,7 +205,7 @@ async def test_etcd_refuses_a_client_of_another_ca_and_is_out_of_reach_on_a_stop
     with pytest.raises((ssl.SSLError, ConnectionError)):
         await etcd(cluster, "cp0", "maintenance/status", client_ca="ca")
     await cluster.site.stop("cp0")
-    with pytest.raises((ApiError, Unreachable), match="500|does not answer"):
+    with pytest.raises((ApiError, Unreachable), match="does not answer"):
         await etcd(cluster, "cp0", "maintenance/status")
 
 

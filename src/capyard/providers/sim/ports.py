@@ -9,8 +9,8 @@ from pathlib import Path
 from capyard.providers.api import Endpoint, ProviderError
 from capyard.providers.sim.disk import Folder
 
-# Below the kernel's range for outgoing connections, one of which could else take a port between two runs.
-_PORTS = range(20000, 32000)
+# Below the ranges of the plane and of outgoing connections, either of which could take a port between two runs.
+_PORTS = range(12000, 20000)
 
 
 def choose(folder: Folder) -> socket.socket:

@@ -58,8 +58,10 @@ class Etcd(Model):
         if members == self.members:
             raise EtcdError(5, "member not found")
         rest = replace(self, members=members, alarms=tuple(each for each in self.alarms if each.member != member_id))
+        if not members:
+            raise EtcdError(2, "re-configuration failed due to not enough started members")
         if not rest.has_quorum(up):
-            raise EtcdError(9, "re-configuration failed due to not enough started members")
+            raise EtcdError(14, "unhealthy cluster")
         return rest.elected(up)
 
     def led_by(self, target: int, asked: Member, up: Container[str]) -> "Etcd":

@@ -11,7 +11,7 @@ from capyard.providers.sim.model.cluster import Cluster
 from capyard.providers.sim.model.etcd import Alarm, EtcdError, Member
 from capyard.providers.sim.server.answers import respond
 
-_HTTP_CODES = {5: 404, 14: 503}
+_HTTP_CODES = {2: 500, 5: 404, 14: 503}
 _Id = int | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,20}$")]
 
 
@@ -36,8 +36,11 @@ async def handle(live: Live, host: str, request: web.BaseRequest) -> web.StreamR
     except (EtcdError, msgspec.DecodeError) as error:
         code = error.code if isinstance(error, EtcdError) else 3
         return respond({"error": str(error), "code": code, "message": str(error)}, _HTTP_CODES.get(code, 400))
-    header = {"cluster_id": str(cluster.etcd.id), "member_id": str(me.id), "raft_term": str(cluster.etcd.term)}
-    return respond({"header": header} | {name: value for name, value in answer.items() if value})
+    return respond({name: value for name, value in answer.items() if value})
+
+
+def _header(cluster: Cluster, me: Member) -> Json:
+    return {"cluster_id": str(cluster.etcd.id), "member_id": str(me.id), "raft_term": str(cluster.etcd.term)}
 
 
 def _list(cluster: Cluster, me: Member, asked: _Request) -> Json:
@@ -50,7 +53,7 @@ def _list(cluster: Cluster, me: Member, asked: _Request) -> Json:
         }
         for member in sorted(cluster.etcd.members, key=lambda member: member.id)
     ]
-    return {"members": members}
+    return {"header": _header(cluster, me), "members": members}
 
 
 def _remove(cluster: Cluster, me: Member, asked: _Request) -> Json:
@@ -61,6 +64,7 @@ def _remove(cluster: Cluster, me: Member, asked: _Request) -> Json:
 def _status(cluster: Cluster, me: Member, asked: _Request) -> Json:
     etcd, index = cluster.etcd, str(cluster.store.version)
     return {
+        "header": _header(cluster, me),
         "version": "3.6.4",
         "leader": etcd.leader and str(etcd.leader),
         "raftIndex": index,
