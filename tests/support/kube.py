@@ -7,6 +7,7 @@ import re
 import textwrap
 import time
 from collections import Counter
+from contextlib import closing
 from urllib.parse import urlencode, urlsplit
 
 from capyard.kube import kubeconfig, pki, yaml
@@ -70,14 +71,11 @@ class Kube:
     def request(self, method, path, body=None, content_type="application/json", **query):
         """The answer, decoded if it is JSON. Raises Refused."""
         query = urlencode({name: value for name, value in query.items() if value})
-        connection = http.client.HTTPSConnection(urlsplit(self.config.server).netloc, context=self._tls, timeout=60)
-        try:
+        with closing(self._connect(60)) as connection:
             payload = None if body is None else json.dumps(body)
             connection.request(method, f"{path}?{query}" if query else path, payload, {"Content-Type": content_type})
             response = connection.getresponse()
             text = response.read().decode()
-        finally:
-            connection.close()
         self.warnings += response.headers.get_all("Warning", [])
         answer = json.loads(text) if "json" in response.headers.get("Content-Type", "") else text
         if response.status >= 400:
@@ -114,6 +112,13 @@ class Kube:
         listing = self.request("GET", self.path(kind, "", namespace), labelSelector=labels, fieldSelector=fields)
         type_meta = {"apiVersion": listing["apiVersion"], "kind": kind.rpartition("/")[2]}
         return [type_meta | item for item in listing["items"] or []]
+
+    def watch(self, kind, timeout=PATIENCE):
+        """Yields each object as it is now, and again at every change, until the time is up."""
+        with closing(self._connect(timeout + 10)) as connection:
+            connection.request("GET", f"{self.path(kind)}?watch=true&timeoutSeconds={timeout}")
+            for line in connection.getresponse():
+                yield json.loads(line)["object"]
 
     def patch(self, kind, name, body, subresource="", how="merge", namespace=None):
         path = self.path(kind, name, namespace) + (subresource and f"/{subresource}")
@@ -184,7 +189,8 @@ class Kube:
             labels = dict(re.findall(r'(\w+)="([^"]*)"', text))
             if labels["verb"] in _WRITE_VERBS and labels["resource"] not in ("events", "leases"):
                 resource = "/".join(filter(None, (labels["resource"], labels["subresource"])))
-                counts[resource, labels["verb"], labels["code"]] += int(float(value))
+                verb = labels["verb"] + (" (dry run)" if labels["dry_run"] else "")
+                counts[resource, verb, labels["code"]] += int(float(value))
         return counts
 
     def writes(self):
@@ -216,6 +222,9 @@ class Kube:
         namespace = self.namespace if namespace is None else namespace
         scope = f"/namespaces/{namespace}" if namespaced and namespace else ""
         return f"{_prefix(api_version)}{scope}/{plural}{name and '/' + name}"
+
+    def _connect(self, timeout):
+        return http.client.HTTPSConnection(urlsplit(self.config.server).netloc, context=self._tls, timeout=timeout)
 
     def _path_of(self, obj, name):
         return self.path(f"{obj['apiVersion']}/{obj['kind']}", name, obj["metadata"].get("namespace"))

@@ -52,7 +52,7 @@ async def up(
 
 
 async def down(*, purge: bool = False, force: bool = False) -> None:
-    """Stop the embedded plane. Its state is kept, and its clusters' hosts keep running.
+    """Stop the embedded plane. Its state and its clusters' hosts are kept.
 
     Parameters
     ----------

@@ -1,5 +1,6 @@
 """`capyard install` and `capyard run`: capyard on a cluster other than its embedded plane."""
 
+import logging
 import socket
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ from cyclopts import Parameter
 
 from capyard.cli.target import DEFAULT_TARGET, Target, announce, say
 from capyard.errors import BadInput, Failure
+
+log = logging.getLogger(__name__)
 
 Only = Annotated[
     list[str] | None,
@@ -97,7 +100,7 @@ async def run(
     for name, reason in unusable.items():
         if name in names_in(only or ()):
             raise Failure(f"The {name} provider cannot run here: {reason}")
-        say(f"The {name} provider is off: {reason}")
+        log.warning("The %s provider is off: %s", name, reason)
     if webhook_url:
         Address.of_url(webhook_url)
     options = parts.Options(
@@ -107,7 +110,7 @@ async def run(
         ready_socket=None if ready_fd is None else socket.socket(fileno=ready_fd),
     )
     config = target.resolve()
-    announce(config)
+    announce(config, log.info)
     async with Client(config) as api:
         await until_signalled(parts.run(api, selection.without(unusable), options))
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -106,10 +106,10 @@ def is_embedded(config: "Config") -> bool:
         return False
 
 
-def announce(config: "Config") -> None:
+def announce(config: "Config", tell: Callable[[str], None] = say) -> None:
     """A command that writes names its target first."""
     name = "the embedded plane" if is_embedded(config) else f"context {config.context or '(in-cluster)'}"
-    say(f"Target: {name} at {config.server}")
+    tell(f"Target: {name} at {config.server}")
 
 
 def unusable_providers(config: "Config") -> dict[str, str]:

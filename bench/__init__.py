@@ -1,0 +1,1 @@
+"""Benchmarks, each on a fresh temporary plane. `make bench` runs them."""

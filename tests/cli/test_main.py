@@ -1,0 +1,177 @@
+"""What the program says when it cannot do its job. No plane starts here."""
+
+import socket
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from capyard import __version__, places
+from capyard.cli.main import main
+from capyard.cli.target import Target
+from capyard.errors import Failure
+from capyard.plane import credentials
+from capyard.plane.binaries import SERVERS
+from capyard.plane.home import FORMAT, Home, Settings
+from tests.support.plane import Plane
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAPYARD_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("CAPYARD_BINARIES", raising=False)
+    return Home(places.home())
+
+
+@pytest.fixture
+def capyard(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["capyard", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exit_.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def failing_programs(tmp_path):
+    folder = tmp_path / "programs"
+    folder.mkdir()
+    for name in SERVERS:
+        (folder / name).write_text("#!/bin/sh\necho 'flag provided but not defined' >&2; exit 2\n")
+        (folder / name).chmod(0o755)
+    return folder
+
+
+def test_version(capyard):
+    assert capyard("--version").out.strip() == __version__
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["frobnicate"], "frobnicate"),
+        (["up", "--bogus"], "`capyard up --help`"),
+        (["up", "--port", "80"], "1024"),
+        (["up", "--timeout", "soon"], "90s, 10m"),
+        (["up", "-f", "absent.yaml"], "absent.yaml"),
+        (["up", "--binaries", "absent"], "absent is not a folder"),
+        (["up", "--binaries", "/"], "no executable etcd, kube-apiserver, kube-controller-manager"),
+        (["down", "--force"], "only with --purge"),
+        (["status", "-o", "xml"], "json"),
+        (["run", "--only", "sim,clouds"], "no part named 'clouds'"),
+        (["run", "--webhook-listen", "9443"], "HOST:PORT"),
+        (["install", "--webhook-url", "http://example.test"], "https://HOST:PORT"),
+        (["install", "--kubeconfig", "absent"], "no kubeconfig at absent"),
+    ],
+)
+def test_bad_usage_gets_one_message_and_changes_nothing(capyard, home, arguments, words):
+    result = capyard(*arguments)
+    assert (result.status, result.out, result.err.count("error: ")) == (2, "", 1)
+    assert words in result.err
+    assert not home.path.exists()
+
+
+def test_without_a_plane_commands_say_how_to_get_one(capyard, home):
+    assert "`capyard up`" in capyard("status").out
+    assert '"running": false' in capyard("status", "-o", "json").out
+    assert capyard("down", "--purge").status == 0
+    for result in (capyard("logs"), capyard("install")):
+        assert (result.status, "`capyard up`" in result.err) == (1, True)
+    assert not home.path.exists()
+
+
+def test_a_taken_port_is_named_with_the_way_out(capyard, failing_programs):
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        port = squatter.getsockname()[1]
+        result = capyard("up", "--port", port, "--binaries", failing_programs)
+    assert result.status == 1
+    assert f"127.0.0.1:{port}, is in use" in result.err
+    assert "--port" in result.err
+
+
+def test_no_network_names_the_offline_way(tmp_path, home):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        offline = {
+            "XDG_CACHE_HOME": tmp_path,
+            "HTTPS_PROXY": proxy,
+            "https_proxy": proxy,
+            "NO_PROXY": None,
+            "no_proxy": None,
+        }
+        result = Plane(tmp_path).run("up", env=offline, check=False)
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
+    assert "Cannot download" in result.stderr
+    assert "--binaries" in result.stderr
+    assert not home.path.exists()
+
+
+def test_a_full_disk_is_found_before_etcd_meets_it(capyard, failing_programs, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=3 << 20))
+    result = capyard("up", "--binaries", failing_programs)
+    assert (result.status, "has 3 MiB of free space" in result.err) == (1, True)
+
+
+def test_an_unsupported_platform_is_told_to_bring_its_own_programs(capyard, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "riscv64")
+    result = capyard("up")
+    assert (result.status, "riscv64" in result.err, "--binaries" in result.err) == (1, True, True)
+
+
+@pytest.mark.parametrize("command", [["up"], ["status"], ["down", "--purge", "--force"]])
+def test_a_newer_state_format_is_left_alone(capyard, home, command):
+    home.state.mkdir(parents=True)
+    (home.state / "settings.json").write_text('{"version": 99}')
+    result = capyard(*command)
+    assert (result.status, "from a newer capyard" in result.err) == (1, True)
+    assert (home.state / "settings.json").read_text() == '{"version": 99}'
+
+
+def test_someone_elses_kubeconfig_in_the_home_is_not_overwritten(capyard, home, failing_programs):
+    home.path.mkdir()
+    home.kubeconfig.write_text("precious")
+    assert "is in the way" in capyard("up", "--binaries", failing_programs).err
+    capyard("down", "--purge", "--force")
+    assert home.kubeconfig.read_text() == "precious"
+
+
+def test_a_program_that_cannot_start_is_quoted_and_nothing_stays_running(capyard, home, failing_programs):
+    result = capyard("up", "--binaries", failing_programs)
+    assert result.status == 1
+    assert "etcd exited with status 2: flag provided but not defined" in result.err
+    assert not home.running()
+    assert "flag provided but not defined" in capyard("logs", "etcd").out
+
+
+def test_a_closed_pipe_ends_the_command_in_silence(tmp_path):
+    with Plane(tmp_path).start("install", "--print", stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 141)
+
+
+def test_the_target_is_the_flag_then_the_variable_then_a_running_plane_then_the_default(home, tmp_path, monkeypatch):
+    def kubeconfig_for(port, home):
+        home.path.mkdir()
+        home.save(settings := Settings(version=FORMAT, port=port, hosts=""))
+        credentials.ensure(home, settings)
+        return home.kubeconfig
+
+    def port(**flags):
+        return int(Target(**flags).resolve().server.rpartition(":")[2])
+
+    kubeconfig_for(1, Home(Path.home() / ".kube")).rename(Path.home() / ".kube/config")
+    kubeconfig_for(2, home)
+    assert port() == 1
+    with home.supervisor_lock():
+        assert port() == 2
+        monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{kubeconfig_for(3, Home(tmp_path / 'three'))}")
+        assert port() == 3
+        assert port(kubeconfig=kubeconfig_for(4, Home(tmp_path / "four"))) == 4
+    with pytest.raises(Failure, match="plane is stopped"):
+        port(kubeconfig=home.kubeconfig)

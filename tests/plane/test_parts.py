@@ -1,0 +1,88 @@
+import asyncio
+import sys
+
+import pytest
+
+from capyard.errors import Failure
+from capyard.plane import logs
+from capyard.plane.home import FORMAT, Home, Settings
+from capyard.plane.newkinds import bursts
+from capyard.plane.parts import Command
+from capyard.plane.process import Part, restart_delay
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = Home(tmp_path)
+    home.save(Settings(version=FORMAT, port=1, hosts=""))
+    return home
+
+
+def test_restarts_back_off_to_a_limit_and_start_over_after_a_long_life():
+    delays = [0]
+    for _ in range(8):
+        delays.append(restart_delay(delays[-1], lived=1))
+    assert delays[1:] == [0.25, 0.5, 1, 2, 4, 8, 15, 15]
+    assert restart_delay(15, lived=60) == 0.25
+
+
+async def test_a_part_that_dies_is_reported_with_its_last_words(home):
+    part = Part(home, Command("toy", (sys.executable, "-c", "exit('error: no luck')")), lambda: None)
+    part.start()
+    try:
+        with pytest.raises(Failure, match="toy exited with status 1: no luck"):
+            await part.wait_until_ready()
+    finally:
+        await part.stop()
+
+
+async def test_stopping_a_part_spares_what_it_started(home, tmp_path):
+    # The child is in the part's own process group, and writes only after the part has gone.
+    script = "(while kill -0 $$; do sleep 0.05; done; touch survived) & touch started; wait"
+    part = Part(home, Command("toy", ("sh", "-c", f'cd "$0"; {script}', tmp_path)), lambda: None)
+    part.start()
+    async with asyncio.timeout(30):
+        while not (tmp_path / "started").exists():
+            await asyncio.sleep(0.02)
+        await part.stop()
+        while not (tmp_path / "survived").exists():
+            await asyncio.sleep(0.02)
+    assert part.record.pid is None
+
+
+async def test_many_new_kinds_at_once_cost_one_replacement(monkeypatch):
+    monkeypatch.setattr("capyard.plane.newkinds._QUIET_SECONDS", 0.01)
+    event = asyncio.Event()
+    stream = bursts(event)
+    event.set()
+    asyncio.get_running_loop().call_soon(event.set)
+    await anext(stream)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(anext(stream), 0.1)
+
+
+def test_a_log_stays_bounded_and_keeps_its_newest_whole_lines(home, monkeypatch):
+    monkeypatch.setattr(logs, "LIMIT", 100)
+    with home.log("toy").open("ab", buffering=0) as writer:
+        for number in range(200):
+            writer.write(f"line {number}\n".encode())
+            logs.rotate(home.log("toy"))
+    lines = [line.text for line in logs.Reader(home, ["toy"]).history()]
+    assert sum(path.stat().st_size for path in home.logs.iterdir()) <= 200
+    assert len(lines) > 8
+    assert lines == [f"line {number}" for number in range(200 - len(lines), 200)]
+
+
+def test_logs_merge_by_time_and_a_traceback_stays_with_its_entry(home):
+    home.log("a").write_text("2030-01-01T00:00:01.000Z one\n  detail\n2030-01-01T00:00:03.000Z three\nhalf a li")
+    home.log("b").write_text("2030-01-01T00:00:02.000Z two\n")
+    words = [line.text.split()[-1] for line in logs.Reader(home, ["b", "a"]).history()]
+    assert words == ["one", "detail", "two", "three"]
+
+
+async def test_following_goes_on_after_a_rotation(home):
+    home.log("a").write_text("an old and long line\n")
+    reader = logs.Reader(home, ["a"])
+    reader.history()
+    home.log("a").write_text("new\n")
+    assert await anext(reader.follow()) == logs.Line("a", "new")
