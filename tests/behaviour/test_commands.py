@@ -135,7 +135,7 @@ def test_every_problem_is_reported_at_once_and_nothing_is_written(apply, kube):
         "colour": r"MachineDeployment \S+/md: spec.colour: unknown field",
         "name: joinin}": r".*configRef: KubeadmConfigTemplate \S+/joinin is neither in the input nor on the server",
         "stringData": r"Secret \S+/s: stringData\[pin.txt\]: must be text",
-        "MachineDeploymnt": r".*did you mean MachineDeployment\?",
+        "MachineDeploymnt": r".*\(to MachineDeployment\?\)",
         "v1alpha2": r"Machine \S+: apiVersion: .*not served; write this Machine as cluster.x-k8s.io/v1beta2",
     }.items():
         assert re.search(f"<stdin>:{line_of(text, place)}: {said}", result.stderr), result.stderr

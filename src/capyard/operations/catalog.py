@@ -94,8 +94,9 @@ class Catalog:
             return f"{wanted.kind} belongs to {elsewhere.api_version}, not to {wanted.group or 'the core group'}"
         names = {kind.kind.lower(): kind.kind for kind in known if kind.group == wanted.group}
         close = get_close_matches(wanted.kind.lower(), names, n=1, cutoff=0.88)
-        advice = f"did you mean {names[close[0]]}?" if close else "check the spelling, or install its provider or CRD"
-        return f"the server has no kind {wanted.kind} in {wanted.group or 'the core group'}; {advice}"
+        spelling = f"correct the spelling (to {names[close[0]]}?)" if close else "correct the spelling"
+        where = wanted.group or "the core group"
+        return f"the server has no kind {wanted.kind} in {where}; {spelling}, or install its provider or CRD"
 
     async def why_not_at(self, api_version: str, kind: str) -> tuple[str, str]:
         """Which of `apiVersion` and `kind` is at fault, and how."""

@@ -14,7 +14,7 @@ from capyard.kube.api import Query
 from capyard.kube.client import Client
 from capyard.kube.objects import GroupKind, Key, Resource, dig
 from capyard.operations import lookup, standing, waiting
-from capyard.operations.catalog import Catalog
+from capyard.operations.catalog import Catalog, each
 from capyard.operations.manifests import Manifest
 from capyard.operations.waiting import Awaited, Report, Stores
 
@@ -33,10 +33,10 @@ async def wait_for(client: Client, manifests: Sequence[Manifest], report: Report
     if not goals:
         return
     wanted = {(kind, key.namespace) for kind, key in goals}
-    for key in (key for kind, key in goals if kind == _CLUSTER):
-        wanted |= {(kind, key.namespace) for kind in (_DEPLOYMENT, _POOL)}
-        if control_plane := lookup.reference(await lookup.cluster(client, key), "spec", "controlPlaneRef"):
-            wanted.add((control_plane[0], key.namespace))
+    for cluster in await each((key for kind, key in goals if kind == _CLUSTER), lambda key: lookup.cluster(client, key)):
+        wanted |= {(kind, cluster.namespace) for kind in (_DEPLOYMENT, _POOL)}
+        if control_plane := lookup.reference(cluster, "spec", "controlPlaneRef"):
+            wanted.add((control_plane[0], cluster.namespace))
     wanted |= {(_SET, namespace) for kind, namespace in wanted if kind == _DEPLOYMENT}
 
     catalog = Catalog(client)
@@ -50,7 +50,7 @@ async def wait_for(client: Client, manifests: Sequence[Manifest], report: Report
 
     def judge(stores: Stores) -> list[Awaited]:
         objects = (ProviderObject(obj, *served[query]) for query, store in stores.items() for obj in store)
-        return awaited(goals, {(each.kind.group_kind, each.obj.key): each for each in objects})
+        return awaited(goals, {(subject.kind.group_kind, subject.obj.key): subject for subject in objects})
 
     if pending := await waiting.wait(client, served, judge, report, timeout):
         advice = "The manifests are applied, and the controllers go on. `capyard describe cluster NAME` shows more."
@@ -114,7 +114,9 @@ def _judge(subject: ProviderObject, sets: Sequence[ProviderObject]) -> Awaited:
         done, state = False, "waiting for its controller"
     elif done and (under_way or (kind == _DEPLOYMENT and not _rolled_out(subject, sets))):
         done, state = False, f"{state}, {under_way[0] if under_way else 'RollingOut'}"
-    return Awaited(str(obj), done, state, () if done else tuple(standing.news(own)), count)
+    # Beside the counters, `Available` has the least to add.
+    why = sorted(standing.news(own), key=lambda condition: bool(replicas) and condition.type == "Available")
+    return Awaited(str(obj), done, state, () if done else tuple(why), count)
 
 
 def _is_current(obj: Resource, *, required: bool) -> bool:
@@ -129,5 +131,5 @@ def _rolled_out(deployment: ProviderObject, sets: Iterable[ProviderObject]) -> b
     """A deployment adds up its sets' counters, which still call old Machines up to date just after a change."""
     desired = dig(deployment.obj, "spec", "replicas")
     revision = deployment.obj.annotations.get(keys.REVISION)
-    newest = (each for each in sets if each.obj.annotations.get(keys.REVISION) == revision)
-    return not desired or any(each.count("availableReplicas") == desired for each in newest)
+    newest = (one for one in sets if one.obj.annotations.get(keys.REVISION) == revision)
+    return not desired or any(one.count("availableReplicas") == desired for one in newest)

@@ -11,6 +11,7 @@ from capyard.operations.manifests import FieldPath, Manifest, Problem
 
 UNKNOWN_FIELD = "unknown field"
 _UNTYPED = re.compile(r"failed to create typed patch object \(.*?\): (?:errors:\n)?(.*)", re.DOTALL)
+_UNCONVERTED = re.compile(r"failed to convert new object .*, Kind=\w+: (?:error decoding from json: )?(.*)")
 _DENIED = re.compile(r'^admission webhook "[^"]*" denied the request: ')
 _STEP = re.compile(r'\[((?:"(?:\\.|[^"\\])*"|[^\]"])*)\]|([^.\[]+)')
 _TYPE_NAMES = {
@@ -26,7 +27,9 @@ def blames_input(error: ApiError) -> bool:
     """False where the same manifest could pass with other rights, or on a healthy server."""
     if error.code == 403:
         return not re.search(r'User ".*" cannot ', str(error))
-    return error.code in (400, 404, 413, 422) or bool(_UNTYPED.match(str(error))) or _too_large(error)
+    # The server calls some faults of an apply's body its own, with a 500.
+    malformed = _UNTYPED.match(str(error)) or _UNCONVERTED.match(str(error))
+    return error.code in (400, 404, 422) or bool(malformed) or _too_large(error)
 
 
 def problems(manifest: Manifest, error: ApiError) -> list[Problem]:
@@ -77,6 +80,10 @@ def _complaints(manifest: Manifest, error: ApiError) -> Iterator[tuple[FieldPath
     elif isinstance(error, NotFound) and error.details.get("kind") == "namespaces":
         namespace = manifest.key.namespace
         yield ("metadata", "namespace"), f"there is no namespace {namespace}; create it, or add it to the input"
+    elif "illegal base64 data" in message and manifest.kind == "Secret":
+        yield ("data",), "values must be base64; plain text belongs in stringData"
+    elif unconverted := _UNCONVERTED.match(message):
+        yield (), unconverted[1]
     elif untyped := _UNTYPED.match(message):
         for line in untyped[1].splitlines():
             field, _, text = line.strip().partition(": ")
