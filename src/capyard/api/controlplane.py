@@ -1,5 +1,6 @@
 """KubeadmControlPlane and its template: the Machines that run a cluster's API servers and etcd."""
 
+import re
 from datetime import datetime
 from typing import Annotated
 
@@ -99,6 +100,14 @@ class KubeadmControlPlaneSpec(_ControlPlaneSettings):
         Text256, Schema("The Kubernetes version, such as v1.34.2. It can rise by one minor version at a time.")
     ]
     machine_template: ControlPlaneMachineTemplate
+
+    @property
+    def surge(self) -> int:
+        """`maxSurge` as Cluster API reads it: text that is no number, a percentage included, is 0."""
+        written = self.rollout.strategy.rolling_update.max_surge
+        if isinstance(written, str):
+            return int(written) if re.fullmatch(r"[-+]?[0-9]{1,18}", written) else 0
+        return 1 if written is None else written
 
 
 class OldKubeadmControlPlaneStatus(OldStatus):

@@ -64,7 +64,7 @@ def control_plane(new: KubeadmControlPlane, old: KubeadmControlPlane | None) -> 
 def scale(stored: KubeadmControlPlane, replicas: int) -> Findings:
     if errors := list(_replicas(stored.spec, replicas)):
         yield from errors
-    elif _surge(stored.spec) == 0 and replicas < 3:
+    elif stored.spec.surge == 0 and replicas < 3:
         yield Caution(_PACE, f"{_SURGE_0_NEEDS}; set it to 1 before the next rollout")
 
 
@@ -76,16 +76,8 @@ def _replicas(spec: KubeadmControlPlaneSpec, replicas: int) -> Findings:
         yield forbidden("spec.replicas", detail)
 
 
-def _surge(spec: KubeadmControlPlaneSpec) -> int:
-    """As Cluster API reads it: text that is no number, a percentage included, is 0."""
-    surge = spec.rollout.strategy.rolling_update.max_surge
-    if isinstance(surge, str):
-        return int(surge) if re.fullmatch(r"[-+]?[0-9]{1,18}", surge) else 0
-    return 1 if surge is None else surge
-
-
 def _pace(spec: KubeadmControlPlaneSpec) -> Findings:
-    surge, written = _surge(spec), spec.rollout.strategy.rolling_update.max_surge
+    surge, written = spec.surge, spec.rollout.strategy.rolling_update.max_surge
     if surge not in (0, 1):
         yield required(f"{_PACE}.maxSurge", "must be 1 or 0: etcd members are changed one at a time")
     elif surge == 0 and spec.replicas is not None and spec.replicas < 3:
