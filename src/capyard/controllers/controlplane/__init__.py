@@ -1,0 +1,68 @@
+"""KubeadmControlPlane: a cluster's keys and kubeconfig, and the Machines that run its API servers and etcd."""
+
+from datetime import datetime
+
+from capyard.api import conditions
+from capyard.api.common import Condition
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.controllers.common import certificates, fleet, kubeconfigs
+from capyard.controllers.controlplane import deletion, expiry, machines, membership, reports, status, upkeep
+from capyard.controllers.controlplane.facts import Facts, gather
+from capyard.controllers.controlplane.plan import Plan
+from capyard.engine.controller import Controller, Outcome, earliest
+from capyard.engine.steps import Independent, Steps
+from capyard.engine.view import View
+from capyard.ownership.table import Flags
+
+
+def decide(control_plane: KubeadmControlPlane, view: View, now: datetime, seed: int) -> Outcome:
+    facts = gather(control_plane, view, now)
+    if control_plane.deleting:
+        plan, deleting = deletion.plan(view, facts)
+    else:
+        plan, deleting = membership.plan(view, facts, now, seed), fleet.progress("Deleting", "")
+    reported = [reports.report(facts, plan, replica, now) for replica in facts.replicas]
+    validity, next_expiry = expiry.warning(facts, now)
+    secrets, addons = _secrets(view, facts, now), upkeep.addons(facts)
+
+    # A Machine is put right before it is acted on, unless that keeps failing.
+    amendments = [
+        [*report.steps, *machines.sync(view, control_plane, replica)]
+        for replica, report in zip(facts.replicas, reported, strict=True)
+    ]
+    chains: list[Steps] = [secrets.steps, *amendments]
+    if control_plane.deleting and plan.steps:
+        chains = [plan.steps]
+    elif not any(amendments) or view.last_failure:
+        chains += [plan.steps] if plan.steps else [addons.steps, *([step] for step in expiry.record(view, facts))]
+
+    others = [deleting, validity, _addons_condition(addons)]
+    new_status = status.status_of(facts, [report.machine for report in reported], plan.obstacles, others, now)
+    after = control_plane.spec.rollout.after
+    moments = (facts.wake_at, plan.wake_at, secrets.wake_at, next_expiry, after if after and now < after else None)
+    return Outcome(
+        [Independent(busy)] if (busy := [chain for chain in chains if chain]) else [],
+        new_status,
+        earliest(*moments, *(report.wake_at for report in reported)),
+        list(status.events(facts, new_status)),
+    )
+
+
+def _secrets(view: View, facts: Facts, now: datetime) -> Plan:
+    control_plane, cluster = facts.control_plane, facts.cluster
+    if cluster is None or not cluster.status.initialization.infrastructure_provisioned:
+        return Plan()
+    configuration = control_plane.spec.kubeadm_config_spec.cluster_configuration
+    if keys := certificates.generate(facts.keys, cluster, configuration, control_plane, Flags.BLOCKING):
+        return Plan(keys)
+    steps, renewal = kubeconfigs.upkeep(view, cluster, control_plane, Flags.BLOCKING, now)
+    return Plan(steps, wake_at=renewal)
+
+
+def _addons_condition(addons: Plan) -> Condition:
+    if addons.obstacles:
+        return conditions.false("AddonsUpdatable", "NotUpdatable", "\n".join(addons.obstacles))
+    return conditions.true("AddonsUpdatable", "Updatable")
+
+
+CONTROLLERS = (Controller(KubeadmControlPlane, decide, milestone=status.milestone),)

@@ -1,0 +1,45 @@
+"""Deleting a whole control plane. It needs no status, no Secret and no answer from the cluster."""
+
+from capyard.api import conditions, keys
+from capyard.api.common import Condition
+from capyard.api.machine import Machine
+from capyard.api.pool import MachinePool
+from capyard.controllers.common import fleet, supervision
+from capyard.controllers.controlplane import departure
+from capyard.controllers.controlplane.facts import Facts
+from capyard.controllers.controlplane.plan import Plan
+from capyard.engine.steps import Delete, Independent, Step
+from capyard.engine.view import View
+from capyard.kube.objects import Resource
+
+
+def plan(view: View, facts: Facts) -> tuple[Plan, Condition]:
+    """Workers go first, as they need the API to leave. Then all Machines go at once: there is no quorum to keep."""
+    if not (machines := [each.machine for each in facts.replicas]):
+        return Plan(supervision.release(facts.control_plane)), conditions.true(
+            "Deleting", "DeletionCompleted", supervision.foreign_finalizers(facts.control_plane)
+        )
+    if workers := _workers(view, facts):
+        message = f"Waiting for {' and '.join(workers)} to be deleted first"
+        if facts.cluster and not facts.cluster.deleting:
+            message += ". Delete the Cluster to remove them too"
+        return Plan(obstacles=[message]), conditions.true("Deleting", "WaitingForWorkersDeletion", message)
+    obstacles = fleet.deletion_obstacles(machines)
+    message = fleet.deleting(facts.control_plane, machines).message
+    chains = [chain for machine in machines if (chain := _delete(machine))]
+    return Plan([Independent(chains)], obstacles), conditions.true("Deleting", "WaitingForMachineDeletion", message)
+
+
+def _workers(view: View, facts: Facts) -> list[str]:
+    if facts.cluster is None:
+        return []
+    machines = [each for each in view.in_cluster(Machine, facts.cluster.key) if keys.CONTROL_PLANE not in each.labels]
+    groups: list[list[Resource]] = [[*view.in_cluster(MachinePool, facts.cluster.key)], [*machines]]
+    return [conditions.listing(group[0].kind, (each.name for each in group)) for group in groups if group]
+
+
+def _delete(machine: Machine) -> list[Step]:
+    why = f"delete Machine {machine.name} with its control plane"
+    return departure.release(machine) + [Delete(machine, why=why, failure_event="FailedDelete")] * (
+        not machine.deleting
+    )

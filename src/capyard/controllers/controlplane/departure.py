@@ -1,0 +1,133 @@
+"""Letting a Machine go without harm: at our pre-terminate hook, after its drain, it leaves etcd."""
+
+from dataclasses import dataclass
+
+from capyard.api import conditions, keys, versions
+from capyard.api.machine import Machine
+from capyard.controllers.controlplane import placement, quorum
+from capyard.controllers.controlplane.facts import Facts, Replica
+from capyard.controllers.controlplane.plan import Plan
+from capyard.controllers.controlplane.quorum import HandOver, RemoveMember
+from capyard.engine.effects import Effects, Stale
+from capyard.engine.knowledge import Unknown
+from capyard.engine.steps import Delete, Effect, Step
+from capyard.kube.api import Conflict, NotFound
+from capyard.kube.etcd import Member, Roster
+
+HOOK = keys.CONTROL_PLANE_CLEANUP_HOOK
+
+
+@dataclass(frozen=True)
+class ReleaseHook(Step):
+    """Holds however the Machine has changed. Its API server is of no use once its member is gone, yet may go on
+    getting requests until the host is destroyed, and so keep a second attempt from ever seeing etcd."""
+
+    machine: Machine
+
+    effect = Effect.REPAIR
+
+    async def perform(self, io: Effects) -> None:
+        writer, patch = io.cluster(), {"annotations": {HOOK: None}}
+        try:
+            await writer.patch(self.machine, {"metadata": patch})
+        except Stale:
+            try:
+                same_machine = {"uid": self.machine.metadata.uid}
+                await writer.api.patch(Machine.KIND, self.machine.key, {"metadata": patch | same_machine})
+            except (Conflict, NotFound) as error:
+                raise Stale(str(error)) from None
+
+
+def release(machine: Machine) -> list[Step]:
+    return [ReleaseHook(machine, why=f"let Machine {machine.name} terminate")] if HOOK in machine.annotations else []
+
+
+def risk(facts: Facts, replica: Replica) -> str:
+    """What the cluster could lose if this Machine left now. Empty if nothing."""
+    if facts.holds_nothing:
+        return ""
+    if isinstance(facts.workload, Unknown):
+        return f"the cluster cannot be reached: {facts.workload.reason}"
+    if isinstance(facts.etcd, Unknown):
+        return f"etcd cannot be inspected: {facts.etcd.reason}"
+    if not any(not other.troubles for other in facts.staying if other is not replica):
+        return "no other Machine has a healthy control plane"
+    removed, lost = _at_stake(facts, replica)
+    if facts.etcd is not None and (removed or lost) and not quorum.survives(facts.etcd, removed, lost):
+        unsound = [str(member) for member in facts.etcd.members if not quorum.is_sound(member)]
+        cause = f" Mend {conditions.listing('member', unsound)} first, or delete the Machine behind it" * bool(unsound)
+        return f"etcd would lose quorum.{cause}".removesuffix(".")
+    return ""
+
+
+def delete(facts: Facts, replica: Replica, why: str, failure_event: str) -> list[Step]:
+    """Starts a departure that has no `risk`. etcd's leadership moves first, so that the drain disturbs a follower."""
+    machine = replica.machine
+    step = Delete(
+        machine, why=f"delete Machine {machine.name} {why}", event="SuccessfulDelete", failure_event=failure_event
+    )
+    return [*_hand_over(facts, replica), step]
+
+
+def at_the_hook(facts: Facts) -> Plan:
+    """Lets one Machine go at a time: whichever can, so that a dead one never waits behind a live one."""
+    if any(HOOK not in each.machine.annotations for each in facts.leaving):
+        return Plan()
+    waiting = [each for each in facts.leaving if _is_our_turn(facts, each.machine)]
+    risks = {each.name: risk(facts, each) for each in waiting}
+    way_out = f"To let it go regardless, remove its annotation {HOOK}"
+    held = {name: f"Its deletion waits, because {text}. {way_out}" for name, text in risks.items() if text}
+    if not (free := [each for each in waiting if each.name not in held]):
+        return Plan(held=held)
+    replica = min(free, key=lambda each: (not each.troubles, each.machine.metadata.deletion_timestamp, each.name))
+    leave = [remove_member(facts, replica.member)] if replica.member else _hand_over(facts, replica)
+    return Plan([*leave, *release(replica.machine)], held=held)
+
+
+def remove_stray(facts: Facts) -> list[Step]:
+    """One that still answers is left alone: its Machine may only be missing from a restore."""
+    for member in facts.strays:
+        if not member.node and isinstance(facts.etcd, Roster) and quorum.survives(facts.etcd, {member.id}):
+            return [remove_member(facts, member)]
+    return []
+
+
+def remove_member(facts: Facts, member: Member) -> Step:
+    assert facts.survey
+    return RemoveMember(
+        facts.survey,
+        _member_ids(facts),
+        frozenset({member.id}),
+        frozenset(),
+        placement.heirs(facts),
+        why=f"remove etcd member {member}",
+        event="EtcdMemberRemoved",
+    )
+
+
+def _hand_over(facts: Facts, replica: Replica) -> list[Step]:
+    if facts.survey is None:
+        return []
+    why = f"check that etcd can do without Machine {replica.name}"
+    return [HandOver(facts.survey, _member_ids(facts), *_at_stake(facts, replica), placement.heirs(facts), why=why)]
+
+
+def _member_ids(facts: Facts) -> frozenset[int]:
+    return frozenset(member.id for member in facts.etcd.members) if isinstance(facts.etcd, Roster) else frozenset()
+
+
+def _at_stake(facts: Facts, replica: Replica) -> tuple[frozenset[int], frozenset[int]]:
+    """The member that would be removed with the Machine, and those that might be on its host without our knowing."""
+    if replica.member is not None:
+        return frozenset({replica.member.id}), frozenset()
+    return frozenset(), frozenset(member.id for member in facts.unclaimed if not replica.node_name)
+
+
+def _is_our_turn(facts: Facts, machine: Machine) -> bool:
+    deleting = conditions.find(machine.status.conditions, "Deleting")
+    if deleting is None or deleting.reason != "WaitingForPreTerminateHook":
+        return False
+    # From 1.31 a kubelet talks to its own API server, so the Node is of no use to other hooks once its member is gone.
+    version = versions.parse(facts.control_plane.spec.version)
+    others = any(key.startswith(keys.PRE_TERMINATE_HOOK) and key != HOOK for key in machine.annotations)
+    return not (others and (version.major, version.minor) >= (1, 31))

@@ -1,0 +1,96 @@
+"""When each Machine's certificates expire. Only its API server can tell, so it is asked once and the answer is kept."""
+
+import asyncio
+import ssl
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from capyard.api import conditions, keys
+from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.common import Condition
+from capyard.controllers.controlplane import health, outdated
+from capyard.controllers.controlplane.facts import SYSTEM, Facts
+from capyard.engine.controller import earliest
+from capyard.engine.knowledge import Dial, Known, Observation, Target, Unknown
+from capyard.engine.steps import Repair, Step
+from capyard.engine.view import View
+from capyard.kube import pki
+from capyard.kube.objects import Key, to_json
+
+CONDITION = "CertificatesValid"
+
+_WARNING = timedelta(days=30)
+_HANDSHAKE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class ServingExpiry(Observation[datetime]):
+    target: Target
+    node: str
+    port: int
+    config_version: str
+    """Removing the annotation, as one does after renewing by hand, must not bring the old answer back."""
+
+    async def read(self, dial: Dial) -> datetime:
+        pod = Key(SYSTEM, f"{health.PROGRAMS[health.API_SERVER]}-{self.node}")
+        async with asyncio.timeout(_HANDSHAKE_SECONDS), dial(self.target).tunnel(pod, self.port) as sock:
+            # Nothing is sent, and an expired certificate must be read too.
+            tls = pki.client_context(None, verify=False)
+            _, writer = await asyncio.open_connection(sock=sock, ssl=tls, server_hostname="kubernetes.default")
+            try:
+                certificate = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
+            finally:
+                writer.transport.abort()
+        return pki.expiry(ssl.DER_cert_to_PEM_cert(certificate).encode())
+
+    def lasts(self, value: datetime) -> None:
+        return None
+
+
+def record(view: View, facts: Facts) -> list[Step]:
+    steps: list[Step] = []
+    for replica in facts.staying:
+        config = replica.config
+        if isinstance(facts.workload, Unknown) or replica.troubles or config is None:
+            continue
+        if keys.CERTIFICATES_EXPIRY not in config.annotations:
+            port = _bind_port(config) or outdated.API_SERVER_PORT
+            asked = ServingExpiry(facts.workload.target, replica.node_name, port, config.metadata.resource_version)
+            if isinstance(answer := view.observe(asked), Known):
+                why = f"record when the certificates of Machine {replica.name} expire"
+                steps.append(Repair(config, annotations={keys.CERTIFICATES_EXPIRY: to_json(answer.value)}, why=why))
+    return steps
+
+
+def _bind_port(config: KubeadmConfig) -> int | None:
+    return (config.spec.join_configuration.control_plane or config.spec.init_configuration).local_api_endpoint.bind_port
+
+
+def warning(facts: Facts, now: datetime) -> tuple[Condition, datetime | None]:
+    """The condition, and when the next certificate comes near its end or is due for a rollout."""
+    renew = (
+        "Set spec.rollout.after to renew by a rollout, or spec.rollout.before.certificatesExpiryDays to do so in time"
+    )
+    dates = [
+        (expiry, f"The certificates of Machine {each.name}", renew)
+        for each in facts.staying
+        if (expiry := outdated.certificates_expiry(each.machine, each.config))
+    ]
+    dates += [
+        (
+            pki.expiry(pair.cert),
+            f"The certificate in Secret {keys.named_after(facts.cluster.name, purpose)}",
+            "Renew it",
+        )
+        for purpose, pair in facts.keys.pairs.items()
+        if facts.cluster and purpose != keys.SERVICE_ACCOUNT
+    ]
+    renewals = (outdated.renewal_due(facts.control_plane, each.machine, each.config) for each in facts.staying)
+    moments = (*renewals, *(expiry - _WARNING for expiry, *_ in dates))
+    wake_at = earliest(*(moment for moment in moments if moment and moment > now))
+    near = [
+        f"* {what}: valid until {at:%Y-%m-%d}. {advice}" for at, what, advice in sorted(dates) if at <= now + _WARNING
+    ]
+    if near:
+        return conditions.false(CONDITION, "ExpiringSoon", "\n".join(near)), wake_at
+    return conditions.true(CONDITION, "Valid"), wake_at

@@ -1,0 +1,110 @@
+"""The health of one control-plane Machine, judged from its Node, its static Pods and its etcd member."""
+
+from capyard.api import conditions
+from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.common import Condition, OldCondition
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.machine import Machine
+from capyard.engine.knowledge import Unknown
+from capyard.kube.core import Node, Pod
+from capyard.kube.etcd import Member, Roster
+
+ROLE = "node-role.kubernetes.io/control-plane"
+
+NODE_MARKED = "NodeKubeadmLabelsAndTaintsSet"
+API_SERVER, ETCD_POD, ETCD_MEMBER = "APIServerPodHealthy", "EtcdPodHealthy", "EtcdMemberHealthy"
+PROGRAMS = {
+    API_SERVER: "kube-apiserver",
+    "ControllerManagerPodHealthy": "kube-controller-manager",
+    "SchedulerPodHealthy": "kube-scheduler",
+    ETCD_POD: "etcd",
+}
+
+_OLD_POD_REASONS = {
+    "Provisioning": ("PodProvisioning", "Info"),
+    "DoesNotExist": ("PodMissing", "Error"),
+    "Failed": ("PodFailed", "Error"),
+}
+
+
+def has_stacked_etcd(control_plane: KubeadmControlPlane) -> bool:
+    return control_plane.spec.kubeadm_config_spec.cluster_configuration.etcd.external is None
+
+
+def gates(control_plane: KubeadmControlPlane) -> list[str]:
+    """The conditions that a control plane reports on each of its Machines."""
+    every = (NODE_MARKED, *PROGRAMS, ETCD_MEMBER)
+    return [each for each in every if has_stacked_etcd(control_plane) or each not in (ETCD_POD, ETCD_MEMBER)]
+
+
+def uninspected(type_: str, message: str) -> Condition:
+    return conditions.unknown(type_, "InspectionFailed", message)
+
+
+def is_silent(node: Node) -> bool:
+    """Its kubelet has stopped reporting, so what its Pods say is out of date."""
+    ready = node.condition("Ready")
+    unreachable = ("node.kubernetes.io/unreachable", "NoExecute")
+    return (ready is not None and ready.status == conditions.UNKNOWN) or any(
+        (taint.key, taint.effect) == unreachable for taint in node.spec.taints
+    )
+
+
+def of_pod(type_: str, pod: Pod | None) -> Condition:
+    program = PROGRAMS[type_]
+    if pod is None:
+        return conditions.false(type_, "DoesNotExist", f"The Node has no {program} Pod. See its kubelet's log")
+    phase, containers = pod.status.phase, pod.status.container_statuses
+    if phase == "Running" and pod.ready:
+        return conditions.true(type_, "Running")
+    if phase == "Unknown":
+        return uninspected(type_, f"The state of the {program} Pod is unknown")
+    crashed = any(each.state.terminated or (each.state.waiting and each.last_state.terminated) for each in containers)
+    if crashed or phase in ("Succeeded", "Failed"):
+        return conditions.false(type_, "Failed", f"{program} has exited. See the log of Pod kube-system/{pod.name}")
+    stuck = ", ".join(each.state.waiting.reason for each in containers if each.state.waiting)
+    return conditions.false(type_, "Provisioning", f"Waiting for {program} to be ready{f' ({stuck})' if stuck else ''}")
+
+
+def of_member(member: Member | None, etcd: Roster | Unknown) -> Condition:
+    if isinstance(etcd, Unknown):
+        return uninspected(ETCD_MEMBER, f"etcd cannot be inspected: {etcd.reason}")
+    if member is None:
+        trouble = "etcd lists no member for this Machine"
+    elif member.learner:
+        trouble = "Waiting for its etcd member, a learner, to be promoted"
+    elif member.alarms:
+        trouble = f"Its etcd member has raised {', '.join(member.alarms)}. Mend the cause, then disarm the alarm"
+    elif not member.node:
+        trouble = "Its etcd member does not answer"
+    else:
+        return conditions.true(ETCD_MEMBER, "Healthy")
+    return conditions.false(ETCD_MEMBER, "NotHealthy", trouble)
+
+
+def of_node(node: Node, machine: Machine, config: KubeadmConfig | None) -> Condition:
+    """kubeadm marks the Node last, so this also tells that it has finished."""
+    lacks = [] if ROLE in node.labels else [f"the label {ROLE}"]
+    wanted = [(taint.key, taint.effect) for taint in machine.spec.taints]
+    if config is not None:
+        join, init = config.spec.join_configuration, config.spec.init_configuration
+        taints = (join if join.control_plane else init).node_registration.taints
+        wanted += [(ROLE, "NoSchedule")] if taints is None else [(taint.key, taint.effect) for taint in taints]
+    if (ROLE, "NoSchedule") in set(wanted) - {(taint.key, taint.effect) for taint in node.spec.taints}:
+        lacks.append(f"the taint {ROLE}:NoSchedule")
+    if lacks:
+        return conditions.false(NODE_MARKED, "NotSet", f"The Node lacks {' and '.join(lacks)}, which kubeadm sets")
+    return conditions.true(NODE_MARKED, "Set")
+
+
+def deprecated(condition: Condition) -> OldCondition:
+    """The counterpart of a Pod's or a member's condition."""
+    type_, of_etcd = condition.type, condition.type == ETCD_MEMBER
+    if condition.status == conditions.TRUE:
+        return conditions.old_true(type_)
+    if condition.status == conditions.UNKNOWN:
+        return conditions.old_unknown(type_, f"{'Member' if of_etcd else 'Pod'}InspectionFailed", condition.message)
+    if condition.reason == "Deleting":
+        return conditions.old_false(type_, "Deleting")
+    reason, severity = ("EtcdMemberUnhealthy", "Error") if of_etcd else _OLD_POD_REASONS[condition.reason]
+    return conditions.old_false(type_, reason, severity, condition.message)

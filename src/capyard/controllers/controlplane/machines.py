@@ -1,0 +1,137 @@
+"""What a control plane's Machines should look like: when they are made, and as its spec changes in place."""
+
+import random
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from capyard.api import contract, keys, naming, versions
+from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.common import ConditionGate, ContractRef
+from capyard.api.contract import ProviderObject
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.kubeadm import ClusterConfiguration
+from capyard.api.machine import Bootstrap, Machine, MachineSpec
+from capyard.controllers.common import creation, propagation, rollout
+from capyard.controllers.controlplane import health, outdated, placement
+from capyard.controllers.controlplane.facts import Facts, Replica
+from capyard.engine.steps import Patch, Step, Steps
+from capyard.engine.view import View
+from capyard.kube.objects import Json, to_json
+from capyard.kube.patches import merge_patch, without_empty
+
+REMEDIATION_IN_PROGRESS = "controlplane.cluster.x-k8s.io/remediation-in-progress"
+REMEDIATION_FOR = "controlplane.cluster.x-k8s.io/remediation-for"
+
+_MANAGER = "capi-kubeadmcontrolplane"
+_CONFIG = ContractRef(api_group=KubeadmConfig.KIND.group, kind=KubeadmConfig.KIND.kind, name="")
+
+
+def cluster_configuration(control_plane: KubeadmControlPlane) -> ClusterConfiguration:
+    """From 1.31 a joining kubelet must talk to its own API server, which may be the only one of its version."""
+    configuration = control_plane.spec.kubeadm_config_spec.cluster_configuration
+    version = versions.parse(control_plane.spec.version)
+    if not (1, 31) <= (version.major, version.minor) <= (1, 35):
+        return configuration
+    return replace(configuration, feature_gates={outdated.LOCAL_MODE_GATE: True} | configuration.feature_gates)
+
+
+def grow(view: View, facts: Facts, count: int, why: str, now: datetime, seed: int) -> Steps:
+    """Adds one Machine, or with a `count` of 0 tidies up after the last."""
+    control_plane, rng = facts.control_plane, random.Random(seed)
+    spec, cluster_name = control_plane.spec, contract.cluster_name(control_plane)
+
+    def new_name() -> str:
+        suffix = creation.random_suffix(rng)
+        return naming.machine_name(spec.machine_naming, "kubeadmControlPlane", control_plane.name, cluster_name, suffix)
+
+    return creation.grow(
+        view,
+        control_plane,
+        count,
+        part_kinds=[creation.cloned_ref(spec.machine_template.spec.infrastructure_ref), _CONFIG],
+        new_name=new_name,
+        blueprint=lambda name: _blueprint(facts, name, now),
+        manager=_MANAGER,
+        why=why,
+    )
+
+
+def _blueprint(facts: Facts, name: str, now: datetime) -> creation.Blueprint:
+    control_plane = facts.control_plane
+    assert isinstance(facts.template, ProviderObject)
+    labels, annotations = _labels(control_plane), _annotations(control_plane)
+    infrastructure = creation.clone(facts.template, name, control_plane, labels, annotations)
+
+    wanted = replace(control_plane.spec.kubeadm_config_spec, cluster_configuration=cluster_configuration(control_plane))
+    wanted = outdated.for_join(wanted) if facts.replicas else outdated.for_init(wanted)
+    # An empty `controlPlane` is what makes a join one of the control plane.
+    marker: Json = {"spec": {"joinConfiguration": {"controlPlane": {}}}} if facts.replicas else {}
+    config = {
+        "apiVersion": KubeadmConfig.KIND.api_version,
+        "kind": KubeadmConfig.KIND.kind,
+        "metadata": creation.metadata(name, control_plane, labels, annotations),
+        **merge_patch(without_empty({"spec": to_json(wanted)}), marker),
+    }
+
+    own = {keys.CONTROL_PLANE_CLEANUP_HOOK: ""} | rollout.made_after(control_plane.spec.rollout.after, now)
+    if record := control_plane.annotations.get(REMEDIATION_IN_PROGRESS):
+        own[REMEDIATION_FOR] = record
+    identity = MachineSpec(
+        cluster_name=contract.cluster_name(control_plane),
+        version=versions.normalize(control_plane.spec.version),
+        failure_domain=placement.next_domain(facts),
+        infrastructure_ref=creation.ref_to(infrastructure),
+        bootstrap=Bootstrap(config_ref=creation.ref_to(config)),
+    )
+    machine = creation.child(Machine, name, control_plane, labels, annotations | own)
+    machine["spec"] = without_empty(to_json(_with_settings(identity, control_plane)))
+    return creation.Blueprint([infrastructure, config], machine)
+
+
+def sync(view: View, control_plane: KubeadmControlPlane, replica: Replica) -> list[Step]:
+    """Brings a Machine and its parts up to date in all that needs no new host."""
+    machine, annotations = replica.machine, _annotations(control_plane)
+    own = {key: value for key, value in machine.annotations.items() if key in (REMEDIATION_FOR, keys.MADE_AFTER)}
+    own[keys.CONTROL_PLANE_CLEANUP_HOOK] = ""
+    spec = rollout.in_place_changes(machine.spec, _with_settings(machine.spec, control_plane))
+    parts = [part for part in (replica.infrastructure.obj if replica.infrastructure else None, replica.config) if part]
+    labels = _labels(control_plane)
+    # A Machine that is leaving keeps its metadata: its hook, once released, must not come back.
+    metadata = {} if machine.deleting else propagation.metadata_changes(machine, labels, annotations | own, _MANAGER)
+    steps: list[Step] = [
+        Patch(part, {"metadata": changes}, f"{_MANAGER}-metadata", why=f"update {part.kind} {part.name} in place")
+        for part in parts
+        if not machine.deleting and (changes := propagation.part_changes(part, labels, annotations, metadata))
+    ]
+    if metadata or spec:
+        patch = {"metadata": metadata, "spec": spec}
+        steps.append(Patch(machine, patch, _MANAGER, why=f"update Machine {machine.name} in place"))
+    return [*_record_configuration(view, replica.config), *steps]
+
+
+def _record_configuration(view: View, config: KubeadmConfig | None) -> list[Patch]:
+    if config is None or config == view.get(KubeadmConfig, config.key):
+        return []
+    patch = without_empty({"spec": {"clusterConfiguration": to_json(config.spec.cluster_configuration)}})
+    return [Patch(config, patch, _MANAGER, why=f"record on KubeadmConfig {config.name} what its host joined with")]
+
+
+def _with_settings(spec: MachineSpec, control_plane: KubeadmControlPlane) -> MachineSpec:
+    settings = control_plane.spec.machine_template.spec
+    gates = {type_: ConditionGate(condition_type=type_) for type_ in health.gates(control_plane)}
+    for gate in settings.readiness_gates:
+        gates.setdefault(gate.condition_type, gate)
+    return replace(spec, readiness_gates=tuple(gates.values()), taints=settings.taints, deletion=settings.deletion)
+
+
+def _labels(control_plane: KubeadmControlPlane) -> dict[str, str]:
+    return control_plane.spec.machine_template.metadata.labels | {
+        keys.CLUSTER_NAME: contract.cluster_name(control_plane),
+        keys.CONTROL_PLANE: "",
+        keys.CONTROL_PLANE_NAME: keys.label_value(control_plane.name),
+    }
+
+
+def _annotations(control_plane: KubeadmControlPlane) -> dict[str, str]:
+    return propagation.inheritable(control_plane.spec.machine_template.metadata.annotations)

@@ -1,0 +1,83 @@
+"""The next change to a control plane's Machines. There is never more than one under way."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from capyard.controllers.common import certificates, fleet
+from capyard.controllers.controlplane import departure, machines, placement, preflight, remediation, upkeep
+from capyard.controllers.controlplane.facts import Facts
+from capyard.controllers.controlplane.plan import Plan
+from capyard.engine.view import View
+
+
+def plan(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
+    """Departures come first, then what is dead, then what is unhealthy, and only then what the spec asks for."""
+    departing = departure.at_the_hook(facts)
+    healing = remediation.plan(facts, departing.held, now)
+    if obstacles := preflight.to_any_change(facts):
+        resizing = Plan(obstacles=obstacles)
+    else:
+        resizing = _resize(view, facts, now, seed)
+        if stray := departure.remove_stray(facts):
+            healing = replace(healing, steps=stray)
+    steps = departing.steps or healing.steps or resizing.steps
+    if not resizing.is_growing:
+        steps = [*machines.grow(view, facts, 0, "", now, seed), *steps]
+    obstacles = [*resizing.obstacles, *fleet.deletion_obstacles(each.machine for each in facts.leaving)]
+    return Plan(steps, obstacles, departing.held, healing.verdicts, healing.wake_at)
+
+
+def _resize(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
+    if not facts.replicas:
+        return _initialize(view, facts, now, seed)
+    if not facts.staying and not facts.holds_nothing:
+        # The last Machine holds the cluster, so its successor joins before it leaves.
+        ours = all(departure.HOOK in each.machine.annotations for each in facts.leaving)
+        obstacles = preflight.to_replacing(facts) if ours else preflight.to_resizing(facts)
+        return _join(view, facts, obstacles, "to take over from the last one", now, seed)
+    if len(facts.staying) < preflight.ceiling(facts):
+        obstacles = preflight.to_resizing(facts)
+        if obstacles and not facts.leaving and remediation.awaits_replacement(facts):
+            obstacles = preflight.to_replacing(facts)
+        why = "to replace an outdated one" if facts.outdated else f"to reach {facts.desired} replicas"
+        return _join(view, facts, obstacles, why, now, seed)
+    if facts.outdated or len(facts.staying) > facts.desired:
+        return _shrink(facts)
+    return Plan()
+
+
+def _initialize(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
+    assert facts.cluster
+    if facts.initialized:
+        return Plan(obstacles=["The cluster has run before, so it is not initialised again. Restore its Machines"])
+    if obstacles := preflight.to_making(facts):
+        return Plan(obstacles=obstacles)
+    first = machines.grow(view, facts, 1, "to initialise the control plane", now, seed)
+    return Plan([certificates.confirm_never_ran(facts.cluster), *first], is_growing=True)
+
+
+def _join(view: View, facts: Facts, obstacles: list[str], why: str, now: datetime, seed: int) -> Plan:
+    if obstacles := preflight.to_making(facts) + obstacles:
+        return Plan(obstacles=obstacles, is_growing=not facts.leaving)
+    prepared = upkeep.before_a_change(facts)
+    if prepared.obstacles:
+        return prepared
+    return Plan([*prepared.steps, *machines.grow(view, facts, 1, why, now, seed)], is_growing=True)
+
+
+def _shrink(facts: Facts) -> Plan:
+    leaver = placement.next_to_leave(facts)
+    obstacles = preflight.to_resizing(facts, leaver)
+    if len(facts.staying) <= facts.desired:
+        obstacles += preflight.to_making(facts)
+    if departure.HOOK not in leaver.machine.annotations:
+        obstacles.append(f"Waiting for Machine {leaver.name} to be given the hook that takes it out of etcd")
+    if not obstacles and (risk := departure.risk(facts, leaver)):
+        obstacles.append(f"Machine {leaver.name} is not removed, because {risk}")
+    if obstacles:
+        return Plan(obstacles=obstacles)
+    prepared = upkeep.before_a_change(facts)
+    if prepared.obstacles:
+        return prepared
+    why = f"because {leaver.differences[0]}" if leaver.differences else f"to reach {facts.desired} replicas"
+    return Plan([*prepared.steps, *departure.delete(facts, leaver, why, "FailedScaleDown")])

@@ -1,0 +1,176 @@
+"""The one place that says why a control-plane Machine must be replaced. Meaning is compared, never spelling."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from capyard.api import keys, versions
+from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigSpec
+from capyard.api.contract import ProviderObject
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.kubeadm import InitConfiguration, JoinConfiguration, JoinControlPlane
+from capyard.api.machine import Machine
+from capyard.controllers.common import rollout
+from capyard.controllers.common.rollout import Difference
+from capyard.kube.objects import to_json
+
+LOCAL_MODE_GATE = "ControlPlaneKubeletLocalMode"
+API_SERVER_PORT = 6443
+
+# Filled in for each host, or changed in the running cluster with no new host.
+_IGNORED = frozenset({"dns", "controlPlaneEndpoint", "discovery", "controlPlaneComponentHealthCheckSeconds"})
+# What a field means when it is left out. Each name has one meaning throughout a KubeadmConfig.
+_DEFAULTS = {
+    "format": "cloud-config",
+    "contentFormat": "Raw",
+    "append": False,
+    "readOnly": False,
+    "optional": False,
+    "overwrite": False,
+    "inactive": False,
+    "lockPassword": True,
+    "tableType": "mbr",
+    "apiVersion": "v1",
+    "imagePullPolicy": "IfNotPresent",
+    "imagePullSerial": True,
+    "caCertPath": "/etc/kubernetes/pki/ca.crt",
+    "certificatesDir": "/etc/kubernetes/pki",
+    "bindPort": API_SERVER_PORT,
+    "dataDir": "/var/lib/etcd",
+    "encryptionAlgorithm": "RSA-2048",
+    "certificateValidityPeriodDays": 365,
+    "caCertificateValidityPeriodDays": 3650,
+    "kubeletHealthCheckSeconds": 240,
+    "kubernetesAPICallSeconds": 60,
+    "etcdAPICallSeconds": 120,
+    "tlsBootstrapSeconds": 300,
+    "discoverySeconds": 300,
+    LOCAL_MODE_GATE: True,
+}
+_UNORDERED = frozenset(
+    {
+        "extraArgs",
+        "kubeletExtraArgs",
+        "certSANs",
+        "serverCertSANs",
+        "peerCertSANs",
+        "ignorePreflightErrors",
+        "skipPhases",
+        "taints",
+    }
+)
+
+
+def differences(
+    control_plane: KubeadmControlPlane,
+    machine: Machine,
+    config: KubeadmConfig | None,
+    infrastructure: ProviderObject | None,
+    now: datetime,
+) -> list[Difference]:
+    """Empty for a Machine that is up to date. What is missing is no evidence against it."""
+    spec, found = control_plane.spec, []
+    if machine.spec.version and not versions.same_version(machine.spec.version, spec.version):
+        found.append(Difference("spec.version", *map(versions.normalize, (machine.spec.version, spec.version))))
+    if infrastructure is not None:
+        found += _template_difference(control_plane, infrastructure)
+    if config is not None:
+        fields = _config_differences(config.spec, spec.kubeadm_config_spec)
+        found += [Difference(f"spec.kubeadmConfigSpec.{field}") for field in fields]
+    found += rollout.asked_to_roll(spec.rollout.after, machine, now)
+    if (due := renewal_due(control_plane, machine, config)) and due <= now:
+        found.append(_Expiring("spec.rollout.before.certificatesExpiryDays"))
+    return found
+
+
+class _Expiring(Difference):
+    def __str__(self) -> str:
+        return f"certificates expire within {self.field}"
+
+
+def certificates_expiry(machine: Machine, config: KubeadmConfig | None) -> datetime | None:
+    """From the annotation on the Machine, or else on its config."""
+    for holder in filter(None, (machine, config)):
+        try:
+            expiry = datetime.fromisoformat(holder.annotations.get(keys.CERTIFICATES_EXPIRY, ""))
+        except ValueError:
+            continue
+        if expiry.tzinfo and expiry.year > 1970:
+            return expiry
+    return None
+
+
+def renewal_due(control_plane: KubeadmControlPlane, machine: Machine, config: KubeadmConfig | None) -> datetime | None:
+    days, expiry = control_plane.spec.rollout.before.certificates_expiry_days, certificates_expiry(machine, config)
+    return expiry - timedelta(days=min(days, 36500)) if days and expiry else None
+
+
+def _template_difference(control_plane: KubeadmControlPlane, infrastructure: ProviderObject) -> list[Difference]:
+    ref, annotations = control_plane.spec.machine_template.spec.infrastructure_ref, infrastructure.obj.annotations
+    kind, name = annotations.get(keys.CLONED_FROM_GROUP_KIND), annotations.get(keys.CLONED_FROM_NAME)
+    wanted = f"{ref.kind}.{ref.api_group}"
+    if not kind or not name or (kind, name) == (wanted, ref.name):
+        return []
+    old, new = (name, ref.name) if kind == wanted else (f"{kind} {name}", f"{wanted} {ref.name}")
+    return [Difference("spec.machineTemplate.spec.infrastructureRef", old, new)]
+
+
+def for_init(spec: KubeadmConfigSpec) -> KubeadmConfigSpec:
+    return replace(spec, join_configuration=JoinConfiguration())
+
+
+def for_join(spec: KubeadmConfigSpec) -> KubeadmConfigSpec:
+    join = spec.join_configuration
+    join = replace(join, control_plane=join.control_plane or JoinControlPlane())
+    return replace(spec, init_configuration=InitConfiguration(), join_configuration=join)
+
+
+def has_joined(spec: KubeadmConfigSpec) -> bool:
+    return spec.join_configuration.control_plane is not None
+
+
+def _config_differences(have: KubeadmConfigSpec, want: KubeadmConfigSpec) -> list[str]:
+    def between(old: KubeadmConfigSpec, new: KubeadmConfigSpec) -> list[str]:
+        return [] if old == new else list(_paths(_meaning(to_json(old)), _meaning(to_json(new))))
+
+    if has_joined(have):
+        return between(for_join(have), for_join(want))
+    # The first Machine is as good as new if either a new first one or a joining one would be like it.
+    init = have.init_configuration
+    equivalent = JoinConfiguration(
+        node_registration=init.node_registration,
+        control_plane=JoinControlPlane(local_api_endpoint=init.local_api_endpoint),
+        ca_cert_path=want.join_configuration.ca_cert_path,
+        skip_phases=init.skip_phases,
+        patches=init.patches,
+        timeouts=init.timeouts,
+    )
+    as_joined = between(for_join(replace(have, join_configuration=equivalent)), for_join(want))
+    return as_joined and between(for_init(have), for_init(want))
+
+
+def _meaning(value: Any) -> Any:
+    """The value without anything that makes no difference to a host."""
+    if isinstance(value, list):
+        return [_meaning(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for name, each in value.items():
+        meant = _meaning(each)
+        # No taints at all is a choice: left out, they are kubeadm's.
+        empty = meant in ({}, []) and name != "taints"
+        if name not in _IGNORED and not empty and meant != _DEFAULTS.get(name):
+            kept[name] = sorted(meant, key=repr) if name in _UNORDERED else meant
+    return kept
+
+
+def _paths(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    for name in sorted(old.keys() | new.keys()):
+        before, after = old.get(name), new.get(name)
+        if before != after and (isinstance(before, dict) or isinstance(after, dict)):
+            yield from (f"{name}.{path}" for path in _paths(before or {}, after or {}))
+        elif before != after:
+            yield name

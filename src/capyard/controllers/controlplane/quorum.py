@@ -1,0 +1,98 @@
+"""Whether etcd can spare a member, and the steps that take one away.
+
+A decision may rest on a roster that is a minute old. So each step asks etcd again, and applies the same rule.
+"""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+
+from capyard.engine.effects import Effects, Stale
+from capyard.engine.knowledge import Dial, Observation, Target
+from capyard.engine.steps import Step
+from capyard.kube.etcd import EtcdError, Gateway, Member, Roster
+from capyard.kube.pki import KeyPair
+
+_SECONDS_WHEN_WELL = 60
+_SECONDS_WHEN_UNWELL = 3
+
+
+def is_sound(member: Member) -> bool:
+    return bool(member.node) and not member.learner and not member.alarms
+
+
+def survives(roster: Roster, removed: Collection[int] = (), lost: Collection[int] = ()) -> bool:
+    """Whether a majority is sound once some members have been `removed`, and others `lost` while still listed."""
+    voters = [member for member in roster.members if not member.learner and member.id not in removed]
+    return 2 * sum(is_sound(member) and member.id not in lost for member in voters) > len(voters)
+
+
+def has_room(roster: Roster) -> bool:
+    """Whether quorum outlasts a new member that fails. A lone member has no other way to grow."""
+    sound = sum(map(is_sound, roster.members))
+    if any(member.learner or not member.name for member in roster.members):
+        return False
+    return sound == len(roster.members) == 1 or 2 * sound > len(roster.members) + 1
+
+
+@dataclass(frozen=True)
+class Survey(Observation[Roster]):
+    target: Target
+    ca: KeyPair = field(repr=False)
+    nodes: tuple[str, ...]
+    signs: Hashable
+    """What can be watched of the members. When that changes this is another observation, and so is read at once."""
+
+    async def read(self, dial: Dial) -> Roster:
+        return await Gateway(dial(self.target), self.ca).survey(self.nodes)
+
+    def lasts(self, value: Roster) -> float:
+        well = all(map(is_sound, value.members)) and len(value.members) >= len(self.nodes)
+        return _SECONDS_WHEN_WELL if well else _SECONDS_WHEN_UNWELL
+
+
+@dataclass(frozen=True)
+class HandOver(Step):
+    """Checks that etcd is still as expected and can do without some members, and moves the leadership off them."""
+
+    survey: Survey
+    expected_members: frozenset[int]
+    removed: frozenset[int]
+    lost: frozenset[int]
+    heirs: tuple[int, ...]
+    """Who should lead instead, best first."""
+
+    async def perform(self, io: Effects) -> None:
+        await self._hand_over(io, self._gateway(io))
+
+    def _gateway(self, io: Effects) -> Gateway:
+        return Gateway(io.cluster(self.survey.target).api, self.survey.ca)
+
+    async def _hand_over(self, io: Effects, gateway: Gateway) -> tuple[dict[int, Member], list[Member]]:
+        """Returns the members by ID, and the sound ones that stay."""
+        try:
+            roster = await gateway.survey(self.survey.nodes)
+        except EtcdError:
+            io.refresh(self.survey)
+            raise
+        members, leaving = {member.id: member for member in roster.members}, self.removed | self.lost
+        if members.keys() != self.expected_members or (leaving and not survives(roster, self.removed, self.lost)):
+            io.refresh(self.survey)
+            raise Stale("etcd's members, or their health, have changed")
+        ranked = (members[each] for each in dict.fromkeys((*self.heirs, *members)) if each not in leaving)
+        staying = list(filter(is_sound, ranked))
+        # A leader that cannot be reached cannot be asked. The others elect one of themselves once it is gone.
+        if roster.leader in leaving and members[roster.leader].node:
+            await gateway.move_leader(members[roster.leader], staying[0])
+        return members, staying
+
+
+@dataclass(frozen=True)
+class RemoveMember(HandOver):
+    async def perform(self, io: Effects) -> None:
+        gateway = self._gateway(io)
+        members, staying = await self._hand_over(io, gateway)
+        (leaver,) = self.removed
+        try:
+            await gateway.remove(members[leaver], through=staying[0])
+        finally:
+            io.refresh(self.survey)
