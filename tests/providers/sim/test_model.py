@@ -156,6 +156,10 @@ def test_a_failed_init_says_why_and_leaves_room_for_another(data, complaint):
             {"join": {"nodeRegistration": {"kubeletExtraArgs": [{"name": "node-labels", "value": "k8s.io/a=b"}]}}},
             "may not set these labels",
         ),
+        (
+            {"join": {"nodeRegistration": {"kubeletExtraArgs": [{"name": "node-labels", "value": "a={{ ds.x }}"}]}}},
+            "CI_MISSING_JINJA_VAR/x",
+        ),
     ],
 )
 def test_a_wrong_join_fails_without_a_node_and_without_showing_the_token(join, complaint):
@@ -189,7 +193,9 @@ def test_an_old_kubeadm_reads_v1beta3_alone():
     assert node["status"]["nodeInfo"]["kubeletVersion"] == "v1.30.2"
 
 
-@pytest.mark.parametrize("variable", ["ds.meta_data.hostname", 'ds.meta_data["local-hostname"]', "v1.local_hostname"])
+@pytest.mark.parametrize(
+    "variable", ["ds.meta_data.hostname", 'ds.meta_data["local-hostname"]', "v1.local_hostname | lower"]
+)
 def test_jinja_variables_name_the_host(variable):
     world = World("cp0")
     data = join_data(PORT, join={"nodeRegistration": {"name": "n-NAME"}})

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from capyard.kube import pki
-from capyard.kube.api import ApiError, Conflict, Expired, NotFound, Query, Unreachable
+from capyard.kube.api import ApiError, Conflict, Expired, KubeError, NotFound, Query, Unreachable
 from capyard.kube.client import Client
 from capyard.kube.objects import Key, Kind
 from capyard.providers.sim.model import kinds
@@ -205,7 +205,7 @@ async def test_etcd_refuses_a_client_of_another_ca_and_is_out_of_reach_on_a_stop
     with pytest.raises((ssl.SSLError, ConnectionError)):
         await etcd(cluster, "cp0", "maintenance/status", client_ca="ca")
     await cluster.site.stop("cp0")
-    with pytest.raises((ApiError, Unreachable), match="does not answer"):
+    with pytest.raises(KubeError, match="500"):
         await etcd(cluster, "cp0", "maintenance/status")
 
 

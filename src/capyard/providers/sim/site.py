@@ -43,6 +43,8 @@ class HeldSite:
         if listener:
             self._balancer = Balancer(self._live, listener)
         await self._control.listen(self._folder.control)
+        if self.closed:  # Destroyed meanwhile.
+            self._control.close()
 
     def close(self) -> None:
         self.closed = True

@@ -20,7 +20,7 @@ from capyard.providers.sim.model.config import ClusterConfiguration
 from capyard.providers.sim.model.etcd import Etcd
 from capyard.providers.sim.model.hosts import Component, ControlPlane, Kubelet, SimHost
 from capyard.providers.sim.model.nodes import flag_error
-from capyard.providers.sim.model.shapes import Taint, is_subdomain
+from capyard.providers.sim.model.shapes import LABEL_VALUE, Taint, is_subdomain
 from capyard.providers.sim.model.store import Store
 from capyard.providers.sim.model.userdata import Boot, BootFailure
 
@@ -230,6 +230,8 @@ def _kubelet(host: SimHost, registration: config.Registration, version: str, con
     labels = {key.strip(): value for key, value in re.findall(r"([^,=]+)=?([^,]*)", ",".join(flags))}
     if refused := [key for key in labels if _KUBERNETES_LABEL.match(key) and not _KUBELET_LABEL.match(key)]:
         raise _failure("kubelet-start", f"the kubelet may not set these labels with --node-labels: {refused}")
+    if invalid := [value for value in labels.values() if not LABEL_VALUE.fullmatch(value)]:
+        raise _failure("kubelet-start", f"invalid label values in --node-labels: {invalid}")
     taints = registration.taints
     if control_plane:
         labels |= {addons.CONTROL_PLANE_ROLE: "", "node.kubernetes.io/exclude-from-external-load-balancers": ""}

@@ -11,7 +11,7 @@ from capyard.providers.sim.model import kinds
 from capyard.providers.sim.model.refusals import bad_request, invalid
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=10_000)]
 _Share = _Count | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,3}%$")] | None
@@ -167,7 +167,7 @@ def checked(kind: Kind, body: object) -> Json:
     if "/" in name or (kind.group in ("", "apps") and kind.kind != "Event" and not is_subdomain(name)):
         raise invalid(kind, name, "metadata.name", f'Invalid value: "{name}": must be a lowercase RFC 1123 subdomain')
     for value in metadata.labels.values():
-        if not _LABEL_VALUE.fullmatch(value):
+        if not LABEL_VALUE.fullmatch(value):
             raise invalid(kind, name, "metadata.labels", f'Invalid value: "{value}": not a valid label value')
     if kind == kinds.CRD and name != f"{obj['spec']['names']['plural']}.{obj['spec']['group']}":
         raise invalid(kind, name, "metadata.name", 'must be spec.names.plural+"."+spec.group')

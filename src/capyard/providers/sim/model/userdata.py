@@ -67,8 +67,8 @@ def _content(file: _File) -> bytes:
 
 
 def _variable(expression: str, host: SimHost) -> str:
-    path = re.findall(r"[\w-]+", expression.partition("|")[0])
-    name = path[-1].replace("-", "_") if path else ""
+    """The first name in the expression that a datasource would know. Filters and methods are passed over."""
     known = {"local_ipv4": host.address, "provider_id": host.provider_id, "availability_zone": host.zone}
     known |= dict.fromkeys(("hostname", "local_hostname", "instance_id"), host.name)
-    return known.get(name, f"CI_MISSING_JINJA_VAR/{name}")
+    names = re.findall(r"\w+", expression.replace("-", "_"))
+    return next((known[name] for name in names if name in known), "/".join(["CI_MISSING_JINJA_VAR", *names[-1:]]))
