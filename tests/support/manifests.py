@@ -1,6 +1,6 @@
 """Manifests of Sim clusters, as dicts that a test may edit before it applies them.
 
-    kube.apply(sim_cluster("c", control_planes=3, workers=2))    # Cluster c, KubeadmControlPlane c-cp, MachineDeployment c-md
+    kube.apply(sim_cluster("c", control_planes=3, workers=2))  # with the control plane c-cp and the deployment c-md
     wait_until_complete(kube, "c")
 
 Keyword arguments are merged into the object's spec.

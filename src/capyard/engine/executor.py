@@ -65,7 +65,7 @@ class Executor:
                 step.event_on or self._subject, Event(step.failure_event or "StepFailed", failure, warning=True)
             )
             return False
-        log.info("%s: %s", self._subject, step.why)
+        log.log(step.log_level, "%s: %s", self._subject, step.why)
         if step.event:
             self._record(step.event_on or self._subject, Event(step.event, step.why[:1].upper() + step.why[1:]))
         return True

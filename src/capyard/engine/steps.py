@@ -1,6 +1,7 @@
 """The steps that any controller may ask for. A step is a value: it names what to do and why, and holds no secret
 that it has yet to make. Steps that are particular to one controller live beside it."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -33,6 +34,7 @@ class Step(ABC):
     """Where those Events belong, if not on the decided object."""
 
     effect: ClassVar[Effect] = Effect.CHANGE
+    log_level: ClassVar[int] = logging.INFO
 
     @abstractmethod
     async def perform(self, io: Effects) -> None:
@@ -142,7 +144,7 @@ class ConfirmGone(Step):
     kind: Kind
     key: Key
 
-    effect = Effect.REPAIR
+    effect, log_level = Effect.REPAIR, logging.DEBUG
 
     async def perform(self, io: Effects) -> None:
         try:
@@ -158,7 +160,7 @@ class ConfirmLive(Step):
 
     obj: Resource
 
-    effect = Effect.REPAIR
+    effect, log_level = Effect.REPAIR, logging.DEBUG
 
     async def perform(self, io: Effects) -> None:
         writer = io.cluster()
