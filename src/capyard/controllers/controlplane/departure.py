@@ -54,7 +54,7 @@ def risk(facts: Facts, replica: Replica) -> str:
         return "no other Machine has a healthy control plane"
     removed, lost = _at_stake(facts, replica)
     if facts.etcd is not None and (removed or lost) and not quorum.survives(facts.etcd, removed, lost):
-        unsound = [str(member) for member in facts.etcd.members if not quorum.is_sound(member)]
+        unsound = quorum.unsound(facts.etcd)
         cause = f" Mend {conditions.listing('member', unsound)} first, or delete the Machine behind it" * bool(unsound)
         return f"etcd would lose quorum.{cause}".removesuffix(".")
     return ""

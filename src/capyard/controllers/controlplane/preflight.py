@@ -11,8 +11,7 @@ _FEWEST_WITHOUT_SURGE = 3
 
 def ceiling(facts: Facts) -> int:
     """How many Machines there may be now. `kubectl scale` can leave too few for a rollout that removes one first."""
-    surge = facts.control_plane.spec.rollout.strategy.rolling_update.max_surge
-    adds_first = surge in (None, 1, "1") or facts.desired < _FEWEST_WITHOUT_SURGE
+    adds_first = facts.control_plane.spec.surge > 0 or facts.desired < _FEWEST_WITHOUT_SURGE
     return facts.desired + (bool(facts.outdated) and adds_first)
 
 
@@ -64,8 +63,10 @@ def to_replacing(facts: Facts) -> list[str]:
         return ["No Machine has a healthy control plane for a new one to join"]
     if isinstance(facts.etcd, Unknown):
         return [f"etcd cannot be inspected: {facts.etcd.reason}"]
-    if facts.is_joining or (facts.etcd is not None and not quorum.has_room(facts.etcd)):
-        return ["A new etcd member could cost quorum while another is down or still joining"]
+    if facts.is_joining:
+        return ["Waiting for a Machine to become a Node"]
+    if facts.etcd and (unsound := quorum.unsound(facts.etcd)):
+        return [f"etcd takes no new member until its {conditions.listing('member', unsound)} can be relied on"]
     return strays(facts)
 
 

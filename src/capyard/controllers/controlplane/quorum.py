@@ -26,12 +26,8 @@ def survives(roster: Roster, removed: Collection[int] = (), lost: Collection[int
     return 2 * sum(is_sound(member) and member.id not in lost for member in voters) > len(voters)
 
 
-def has_room(roster: Roster) -> bool:
-    """Whether quorum outlasts a new member that fails. A lone member has no other way to grow."""
-    sound = sum(map(is_sound, roster.members))
-    if any(member.learner or not member.name for member in roster.members):
-        return False
-    return sound == len(roster.members) == 1 or 2 * sound > len(roster.members) + 1
+def unsound(roster: Roster) -> list[str]:
+    return [str(member) for member in roster.members if not is_sound(member)]
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Survey(Observation[Roster]):
         return await Gateway(dial(self.target), self.ca).survey(self.nodes)
 
     def lasts(self, value: Roster) -> float:
-        well = all(map(is_sound, value.members)) and len(value.members) >= len(self.nodes)
+        well = not unsound(value) and len(value.members) >= len(self.nodes)
         return _SECONDS_WHEN_WELL if well else _SECONDS_WHEN_UNWELL
 
 

@@ -116,7 +116,8 @@ def _refusal(facts: Facts, replica: Replica, held: Collection[str]) -> Condition
         return _deferred(f"Waiting for {conditions.listing('Machine', busy)} to be deleted")
     if obstacles := preflight.to_any_change(facts) or preflight.to_making(facts):
         return _deferred(f"It could not be replaced: {obstacles[0]}")
-    if awaits_replacement(facts) and not facts.leaving and not preflight.to_replacing(facts):
+    blocks_the_replacement = replica.troubles and preflight.to_replacing(facts)
+    if awaits_replacement(facts) and not facts.leaving and not blocks_the_replacement:
         return _deferred("Waiting for the last Machine that was remediated to be replaced")
     if facts.holds_nothing:
         return None
