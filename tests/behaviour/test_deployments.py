@@ -57,7 +57,7 @@ def test_a_rolling_update_keeps_its_bounds_names_its_cause_and_cleans_up(plane, 
     assert any("spec.template.spec.infrastructureRef" in event["message"] for event in kube.list("Event"))
     alive, counts = 0, []
     for entry in m.site_of(plane, kube).ledger():
-        alive += {"host-created": 1, "host-destroyed": -1}.get(entry["event"], 0)
+        alive += {"host-created": 1, "host-destroyed": -1}.get(entry.event, 0)
         counts.append(alive)
     after_creation = counts[counts.index(4) :]
     assert (min(after_creation), max(after_creation)) == (4, 5)

@@ -21,6 +21,7 @@ REMEDIATE_MACHINE = "cluster.x-k8s.io/remediate-machine"
 CLONED_FROM_NAME = "cluster.x-k8s.io/cloned-from-name"
 CLONED_FROM_GROUP_KIND = "cluster.x-k8s.io/cloned-from-groupkind"
 CERTIFICATES_EXPIRY = "machine.cluster.x-k8s.io/certificates-expiry"
+SKIP_PREFLIGHT_CHECKS = "machineset.cluster.x-k8s.io/skip-preflight-checks"
 REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 PRE_DRAIN_HOOK = "pre-drain.delete.hook.machine.cluster.x-k8s.io"
 PRE_TERMINATE_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io"
@@ -41,6 +42,7 @@ RESUME = f"{OURS}resume"
 CREATING = f"{OURS}creating"
 MADE_AFTER = f"{OURS}made-after"
 
+OUTDATED_TAINT = "node.cluster.x-k8s.io/outdated-revision"
 UNINITIALIZED_TAINT = "node.cluster.x-k8s.io/uninitialized"
 
 # Secrets of this type are ours to own. One of any other type is the user's.

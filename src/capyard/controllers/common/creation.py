@@ -114,6 +114,7 @@ def grow(
     blueprint: Callable[[str], Blueprint],
     manager: str,
     why: str,
+    failure_event: str = "FailedCreate",
 ) -> Steps:
     """The steps that make `count` more Machines. Call it with 0 too: it then tidies up after the last batch.
 
@@ -145,7 +146,7 @@ def grow(
         bodies = [part for part in plan.parts if part["kind"] not in made]
         return [
             *(
-                Create(body, manager, why=f"create {body['kind']} {name}", failure_event="FailedCreate")
+                Create(body, manager, why=f"create {body['kind']} {name}", failure_event=failure_event)
                 for body in bodies
             ),
             Create(
@@ -153,7 +154,7 @@ def grow(
                 manager,
                 why=f"create Machine {name} {why}",
                 event="SuccessfulCreate",
-                failure_event="FailedCreate",
+                failure_event=failure_event,
             ),
         ]
 

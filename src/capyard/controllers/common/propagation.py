@@ -52,9 +52,13 @@ def to_machine(
     annotations: Mapping[str, str],
     spec: Json,
     manager: str,
+    own: Mapping[str, str] | None = None,
 ) -> list[Step]:
-    """Brings a Machine and its parts in line. One that is being deleted gets only `spec`, which holds its timeouts."""
-    metadata = {} if machine.deleting else metadata_changes(machine, labels, annotations, manager)
+    """Brings a Machine and its parts in line. One that is being deleted gets only `spec`, which holds its timeouts.
+
+    `own` are annotations for the Machine alone.
+    """
+    metadata = {} if machine.deleting else metadata_changes(machine, labels, {**annotations, **(own or {})}, manager)
     steps: list[Step] = [
         Patch(part, {"metadata": changes}, f"{manager}-metadata", why=f"update {part.kind} {part.name} in place")
         for part in parts

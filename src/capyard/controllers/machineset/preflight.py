@@ -8,10 +8,10 @@ from capyard.api.bootstrap import KubeadmConfigTemplate
 from capyard.api.cluster import Cluster
 from capyard.api.common import ContractRef, VersionCount
 from capyard.api.contract import Missing, ProviderObject
+from capyard.api.keys import SKIP_PREFLIGHT_CHECKS
 from capyard.api.machineset import MachineSet
 from capyard.engine.view import View
 
-SKIP = "machineset.cluster.x-k8s.io/skip-preflight-checks"
 _WIDEST_SKEW = 3
 
 
@@ -33,7 +33,9 @@ def failures(machine_set: MachineSet, cluster: Cluster, view: View) -> list[str]
     try:
         failed = list(_checks(machine_set, control_plane))
     except ValueError as error:
-        return [f"The preflight checks cannot compare versions: {error}. Correct it, or annotate {SKIP}=All"]
+        return [
+            f"The preflight checks cannot compare versions: {error}. Correct it, or annotate {SKIP_PREFLIGHT_CHECKS}=All"
+        ]
     return [f"{message} (preflight check {check})" for check, message in failed if check not in skipped]
 
 
@@ -64,9 +66,12 @@ def _checks(machine_set: MachineSet, control_plane: _ControlPlane) -> Iterator[t
 
 
 def _skipped(machine_set: MachineSet, view: View) -> set[str]:
-    value, ref = machine_set.annotations.get(SKIP, ""), machine_set.spec.template.spec.bootstrap.config_ref
+    value, ref = (
+        machine_set.annotations.get(SKIP_PREFLIGHT_CHECKS, ""),
+        machine_set.spec.template.spec.bootstrap.config_ref,
+    )
     if not value and ref and isinstance(template := view.resolve(machine_set.namespace, ref), ProviderObject):
-        value = template.obj.annotations.get(SKIP, "")
+        value = template.obj.annotations.get(SKIP_PREFLIGHT_CHECKS, "")
     return {name.strip() for name in value.split(",")}
 
 
