@@ -1,0 +1,150 @@
+"""What to do about one MachineHealthCheck."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from capyard.api import amounts, conditions, keys
+from capyard.api.cluster import Cluster
+from capyard.api.common import Condition, DeprecatedConditions, OldConditions
+from capyard.api.contract import Missing
+from capyard.api.health import MachineHealthCheck, MachineHealthCheckStatus, RemediationTrigger
+from capyard.api.machine import Machine
+from capyard.controllers.common import identity
+from capyard.controllers.health import remediation
+from capyard.controllers.health.remediation import External, Request
+from capyard.controllers.health.verdicts import Healthy, Undecided, Unhealthy, judge, worst
+from capyard.engine.controller import Event, Outcome, earliest
+from capyard.engine.knowledge import Unknown
+from capyard.engine.steps import Independent, Step, Steps
+from capyard.engine.view import Collection, View, by_provider_id
+from capyard.kube.core import Node
+from capyard.kube.objects import Key
+from capyard.kube.selectors import selector_of
+from capyard.ownership import indexes
+
+_ALLOWED = "RemediationAllowed"
+_OLD_TEMPLATE = "ExternalRemediationTemplateAvailable"
+_SKIP = "cluster.x-k8s.io/skip-remediation"
+
+
+class Allowance(NamedTuple):
+    condition: Condition
+    headroom: int = 0
+    """How many more Machines may fail before remediation stops."""
+
+
+def decide(check: MachineHealthCheck, view: View, now: datetime, seed: int) -> Outcome:
+    key = indexes.cluster_key(check)
+    machines = [machine for machine in view.in_cluster(Machine, key) if _covers(check, machine)]
+    cluster, held = view.cluster(key), identity.hold(view, key)
+    if cluster is None:
+        return _stand_back(check, machines, "ObjectDoesNotExist", f"Cluster {key.name} does not exist", now)
+    if held:
+        return _stand_back(check, machines, "ClusterHeld", held.message, now)
+    if cluster.deleting:
+        return _stand_back(check, machines, "ClusterDeleting", f"Cluster {key.name} is being deleted", now)
+    nodes = _nodes(view, cluster, machines)
+    if isinstance(nodes, Unknown):
+        return _stand_back(check, machines, "ConnectionDown", f"The cluster cannot be reached: {nodes.reason}", now)
+
+    checks = [each for each in view.in_cluster(MachineHealthCheck, key) if keys.PAUSED not in each.annotations]
+    subjects = [(machine, _node_of(machine, nodes)) for machine in machines]
+    verdicts = [judge(check.spec.checks, cluster, machine, node, now) for machine, node in subjects]
+    healthy = verdicts.count(Healthy())
+    allowed = allowance(check.spec.remediation.trigger_if, len(machines), len(machines) - healthy)
+    may_act = allowed.condition.status == conditions.TRUE
+    template_ref = check.spec.remediation.template_ref
+    by = remediation.external(view, check.namespace, template_ref) if template_ref else None
+
+    chains = []
+    for (machine, node), own in zip(subjects, verdicts, strict=True):
+        covering = [each for each in checks if _covers(each, machine)]
+        verdict = worst([judge(each.spec.checks, cluster, machine, node, now) for each in covering])
+        is_due = may_act and isinstance(own, Unhealthy) and not machine.deleting
+        chains.append(
+            remediation.mark(machine, verdict, remediation.ask(machine, by) if is_due else Request(), by, now)
+        )
+
+    is_restricted = not may_act and any(isinstance(each, Unhealthy) for each in verdicts)
+    return Outcome(
+        _side_by_side(chains),
+        replace(_status(check, machines, allowed, by, now), current_healthy=healthy),
+        earliest(*(each.until for each in verdicts if isinstance(each, Undecided))),
+        [Event("RemediationRestricted", allowed.condition.message, warning=True)] if is_restricted else [],
+    )
+
+
+def _covers(check: MachineHealthCheck, machine: Machine) -> bool:
+    is_exempt = keys.PAUSED in machine.annotations or _SKIP in machine.annotations
+    return not is_exempt and selector_of(check.spec.selector).matches(machine.labels)
+
+
+def _nodes(view: View, cluster: Cluster, machines: Sequence[Machine]) -> Collection[Node] | Unknown | None:
+    """None for a cluster that has never run, whose first Machine must be able to time out all the same."""
+    if not identity.has_run(cluster) and not any(machine.status.node_ref for machine in machines):
+        return None
+    workload = view.workload(cluster.key)
+    return workload if isinstance(workload, Unknown) else workload.nodes()
+
+
+def _node_of(machine: Machine, nodes: Collection[Node] | None) -> Node | None:
+    """By name or by provider ID, so that neither a lost status nor a changed ID looks like a missing Node."""
+    if nodes is None:
+        return None
+    named = nodes.get(Key("", machine.status.node_ref.name)) if machine.status.node_ref else None
+    return named or next(iter(nodes.lookup(by_provider_id, machine.spec.provider_id)), None)
+
+
+def allowance(trigger: RemediationTrigger, total: int, unhealthy: int) -> Allowance:
+    if trigger.unhealthy_in_range:
+        limit = f"unhealthyInRange is {trigger.unhealthy_in_range}"
+        fewest, most = (int(bound) for bound in trigger.unhealthy_in_range.strip("[]").split("-"))
+    else:
+        amount = trigger.unhealthy_less_than_or_equal_to
+        limit = f"unhealthyLessThanOrEqualTo is {amount}"
+        fewest, most = 0, total if amount is None else amounts.scaled(amount, total)
+    if fewest <= unhealthy <= most:
+        return Allowance(conditions.true(_ALLOWED, _ALLOWED), min(most - unhealthy, 2**31 - 1))
+    message = (
+        f"{unhealthy} of {total} Machines are unhealthy or not yet running, and {limit}, so none is remediated. "
+        "Look for a common cause, or change spec.remediation.triggerIf"
+    )
+    return Allowance(conditions.false(_ALLOWED, "TooManyUnhealthy", message))
+
+
+def _stand_back(
+    check: MachineHealthCheck, machines: Sequence[Machine], reason: str, cause: str, now: datetime
+) -> Outcome:
+    refusal = Allowance(conditions.false(_ALLOWED, reason, f"{cause}. No Machine is judged or remediated meanwhile"))
+    steps = _side_by_side([remediation.withdraw(machine, now) for machine in machines])
+    return Outcome(steps, _status(check, machines, refusal, None, now))
+
+
+def _side_by_side(chains: Sequence[Sequence[Step]]) -> Steps:
+    return [Independent([chain for chain in chains if chain])] if any(chains) else []
+
+
+def _status(
+    check: MachineHealthCheck, machines: Sequence[Machine], allowed: Allowance, by: External | None, now: datetime
+) -> MachineHealthCheckStatus:
+    stored, condition = check.status, allowed.condition
+    refused = conditions.old_false(_ALLOWED, condition.reason, "Warning", condition.message)
+    old = [conditions.old_true(_ALLOWED) if condition.status == conditions.TRUE else refused]
+    drop = [_OLD_TEMPLATE]
+    if by and isinstance(by.template, Missing):
+        old.append(
+            conditions.old_false(drop.pop(), "ExternalRemediationTemplateNotFound", "Error", by.template.message)
+        )
+    old_conditions = conditions.merge_old(stored.deprecated.v1beta1.conditions, old, now, drop)
+    return MachineHealthCheckStatus(
+        conditions=conditions.merge(stored.conditions, [condition], check.metadata.generation, now),
+        observed_generation=check.metadata.generation,
+        expected_machines=len(machines),
+        current_healthy=min(stored.current_healthy or 0, len(machines)),
+        remediations_allowed=allowed.headroom,
+        targets=tuple(machine.name for machine in machines),
+        deprecated=DeprecatedConditions(v1beta1=OldConditions(conditions=old_conditions)),
+    )

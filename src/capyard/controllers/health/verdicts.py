@@ -1,0 +1,101 @@
+"""Whether one Machine is healthy, by one MachineHealthCheck."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from capyard.api import conditions, keys
+from capyard.api.cluster import Cluster
+from capyard.api.health import Checks
+from capyard.api.machine import Machine
+from capyard.engine.controller import earliest
+from capyard.kube.core import Node
+
+_STARTUP_SECONDS = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Healthy:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Undecided:
+    """Starting, being deleted, or ailing within a timeout. It counts against the threshold, but is left alone."""
+
+    until: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unhealthy:
+    reason: str
+    signs: tuple[str, ...]
+
+
+Verdict = Healthy | Undecided | Unhealthy
+
+
+class _Sign(NamedTuple):
+    reason: str
+    text: str
+    counts_from: datetime
+
+
+def judge(checks: Checks, cluster: Cluster, machine: Machine, node: Node | None, now: datetime) -> Verdict:
+    """`node` is None only if the Machine is known to have none."""
+    if keys.REMEDIATE_MACHINE in machine.annotations:
+        return Unhealthy("HasRemediateAnnotation", (f"The Machine has the annotation {keys.REMEDIATE_MACHINE}",))
+    awaited = ["InfrastructureReady", *([] if keys.CONTROL_PLANE in machine.labels else ["ControlPlaneInitialized"])]
+    if not all(conditions.is_true(cluster.status.conditions, type_) for type_ in awaited):
+        return Undecided()
+    signs = [*_on_machine(checks, machine, now)]
+    signs += _on_node(checks, node, now) if node else _without_node(checks, cluster, machine, now)
+    if due := [sign for sign in signs if sign.counts_from <= now]:
+        return Unhealthy(due[0].reason, tuple(sign.text for sign in due))
+    if signs or node is None or machine.deleting:
+        return Undecided(earliest(*(sign.counts_from for sign in signs)))
+    return Healthy()
+
+
+def worst(verdicts: Sequence[Verdict]) -> Verdict:
+    """Of several checks on one Machine, which would otherwise overwrite one another for ever."""
+    return min(verdicts, key=lambda verdict: (Unhealthy, Undecided, Healthy).index(type(verdict)))
+
+
+def _on_machine(checks: Checks, machine: Machine, now: datetime) -> Iterator[_Sign]:
+    for check in checks.unhealthy_machine_conditions:
+        found = conditions.find(machine.status.conditions, check.type)
+        if found and found.status == check.status:
+            text = f"The Machine's condition {check.type} has been {check.status} for over {check.timeout_seconds} s"
+            yield _Sign("UnhealthyMachine", text, _after([found.last_transition_time], check.timeout_seconds, now))
+
+
+def _on_node(checks: Checks, node: Node, now: datetime) -> Iterator[_Sign]:
+    for check in checks.unhealthy_node_conditions:
+        found = node.condition(check.type)
+        if found and found.status == check.status:
+            text = f"The Node's condition {check.type} has been {check.status} for over {check.timeout_seconds} s"
+            since = found.last_transition_time or node.metadata.creation_timestamp
+            yield _Sign("UnhealthyNode", text, _after([since], check.timeout_seconds, now))
+
+
+def _without_node(checks: Checks, cluster: Cluster, machine: Machine, now: datetime) -> Iterator[_Sign]:
+    if machine.status.node_ref:
+        yield _Sign("NodeDeleted", f"Node {machine.status.node_ref.name} has been deleted", now)
+        return
+    seconds = _STARTUP_SECONDS if checks.node_startup_timeout_seconds is None else checks.node_startup_timeout_seconds
+    if not seconds:
+        return
+    reached = [
+        each.last_transition_time
+        for each in (*cluster.status.conditions, *machine.status.conditions)
+        if each.type in ("InfrastructureReady", "ControlPlaneInitialized") and each.status == conditions.TRUE
+    ]
+    due = _after([machine.metadata.creation_timestamp, *reached], seconds, now)
+    yield _Sign("NodeStartupTimeout", f"No Node has appeared within {seconds} s", due)
+
+
+def _after(starts: Iterable[datetime | None], seconds: int, now: datetime) -> datetime:
+    """Stored times are rounded down, so one more second is needed to be sure that the timeout has passed."""
+    return max((each for each in starts if each), default=now) + timedelta(seconds=seconds + 1)

@@ -1,0 +1,43 @@
+"""What to do about one Machine."""
+
+from datetime import datetime
+
+from capyard.api.contract import ProviderObject
+from capyard.api.machine import Machine
+from capyard.controllers.machine import deletion, sync
+from capyard.controllers.machine.facts import Facts, gather
+from capyard.controllers.machine.status import report
+from capyard.engine.controller import Outcome, earliest
+from capyard.engine.steps import Patch, Steps
+from capyard.engine.view import View
+from capyard.kube.objects import Json
+
+
+def decide(machine: Machine, view: View, now: datetime, seed: int) -> Outcome:
+    facts = gather(machine, view, now)
+    if not machine.deleting:
+        said = report(facts, None, now)
+        return Outcome([*_copy_to_spec(facts), *sync.steps(facts)], said.status, said.wake_at, said.events)
+    progress = deletion.progress(facts, view, now)
+    said = report(facts, progress, now)
+    # A Node that refuses its labels must not keep the deletion from going on.
+    steps = progress.steps or (sync.steps(facts) if facts.has_host and not facts.held else [])
+    return Outcome(steps, said.status, earliest(said.wake_at, progress.wake_at), [*said.events, *progress.events])
+
+
+def _copy_to_spec(facts: Facts) -> Steps:
+    """What providers report goes into the spec, where other providers look for it and where a restore keeps it."""
+    machine, config, host = facts.machine, facts.bootstrap, facts.infrastructure
+    spec: Json = {}
+    if machine.spec.bootstrap.data_secret_name is None and isinstance(config, ProviderObject):
+        is_made = config.data_secret_created and config.data_secret_name and not config.obj.deleting
+        spec |= {"bootstrap": {"dataSecretName": config.data_secret_name}} if is_made else {}
+    if isinstance(host, ProviderObject) and facts.provisioned and host.provider_id and not host.obj.deleting:
+        if host.provider_id != machine.spec.provider_id:
+            spec["providerID"] = host.provider_id
+        if (domain := host.field(str, "spec", "failureDomain")) and domain != machine.spec.failure_domain:
+            spec["failureDomain"] = domain
+    if not spec:
+        return []
+    fields = " and ".join(spec).replace("bootstrap", "dataSecretName")
+    return [Patch(machine, {"spec": spec}, why=f"copy {fields} to Machine {machine.name}")]

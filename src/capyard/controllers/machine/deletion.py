@@ -1,0 +1,200 @@
+"""A Machine's deletion: vacate the Node, wait for hooks, then delete the host, the bootstrap config and the Node.
+
+Each decision works out anew how far the deletion has come, so it survives a restart at any point.
+"""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from capyard.api import conditions, keys
+from capyard.api.common import ContractRef
+from capyard.api.contract import Missing, ProviderObject, group_kind
+from capyard.api.machine import Machine
+from capyard.controllers.common import supervision
+from capyard.controllers.machine import drain, stages, volumes
+from capyard.controllers.machine.facts import Facts, NotOurs
+from capyard.controllers.machine.nodes import NoKubeconfig, Sighting
+from capyard.controllers.machine.stages import Conclude, Obstacle, Progress, Stage
+from capyard.engine.controller import Event, earliest
+from capyard.engine.knowledge import Unknown
+from capyard.engine.steps import ConfirmGone, Delete, Step
+from capyard.engine.view import View
+from capyard.kube.objects import Key, Resource, dig
+from capyard.ownership import indexes, table
+
+# Long enough for a kubeconfig Secret that is being replaced to come back.
+_KUBECONFIG_GRACE = timedelta(seconds=20)
+_NODE_DELETION_SECONDS = 10
+
+
+class _Chore(NamedTuple):
+    """A stage that empties the Node, and that the operator can limit or skip."""
+
+    stage: Stage
+    obstacle: Callable[[drain.Scene, datetime], Obstacle | None]
+    timeout_field: str
+    skip_annotation: str
+    task: str
+    event: str
+    failure: str
+
+
+_CHORES = (
+    _Chore(
+        stages.DRAIN,
+        drain.obstacle,
+        "nodeDrainTimeoutSeconds",
+        "machine.cluster.x-k8s.io/exclude-node-draining",
+        "the drain",
+        "SuccessfulDrainNode",
+        "DrainingFailed",
+    ),
+    _Chore(
+        stages.DETACH,
+        volumes.obstacle,
+        "nodeVolumeDetachTimeoutSeconds",
+        "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach",
+        "the detachment of volumes",
+        "NodeVolumesDetached",
+        "VolumeDetachFailed",
+    ),
+)
+
+
+def progress(facts: Facts, view: View, now: datetime) -> Progress:
+    machine = facts.machine
+    tends_node = facts.may_have_node and _cluster_lives_on(facts, view)
+    if tends_node and (waiting := _hooks(machine, stages.PRE_DRAIN, keys.PRE_DRAIN_HOOK)):
+        return waiting
+    # Once the pre-terminate hooks have been called, the Node may have left etcd, and nothing more can be asked of it.
+    if tends_node and facts.has_host and stages.PRE_TERMINATE.started(machine) is None:
+        for chore in _CHORES:
+            if waiting := _vacate(chore, facts, view, now):
+                return waiting
+    if waiting := _hooks(machine, stages.PRE_TERMINATE, keys.PRE_TERMINATE_HOOK):
+        return waiting
+    return _dismantle(facts, view, now, tends_node)
+
+
+def _cluster_lives_on(facts: Facts, view: View) -> bool:
+    """Whether a control plane will remain, to which Pods can move and from which the Node must be removed."""
+    cluster = facts.cluster
+    if cluster is None or cluster.deleting:
+        return False
+    ref = cluster.spec.control_plane_ref
+    control_plane = view.resolve(cluster.namespace, ref) if ref else None
+    if isinstance(control_plane, ProviderObject):
+        if control_plane.obj.deleting:
+            return False
+        if control_plane.field(bool, "status", "externalManagedControlPlane"):
+            return True
+    return any(not each.deleting for each in view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key))
+
+
+def _hooks(machine: Machine, stage: Stage, prefix: str) -> Progress | None:
+    hooks = ", ".join(sorted(key for key in machine.annotations if key.startswith(prefix)))
+    if not hooks:
+        return None
+    return Progress(stage, f"Waiting for hooks, whose owners remove these annotations when they are done: {hooks}")
+
+
+def _vacate(chore: _Chore, facts: Facts, view: View, now: datetime) -> Progress | None:
+    machine, sighting, stage = facts.machine, facts.sighting, chore.stage
+    if chore.skip_annotation in machine.annotations:
+        return None
+    timeout = dig(machine.spec.deletion, chore.timeout_field)
+    deadline = (stage.started(machine) or now) + timedelta(seconds=timeout) if timeout else None
+    if deadline and now >= deadline:
+        return _conclude(chore, machine, abandoned=f"{chore.timeout_field} has run out")
+
+    if isinstance(sighting, Sighting) and sighting.node and facts.cluster:
+        obstacle = chore.obstacle(drain.Scene(view, facts.cluster, machine, sighting.workload, sighting.node), now)
+    elif isinstance(sighting, Unknown):
+        limit = (sighting.since or now) + _KUBECONFIG_GRACE if isinstance(sighting, NoKubeconfig) else None
+        if limit and now >= limit:
+            return _conclude(chore, machine, abandoned=sighting.reason)
+        obstacle = Obstacle(f"* The cluster cannot be reached: {sighting.reason}", wake_at=limit)
+    else:
+        return None
+    if obstacle is None:
+        return _conclude(chore, machine)
+
+    limit_note = f"It is given {timeout} s" if timeout else f"To limit it, set spec.deletion.{chore.timeout_field}"
+    way_out = f"{limit_note}. To skip it, annotate the Machine with {chore.skip_annotation}"
+    message = f"Waiting for {chore.task}:\n{obstacle.message}\n{way_out}"
+    return Progress(stage, message, obstacle.steps, earliest(obstacle.wake_at, deadline))
+
+
+def _conclude(chore: _Chore, machine: Machine, abandoned: str = "") -> Progress | None:
+    """Nothing, once the stage's end is on record."""
+    stage = chore.stage
+    stored = conditions.find(machine.status.deprecated.v1beta1.conditions, stage.old_type)
+    if stored and (stored.status == conditions.TRUE or (abandoned and stored.reason == chore.failure)):
+        return None
+    if abandoned:
+        result = conditions.old_false(stage.old_type, chore.failure, "Warning", f"Given up: {abandoned}")
+        step = Conclude(machine, stage, result, why=f"give up on {chore.task}: {abandoned}", event=chore.failure)
+    else:
+        result = conditions.old_true(stage.old_type)
+        step = Conclude(machine, stage, result, why=f"record the end of {chore.task}", event=chore.event)
+    return Progress(stage, f"Finishing {chore.task}", [step])
+
+
+def _dismantle(facts: Facts, view: View, now: datetime, tends_node: bool) -> Progress:
+    machine, host = facts.machine, facts.infrastructure
+    # Anything else that cannot be read holds no host, and is left to the garbage collector.
+    if isinstance(host, Missing) and not host.absent and machine.spec.provider_id:
+        return Progress(stages.INFRASTRUCTURE, host.message)
+    checks: list[Step] = []
+    for stage, ref, part in (
+        (stages.INFRASTRUCTURE, machine.spec.infrastructure_ref, host),
+        (stages.BOOTSTRAP, machine.spec.bootstrap.config_ref, facts.bootstrap),
+    ):
+        if isinstance(part, ProviderObject):
+            steps = [] if part.obj.deleting else [*checks, Delete(part.obj, why=f"delete {part}")]
+            return Progress(stage, f"Waiting for {part} to be deleted{_held_by(part.obj)}", steps)
+        if ref and part and part.absent and not isinstance(part, NotOurs):
+            checks += _confirm_gone(view, machine, ref)
+    if tends_node and (waiting := _remove_node(facts, view, now)):
+        return waiting._replace(steps=[*checks, *waiting.steps] if waiting.steps else [])
+    release = supervision.release(machine)
+    message = f"Nothing of the Machine is left{_held_by(machine)}"
+    return Progress(stages.COMPLETED, message, [*checks, *release] if release else [])
+
+
+def _confirm_gone(view: View, machine: Machine, ref: ContractRef) -> list[Step]:
+    found = view.provider_kind(group_kind(ref))
+    if isinstance(found, Missing):
+        return []
+    return [ConfirmGone(found.kind, Key(machine.namespace, ref.name), why=f"check that {ref.kind} {ref.name} is gone")]
+
+
+def _held_by(obj: Resource) -> str:
+    others = ", ".join(each for each in obj.metadata.finalizers if each != table.FINALIZERS[Machine])
+    return f". Check that whoever removes these finalizers is running: {others}" if others else ""
+
+
+def _remove_node(facts: Facts, view: View, now: datetime) -> Progress | None:
+    """Tries for as long as the timeout allows, counted from when the host went or the cluster fell silent."""
+    machine, sighting = facts.machine, facts.sighting
+    timeout = machine.spec.deletion.node_deletion_timeout_seconds
+    timeout = _NODE_DELETION_SECONDS if timeout is None else timeout
+    host = conditions.find(machine.status.conditions, "InfrastructureReady")
+    host_went = host.last_transition_time if host and host.status != conditions.TRUE else now
+    starts = (machine.metadata.deletion_timestamp, host_went, sighting.since if isinstance(sighting, Unknown) else None)
+    deadline = max(each for each in starts if each) + timedelta(seconds=timeout) if timeout else None
+    is_late = deadline is not None and now >= deadline
+    way_out = "" if timeout else ". To give up, set spec.deletion.nodeDeletionTimeoutSeconds above 0"
+
+    if isinstance(sighting, Unknown):
+        message = f"Cannot delete the Node, because the cluster cannot be reached: {sighting.reason}{way_out}"
+        events = [Event("FailedDeleteNode", message, warning=True)]
+        return None if is_late else Progress(stages.NODE, message, wake_at=deadline, events=events)
+    if sighting is None or sighting.node is None or sighting.node.deleting:
+        return None
+    why = f"delete Node {sighting.node.name}"
+    if is_late and (why in view.last_failure or not supervision.release(machine)):
+        return None
+    step = Delete(sighting.node, sighting.workload.target, why=why, failure_event="FailedDeleteNode")
+    return Progress(stages.NODE, f"Deleting Node {sighting.node.name}{way_out}", [step], deadline)

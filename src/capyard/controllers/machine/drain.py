@@ -1,0 +1,227 @@
+"""Emptying a Node through the Eviction API, so that disruption budgets hold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from http import HTTPStatus
+from typing import NamedTuple
+
+from capyard.api import conditions
+from capyard.api.cluster import Cluster
+from capyard.api.common import LabelSelector
+from capyard.api.drainrule import Drain, MachineDrainRule
+from capyard.api.machine import Machine
+from capyard.controllers.machine import nodes
+from capyard.controllers.machine.stages import Obstacle
+from capyard.engine.controller import earliest
+from capyard.engine.effects import Effects
+from capyard.engine.knowledge import Target, Unknown
+from capyard.engine.steps import Independent, Patch, Step
+from capyard.engine.view import View, Workload
+from capyard.kube.api import ApiError, Conflict, NotFound
+from capyard.kube.core import Namespace, Node, Pod
+from capyard.kube.objects import Json, Key, Kind, Model, Resource, dig
+from capyard.kube.selectors import field_is, selector_of
+from capyard.ownership import indexes
+
+_RETRY = timedelta(seconds=5)
+_FAILED = "FailedDrainNode"
+# No kubelet will confirm that a Pod on an unreachable Node has stopped, so it is given this long and then ignored.
+_UNREACHABLE_GRACE_SECONDS = 1
+
+_EVICT, _SKIP, _AWAIT = Drain(behavior="Drain"), Drain(behavior="Skip"), Drain(behavior="WaitCompleted")
+_LABEL = "cluster.x-k8s.io/drain"
+_BY_LABEL = {"skip": _SKIP, "wait-completed": _AWAIT, "waitcompleted": _AWAIT}
+
+
+class DaemonSet(Resource):
+    KIND = Kind("apps", "v1", "DaemonSet", "daemonsets")
+
+
+class BudgetSpec(Model):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Model):
+    disruptions_allowed: int = 0
+
+
+class PodDisruptionBudget(Resource):
+    KIND = Kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets")
+
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+class Scene(NamedTuple):
+    """A Node that is being vacated, and where to ask about it."""
+
+    view: View
+    cluster: Cluster
+    machine: Machine
+    workload: Workload
+    node: Node
+
+
+class Tenant(NamedTuple):
+    pod: Pod
+    treatment: Drain
+
+    @property
+    def stays(self) -> bool:
+        return self.treatment.behavior == _SKIP.behavior
+
+    @property
+    def awaited(self) -> bool:
+        return self.treatment.behavior == _AWAIT.behavior
+
+    @property
+    def order(self) -> int:
+        return self.treatment.order or 0
+
+
+@dataclass(frozen=True)
+class Evict(Step):
+    """Asks for a Pod to go. A refusal is no failure: the Pod is still there at the next decision, which asks again."""
+
+    pod: Pod
+    target: Target
+    grace_seconds: int | None = None
+
+    async def perform(self, io: Effects) -> None:
+        pod = self.pod
+        options: Json = {"preconditions": {"uid": pod.metadata.uid}}
+        if self.grace_seconds is not None:
+            options["gracePeriodSeconds"] = self.grace_seconds
+        metadata = {"namespace": pod.namespace, "name": pod.name}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
+        try:
+            await io.cluster(self.target).api.request("POST", path, body)
+        except (NotFound, Conflict):
+            pass
+        except ApiError as error:
+            causes = [dig(cause, "reason") for cause in error.details.get("causes") or ()]
+            if error.code != HTTPStatus.TOO_MANY_REQUESTS and "NamespaceTerminating" not in causes:
+                raise
+
+
+def obstacle(scene: Scene, now: datetime) -> Obstacle | None:
+    node, target = scene.node, scene.workload.target
+    # The Pods are first listed after the cordon, so that none that was scheduled just before it is missed.
+    if not node.spec.unschedulable:
+        patch = {"spec": {"unschedulable": True}}
+        cordon = Patch(node, patch, target=target, why=f"cordon Node {node.name}", failure_event=_FAILED)
+        return Obstacle(f"* Node {node.name} is being cordoned", [cordon])
+    found = tenants(scene)
+    if isinstance(found, Unknown):
+        return Obstacle(f"* The Pods of Node {node.name} cannot be told: {found.reason}")
+
+    grace = _UNREACHABLE_GRACE_SECONDS if nodes.is_unreachable(node) else None
+    leaving = [each for each in found if not each.stays and not _is_written_off(each.pod, grace, now)]
+    if not leaving:
+        return None
+    turn = min(each.order for each in leaving)
+    due = [each.pod for each in leaving if each.order == turn and not each.awaited and not each.pod.deleting]
+    evictions = [[Evict(pod, target, grace, why=f"ask to evict Pod {pod.key}", failure_event=_FAILED)] for pod in due]
+    wake_at = earliest(now + _RETRY if due else None, *(_written_off_at(each.pod, grace) for each in leaving))
+    return Obstacle(_explain(scene, leaving, turn), [Independent(evictions)] if due else [], wake_at)
+
+
+def _is_written_off(pod: Pod, grace: int | None, now: datetime) -> bool:
+    since = _written_off_at(pod, grace)
+    return since is not None and now >= since
+
+
+def _written_off_at(pod: Pod, grace: int | None) -> datetime | None:
+    due = pod.metadata.deletion_timestamp
+    return due + timedelta(seconds=grace + 1) if due and grace else None
+
+
+def tenants(scene: Scene) -> list[Tenant] | Unknown:
+    """Every Pod on the Node, with what the drain does about it."""
+    pods = scene.workload.watch(Pod, fields=field_is("spec.nodeName", scene.node.name))
+    if isinstance(pods, Unknown):
+        return pods
+    rules = list(_rules(scene))
+    found = []
+    for pod in pods.all():
+        treatment = _treatment(scene.workload, pod, rules)
+        if isinstance(treatment, Unknown):
+            return treatment
+        found.append(Tenant(pod, _SKIP if treatment.behavior == _AWAIT.behavior and _has_ended(pod) else treatment))
+    return found
+
+
+def _rules(scene: Scene) -> Iterator[MachineDrainRule]:
+    for rule in scene.view.lookup(MachineDrainRule, indexes.by_namespace, scene.machine.namespace):
+        if not rule.spec.machines or any(
+            _selects(each.selector, scene.machine) and _selects(each.cluster_selector, scene.cluster)
+            for each in rule.spec.machines
+        ):
+            yield rule
+
+
+def _treatment(workload: Workload, pod: Pod, rules: Sequence[MachineDrainRule]) -> Drain | Unknown:
+    if "kubernetes.io/config.mirror" in pod.annotations:
+        return _SKIP
+    if (owner := pod.controller) and owner.kind == DaemonSet.KIND.kind and not _has_ended(pod):
+        daemon_sets = workload.watch(DaemonSet)
+        if isinstance(daemon_sets, Unknown):
+            return daemon_sets
+        if daemon_sets.get(Key(pod.namespace, owner.name)):
+            return _SKIP
+    return _BY_LABEL.get(pod.labels.get(_LABEL, "").lower()) or _by_rule(workload, pod, rules)
+
+
+def _by_rule(workload: Workload, pod: Pod, rules: Sequence[MachineDrainRule]) -> Drain | Unknown:
+    if not rules:
+        return _EVICT
+    namespaces = workload.watch(Namespace)
+    if isinstance(namespaces, Unknown):
+        return namespaces
+    namespace = namespaces.get(Key("", pod.namespace)) or Namespace()
+    for rule in rules:
+        if not rule.spec.pods or any(
+            _selects(each.selector, pod) and _selects(each.namespace_selector, namespace) for each in rule.spec.pods
+        ):
+            return rule.spec.drain
+    return _EVICT
+
+
+def _selects(selector: LabelSelector | None, obj: Resource) -> bool:
+    return selector is None or selector_of(selector).matches(obj.labels)
+
+
+def _has_ended(pod: Pod) -> bool:
+    return pod.status.phase in ("Succeeded", "Failed")
+
+
+def _explain(scene: Scene, leaving: Sequence[Tenant], turn: int) -> str:
+    by_state: dict[str, list[str]] = {}
+    for tenant in sorted(leaving, key=lambda each: each.order):
+        by_state.setdefault(_state(scene, tenant, turn), []).append(str(tenant.pod.key))
+    return "\n".join(conditions.bullet(conditions.listing("Pod", names), state) for state, names in by_state.items())
+
+
+def _state(scene: Scene, tenant: Tenant, turn: int) -> str:
+    pod = tenant.pod
+    if pod.deleting:
+        finalizers = ", ".join(pod.metadata.finalizers)
+        return f"stopping, with the finalizers {finalizers}" if finalizers else "stopping"
+    if tenant.awaited:
+        return f"not evicted but awaited until complete, as the label {_LABEL} or a MachineDrainRule asks"
+    if tenant.order != turn:
+        return "to be evicted once Pods of a lower order are gone"
+    budgets = scene.workload.watch(PodDisruptionBudget)
+    nearby = [] if isinstance(budgets, Unknown) else budgets.lookup(indexes.by_namespace, pod.namespace)
+    spent = [
+        str(budget.key)
+        for budget in nearby
+        if budget.spec.selector is not None and _selects(budget.spec.selector, pod)
+        if budget.status.disruptions_allowed <= 0
+    ]
+    if not spent:
+        return "eviction has been asked for"
+    names = conditions.listing("PodDisruptionBudget", spent)
+    return f"{names} allows no disruption. Run more ready replicas elsewhere, or loosen the disruption budget"

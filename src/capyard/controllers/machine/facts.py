@@ -1,0 +1,96 @@
+"""Everything that is known of one Machine, read from the view once."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from capyard.api import conditions, keys
+from capyard.api.cluster import Cluster
+from capyard.api.common import ContractRef
+from capyard.api.contract import Missing, ProviderObject
+from capyard.api.machine import Machine
+from capyard.controllers.common import identity
+from capyard.controllers.machine import lineage, nodes
+from capyard.controllers.machine.nodes import Sighting
+from capyard.engine.knowledge import Unknown
+from capyard.engine.view import View
+from capyard.ownership import graph, indexes, table
+
+
+@dataclass(frozen=True, slots=True)
+class NotOurs(Missing):
+    """The reference names an object that exists, but that the Machine may neither use nor delete."""
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    machine: Machine
+    cluster: Cluster | None
+    held: bool
+    infrastructure: ProviderObject | Missing
+    bootstrap: ProviderObject | Missing | None
+    """None where the user supplies the data."""
+    sighting: Sighting | Unknown | None
+    """None where there is no Node to look for."""
+    lineage: lineage.Lineage | None
+
+    @property
+    def is_control_plane(self) -> bool:
+        return keys.CONTROL_PLANE in self.machine.labels
+
+    @property
+    def provisioned(self) -> bool:
+        """Once true it stays so, whatever the provider says later."""
+        host = self.infrastructure
+        reported = isinstance(host, ProviderObject) and host.provisioned and bool(host.provider_id)
+        return reported or bool(self.machine.status.initialization.infrastructure_provisioned)
+
+    @property
+    def has_host(self) -> bool:
+        """False only if the InfraMachine is known to be gone or going."""
+        host = self.infrastructure
+        return not (host.absent if isinstance(host, Missing) else host.obj.deleting)
+
+    @property
+    def may_have_node(self) -> bool:
+        if not isinstance(self.sighting, Unknown):
+            return self.sighting is not None and self.sighting.node is not None
+        # A status with no nodeRef may merely have been lost. One that tells of a search in vain has not.
+        seen = conditions.find(self.machine.status.conditions, nodes.READY)
+        return self.machine.status.node_ref is not None or seen is None or seen.reason == "ConnectionDown"
+
+
+def gather(machine: Machine, view: View, now: datetime) -> Facts:
+    cluster = view.cluster_of(machine)
+    host = _own(view, machine, machine.spec.infrastructure_ref)
+    config_ref = machine.spec.bootstrap.config_ref
+    provider_id = machine.spec.provider_id
+    # A host that is deleted while it boots may have joined before its ID was copied.
+    if machine.deleting and isinstance(host, ProviderObject):
+        provider_id = provider_id or host.provider_id
+    return Facts(
+        machine=machine,
+        cluster=cluster,
+        held=identity.hold(view, indexes.cluster_key(machine)) is not None,
+        infrastructure=host,
+        bootstrap=_own(view, machine, config_ref) if config_ref else None,
+        sighting=nodes.find(view, machine, provider_id) if cluster and provider_id else None,
+        lineage=lineage.of(machine, view, now),
+    )
+
+
+def _own(view: View, machine: Machine, ref: ContractRef) -> ProviderObject | Missing:
+    found = view.resolve(machine.namespace, ref)
+    if isinstance(found, Missing):
+        return found
+    if found.obj.kind.endswith("Template"):
+        return NotOurs(f"{found} is a template. Refer to a {ref.kind.removesuffix('Template')} instead")
+    if graph.bears_uid(found.obj, machine):
+        return found
+    if graph.is_garbage(found.obj, machine):
+        return NotOurs(f"{found} belongs to an earlier Machine of this name, and is about to be collected")
+    # The Machine's parent owns a clone until the Machine takes it over.
+    parents = {owner.uid for owner in machine.metadata.owner_references if owner.controller}
+    for owner in found.obj.metadata.owner_references:
+        if owner.uid not in parents and (owner.controller or owner.group_kind in table.OWNERS):
+            return NotOurs(f"{found} belongs to {owner.kind} {owner.name}. Give this Machine one of its own")
+    return found

@@ -1,0 +1,99 @@
+"""Finding a Machine's Node by its provider ID, and putting the Node's health into conditions."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from capyard.api import conditions, keys
+from capyard.api.common import Condition
+from capyard.api.machine import Machine
+from capyard.engine.knowledge import Unknown
+from capyard.engine.view import View, Workload, by_provider_id
+from capyard.kube.core import Node
+from capyard.kube.objects import Key
+from capyard.ownership import indexes
+
+READY, HEALTHY = "NodeReady", "NodeHealthy"
+
+_HEALTHY_STATES = {
+    "Ready": conditions.TRUE,
+    "MemoryPressure": conditions.FALSE,
+    "DiskPressure": conditions.FALSE,
+    "PIDPressure": conditions.FALSE,
+}
+
+
+class Sighting(NamedTuple):
+    """What a cluster that answers shows of one Machine."""
+
+    workload: Workload
+    node: Node | None
+    dispute: str = ""
+    """Why a Node with the right provider ID does not count as this Machine's."""
+
+
+class NoKubeconfig(Unknown):
+    """The cluster cannot even be tried. `since` is None until the Cluster has noticed."""
+
+
+def find(view: View, machine: Machine, provider_id: str) -> Sighting | Unknown:
+    cluster = indexes.cluster_key(machine)
+    workload = view.workload(cluster)
+    if isinstance(workload, Unknown):
+        return workload if workload.since else NoKubeconfig(workload.reason, _lost_at(view, cluster))
+    nodes = workload.nodes()
+    if isinstance(nodes, Unknown):
+        return nodes
+    found = nodes.lookup(by_provider_id, provider_id)
+    found = [node for node in found if node.annotations.get(keys.NODE_MACHINE) == machine.name] or found
+    if len(found) > 1:
+        names = conditions.listing("Node", (node.name for node in found))
+        return Sighting(workload, None, f"{names} share the provider ID {provider_id}. Delete those that are stale")
+    if found and (rival := _rival(view, machine, found[0])):
+        return Sighting(workload, None, f"Node {found[0].name} belongs to Machine {rival}, with the same provider ID")
+    return Sighting(workload, found[0] if found else None)
+
+
+def _lost_at(view: View, key: Key) -> datetime | None:
+    cluster = view.cluster(key)
+    probe = conditions.find(cluster.status.conditions, "RemoteConnectionProbe") if cluster else None
+    return probe.last_transition_time if probe and probe.status != conditions.TRUE else None
+
+
+def _rival(view: View, machine: Machine, node: Node) -> str:
+    """Of two Machines with one provider ID the first keeps the Node, so that deleting the copy drains nothing."""
+    name = node.annotations.get(keys.NODE_MACHINE, machine.name)
+    other = view.spec_of(Machine, Key(machine.namespace, name)) if name != machine.name else None
+    claim = (machine.spec.cluster_name, node.spec.provider_id)
+    return name if other and (other.spec.cluster_name, other.spec.provider_id) == claim else ""
+
+
+def is_unreachable(node: Node) -> bool:
+    """Its kubelet has gone silent, so nothing on it will be seen to stop."""
+    ready = node.condition("Ready")
+    return ready is not None and ready.status == conditions.UNKNOWN
+
+
+def ready(node: Node) -> Condition:
+    return _judge(node, ["Ready"], READY, ("NodeReady", "NodeNotReady", "NodeReadyUnknown"))
+
+
+def healthy(node: Node) -> Condition:
+    return _judge(node, list(_HEALTHY_STATES), HEALTHY, ("NodeHealthy", "NodeNotHealthy", "NodeHealthyUnknown"))
+
+
+def _judge(node: Node, types: list[str], type_: str, reasons: tuple[str, str, str]) -> Condition:
+    by_message: dict[str, list[str]] = {}
+    is_bad = False
+    for name in types:
+        found = node.condition(name)
+        if found is None:
+            by_message.setdefault("not reported yet", []).append(name)
+        elif found.status != _HEALTHY_STATES[name]:
+            is_bad |= found.status != conditions.UNKNOWN
+            by_message.setdefault(found.message or found.status, []).append(name)
+    if not by_message:
+        return conditions.true(type_, reasons[0])
+    message = "\n".join(
+        conditions.bullet(", ".join(f"Node.{name}" for name in names), text) for text, names in by_message.items()
+    )
+    return conditions.false(type_, reasons[1], message) if is_bad else conditions.unknown(type_, reasons[2], message)

@@ -1,0 +1,97 @@
+"""The stages of a Machine's deletion, and how the status tells of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from capyard.api import conditions
+from capyard.api.common import OldCondition
+from capyard.api.machine import Machine, MachineDeletionStatus
+from capyard.engine.controller import Event
+from capyard.engine.effects import Effects
+from capyard.engine.steps import Effect, Step, Steps
+from capyard.kube.objects import to_json
+
+
+class Stage(NamedTuple):
+    reason: str
+    """Of the `Deleting` condition. Control-plane providers act on it."""
+    start_field: str = ""
+    old_type: str = ""
+    old_reason: str = ""
+
+    def started(self, machine: Machine) -> datetime | None:
+        started: datetime | None = getattr(machine.status.deletion, self.start_field)
+        return started
+
+    def entered(self, machine: Machine, now: datetime) -> MachineDeletionStatus:
+        times = machine.status.deletion
+        return replace(times, **{self.start_field: self.started(machine) or now}) if self.start_field else times
+
+
+PRE_DRAIN = Stage(
+    "WaitingForPreDrainHook", "wait_for_pre_drain_hook_start_time", "PreDrainDeleteHookSucceeded", "WaitingExternalHook"
+)
+DRAIN = Stage("DrainingNode", "node_drain_start_time", "DrainingSucceeded", "Draining")
+DETACH = Stage(
+    "WaitingForVolumeDetach",
+    "wait_for_node_volume_detach_start_time",
+    "VolumeDetachSucceeded",
+    "WaitingForVolumeDetach",
+)
+PRE_TERMINATE = Stage(
+    "WaitingForPreTerminateHook",
+    "wait_for_pre_terminate_hook_start_time",
+    "PreTerminateDeleteHookSucceeded",
+    "WaitingExternalHook",
+)
+INFRASTRUCTURE = Stage("WaitingForInfrastructureDeletion")
+BOOTSTRAP = Stage("WaitingForBootstrapDeletion")
+NODE = Stage("DeletingNode")
+COMPLETED = Stage("DeletionCompleted")
+
+_ORDER = (PRE_DRAIN, DRAIN, DETACH, PRE_TERMINATE, INFRASTRUCTURE, BOOTSTRAP, NODE, COMPLETED)
+
+
+class Obstacle(NamedTuple):
+    """What keeps a Node from being vacated, and what is being done about it."""
+
+    message: str
+    steps: Steps = ()
+    wake_at: datetime | None = None
+
+
+class Progress(NamedTuple):
+    stage: Stage
+    message: str
+    steps: Steps = ()
+    wake_at: datetime | None = None
+    events: Sequence[Event] = ()
+
+    def old_conditions(self) -> list[OldCondition]:
+        stage = self.stage
+        passed = [hook for hook in (PRE_DRAIN, PRE_TERMINATE) if _ORDER.index(hook) < _ORDER.index(stage)]
+        waiting = [conditions.old_false(stage.old_type, stage.old_reason, message=self.message)]
+        return [conditions.old_true(hook.old_type) for hook in passed] + (waiting if stage.old_type else [])
+
+
+@dataclass(frozen=True)
+class Conclude(Step):
+    """Records how a stage ended before the host goes, after which that could no longer be told."""
+
+    machine: Machine
+    stage: Stage
+    result: OldCondition
+
+    effect = Effect.REPAIR
+
+    async def perform(self, io: Effects) -> None:
+        old = conditions.merge_old(self.machine.status.deprecated.v1beta1.conditions, [self.result], io.now())
+        status = {
+            "deletion": self.stage.entered(self.machine, io.now()),
+            "deprecated": {"v1beta1": {"conditions": old}},
+        }
+        await io.cluster().patch(self.machine, {"status": to_json(status)}, subresource="status")

@@ -1,0 +1,245 @@
+"""A Machine's whole status, from the facts."""
+
+from collections.abc import Hashable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from capyard.api import conditions, keys
+from capyard.api.common import Condition, DeprecatedStatus, MachineAddress, NameRef, OldCondition, OldStatus
+from capyard.api.contract import Missing, ProviderObject
+from capyard.api.machine import Machine, MachineInitialization, MachineStatus, NodeInfo
+from capyard.controllers.common import identity
+from capyard.controllers.common.mirror import mirrored, old_mirrored
+from capyard.controllers.machine import lineage, nodes, stages
+from capyard.controllers.machine.facts import Facts
+from capyard.controllers.machine.nodes import Sighting
+from capyard.controllers.machine.stages import Progress
+from capyard.engine.controller import Event, earliest
+from capyard.engine.knowledge import Unknown
+from capyard.kube.core import Node
+
+_CONNECTION_GRACE = timedelta(minutes=5)
+
+_BOOTSTRAP, _INFRASTRUCTURE, _HEALTH_CHECK = "BootstrapConfigReady", "InfrastructureReady", "HealthCheckSucceeded"
+_OLD_READY = (_INFRASTRUCTURE, "BootstrapReady", _HEALTH_CHECK, "OwnerRemediated", stages.DRAIN.old_type)
+_ADDRESS_TYPES = ("Hostname", "ExternalIP", "InternalIP", "ExternalDNS", "InternalDNS")
+_BLANK_NODE_INFO = {field.encode_name: "" for field in msgspec.structs.fields(NodeInfo) if field.required}
+
+
+class Report(NamedTuple):
+    status: MachineStatus
+    wake_at: datetime | None
+    events: Sequence[Event]
+
+
+def milestone(status: MachineStatus) -> Hashable:
+    deleting = conditions.find(status.conditions, "Deleting")
+    return (
+        status.node_ref,
+        conditions.is_true(status.conditions, "Ready"),
+        conditions.is_true(status.conditions, "Available"),
+        conditions.is_false(status.conditions, lineage.UP_TO_DATE),
+        deleting is not None and deleting.reason == stages.PRE_TERMINATE.reason,
+    )
+
+
+def report(facts: Facts, progress: Progress | None, now: datetime) -> Report:
+    machine, stored, host = facts.machine, facts.machine.status, facts.infrastructure
+    node = facts.sighting.node if isinstance(facts.sighting, Sighting) else None
+    node_ref = stored.node_ref or (NameRef(name=node.name) if node else None)
+    node_info = _node_info(node) if node else stored.node_info
+    has_data = facts.bootstrap is not None and machine.spec.bootstrap.data_secret_name is not None
+    provisioned = facts.provisioned and bool(machine.spec.provider_id)
+
+    of_node, grace_ends = _node_conditions(facts, now)
+    wanted = [
+        _bootstrap_ready(facts, has_data),
+        mirrored(_INFRASTRUCTURE, host, done=provisioned),
+        *of_node,
+        conditions.false("Updating", "NotUpdating"),
+        _deleting(progress),
+    ]
+    if facts.lineage is not None:
+        wanted.append(lineage.up_to_date(facts.lineage, node_info.kubelet_version if node_info else ""))
+    generation = machine.metadata.generation
+    merged = conditions.merge(stored.conditions, wanted, generation, now)
+    merged = conditions.merge(merged, [_ready(machine, merged, progress)], generation, now)
+    available, available_at = _available(machine, merged, now)
+
+    phase = _phase(machine, has_data, is_running=provisioned and node_ref is not None)
+    reporting = host if provisioned and isinstance(host, ProviderObject) else None
+    status = MachineStatus(
+        conditions=conditions.merge(merged, [available], generation, now),
+        observed_generation=generation,
+        phase=phase,
+        last_updated=stored.last_updated if phase == stored.phase and stored.last_updated else now,
+        initialization=MachineInitialization(
+            bootstrap_data_secret_created=has_data or None, infrastructure_provisioned=provisioned or None
+        ),
+        node_ref=node_ref,
+        node_info=node_info,
+        addresses=_addresses(reporting) if reporting else stored.addresses,
+        failure_domain=(reporting.field(str, "status", "failureDomain") or "") if reporting else stored.failure_domain,
+        certificates_expiry_date=_certificates_expiry(facts),
+        deletion=progress.stage.entered(machine, now) if progress else stored.deletion,
+        deprecated=DeprecatedStatus(v1beta1=_old_status(facts, progress, merged, provisioned, now)),
+    )
+    events = [Event("SuccessfulSetNodeRef", node_ref.name)] if node_ref and not stored.node_ref else []
+    return Report(status, earliest(grace_ends, available_at, facts.lineage and facts.lineage.changes_at), events)
+
+
+def _bootstrap_ready(facts: Facts, has_data: bool) -> Condition:
+    if facts.bootstrap is None:
+        return conditions.true(_BOOTSTRAP, "DataSecretProvided")
+    # A config that is missing from a live Machine may never have existed here, as after a restore.
+    done = has_data and (facts.machine.deleting or isinstance(facts.bootstrap, ProviderObject))
+    return mirrored(_BOOTSTRAP, facts.bootstrap, done=done)
+
+
+def _node_conditions(facts: Facts, now: datetime) -> tuple[list[Condition], datetime | None]:
+    """Also when to look again."""
+    sighting, machine = facts.sighting, facts.machine
+    if isinstance(sighting, Sighting) and sighting.node:
+        return [nodes.ready(sighting.node), nodes.healthy(sighting.node)], None
+    types = (nodes.READY, nodes.HEALTHY)
+    kept = [each for each in machine.status.conditions if each.type in types]
+    if isinstance(sighting, Unknown) and machine.status.node_ref and len(kept) == len(types):
+        grace_ends = (sighting.since or now) + _CONNECTION_GRACE
+        if now < grace_ends:
+            return kept, grace_ends
+    status, reason, message = _without_node(facts)
+    return [Condition(type=type_, status=status, reason=reason, message=message) for type_ in types], None
+
+
+def _without_node(facts: Facts) -> tuple[str, str, str]:
+    machine, sighting = facts.machine, facts.sighting
+    if facts.cluster is None:
+        reason = "ConnectionDown" if machine.spec.provider_id else "InspectionFailed"
+        return conditions.UNKNOWN, reason, f"Cluster {machine.spec.cluster_name} does not exist"
+    if isinstance(sighting, Unknown):
+        if not identity.has_run(facts.cluster) and not facts.held:
+            return conditions.UNKNOWN, "InspectionFailed", "Waiting for the control plane to be initialized"
+        reason = "ConnectionDown" if facts.may_have_node else "InspectionFailed"
+        return conditions.UNKNOWN, reason, f"The cluster cannot be reached: {sighting.reason}"
+    if sighting and sighting.dispute:
+        return conditions.UNKNOWN, "InternalError", sighting.dispute
+    if sighting and machine.status.node_ref:
+        return conditions.FALSE, "NodeDeleted", f"Node {machine.status.node_ref.name} has been deleted"
+    if machine.deleting:
+        return conditions.UNKNOWN, "NodeDoesNotExist", "The Machine has no Node"
+    if sighting:
+        return conditions.UNKNOWN, "InspectionFailed", f"Waiting for a Node with providerID {machine.spec.provider_id}"
+    return (
+        conditions.UNKNOWN,
+        "InspectionFailed",
+        f"Waiting for the {machine.spec.infrastructure_ref.kind}'s providerID",
+    )
+
+
+def _deleting(progress: Progress | None) -> Condition:
+    if progress is None:
+        return conditions.false("Deleting", "NotDeleting")
+    return conditions.true("Deleting", progress.stage.reason, progress.message)
+
+
+def _ready(machine: Machine, present: Sequence[Condition], progress: Progress | None) -> Condition:
+    if progress is not None:
+        return conditions.false("Ready", "NotReady", f"* Deleting: at the stage {progress.stage.reason}")
+    gates = machine.spec.readiness_gates
+    checked = [_HEALTH_CHECK] if conditions.find(present, _HEALTH_CHECK) else []
+    return conditions.summary(
+        "Ready",
+        present,
+        [_BOOTSTRAP, _INFRASTRUCTURE, nodes.HEALTHY, *checked, *(gate.condition_type for gate in gates)],
+        reasons=("Ready", "NotReady", "ReadyUnknown"),
+        negative=[gate.condition_type for gate in gates if gate.polarity == "Negative"],
+    )
+
+
+def _available(machine: Machine, present: Sequence[Condition], now: datetime) -> tuple[Condition, datetime | None]:
+    ready = conditions.find(present, "Ready")
+    if ready is None or ready.status != conditions.TRUE:
+        return conditions.false("Available", "NotReady"), None
+    seconds = machine.spec.min_ready_seconds or 0
+    due = (ready.last_transition_time or now) + timedelta(seconds=seconds)
+    if seconds and now < due:
+        return conditions.false("Available", "WaitingForMinReadySeconds", f"Not yet Ready for {seconds} s"), due
+    return conditions.true("Available", "Available"), None
+
+
+def _phase(machine: Machine, has_data: bool, *, is_running: bool) -> str:
+    if machine.deleting:
+        return "Deleting"
+    if is_running:
+        return "Running"
+    if machine.spec.provider_id:
+        return "Provisioned"
+    return "Provisioning" if has_data else "Pending"
+
+
+def _node_info(node: Node) -> NodeInfo:
+    return msgspec.convert(_BLANK_NODE_INFO | node.status.node_info, NodeInfo)
+
+
+def _addresses(host: ProviderObject) -> tuple[MachineAddress, ...]:
+    """One that our schema refuses would keep the whole status from being written."""
+    return tuple(each for each in host.addresses if each.type in _ADDRESS_TYPES and each.address)
+
+
+def _certificates_expiry(facts: Facts) -> datetime | None:
+    config = facts.bootstrap.obj.annotations if isinstance(facts.bootstrap, ProviderObject) else {}
+    text = {**config, **facts.machine.annotations}.get(keys.CERTIFICATES_EXPIRY)
+    if text is None or not facts.is_control_plane:
+        return None
+    try:
+        expiry = datetime.fromisoformat(text)
+        return expiry.replace(tzinfo=expiry.tzinfo or UTC, microsecond=0).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return facts.machine.status.certificates_expiry_date
+
+
+def _old_status(
+    facts: Facts, progress: Progress | None, present: Sequence[Condition], provisioned: bool, now: datetime
+) -> OldStatus:
+    machine, host, config = facts.machine, facts.infrastructure, facts.bootstrap
+    wanted = [
+        old_mirrored(_INFRASTRUCTURE, host, done=provisioned, waiting="WaitingForInfrastructure"),
+        _old_node_healthy(facts, present),
+        *(progress.old_conditions() if progress else ()),
+    ]
+    if config is not None:
+        has_data = machine.spec.bootstrap.data_secret_name is not None
+        if has_data and isinstance(config, ProviderObject):
+            wanted.append(conditions.old_true("BootstrapReady"))
+        else:
+            wanted.append(old_mirrored("BootstrapReady", config, done=has_data, waiting="WaitingForDataSecret"))
+    merged = conditions.merge_old(machine.status.deprecated.v1beta1.conditions, wanted, now)
+    merged = conditions.merge_old(merged, [conditions.old_summary(merged, _OLD_READY)], now)
+
+    failures = [part.failure for part in (host, config) if isinstance(part, ProviderObject) and any(part.failure)]
+    if isinstance(host, Missing) and host.absent and provisioned and not machine.deleting:
+        failures.append(("InvalidConfiguration", f"The host was provisioned, but {host.message}"))
+    reason, message = failures[0] if failures else ("", "")
+    return OldStatus(conditions=merged, failure_reason=reason, failure_message=message[:10_000])
+
+
+def _old_node_healthy(facts: Facts, present: Sequence[Condition]) -> OldCondition:
+    healthy = conditions.find(present, nodes.HEALTHY)
+    if facts.sighting is None or healthy is None:
+        return conditions.old_false(nodes.HEALTHY, "WaitingForNodeRef")
+    if facts.machine.deleting and not facts.has_host:
+        return conditions.old_false(nodes.HEALTHY, "Deleting")
+    match healthy.reason:
+        case "NodeHealthy":
+            return conditions.old_true(nodes.HEALTHY)
+        case "NodeNotHealthy":
+            return conditions.old_false(nodes.HEALTHY, "NodeConditionsFailed", "Warning", healthy.message)
+        case "NodeHealthyUnknown":
+            return conditions.old_unknown(nodes.HEALTHY, "NodeConditionsFailed", healthy.message)
+        case "NodeDeleted":
+            return conditions.old_false(nodes.HEALTHY, "NodeNotFound", "Error", healthy.message)
+        case "InspectionFailed":
+            return conditions.old_false(nodes.HEALTHY, "NodeProvisioning", "Warning", healthy.message)
+    return conditions.old_unknown(nodes.HEALTHY, "NodeInspectionFailed", healthy.message)

@@ -1,0 +1,114 @@
+"""The one patch that gives a Node its Machine's back-pointers, labels, annotations and taints.
+
+The Node lists, in annotations, what came from the Machine. Only that is ever taken away again.
+"""
+
+from collections.abc import Collection, Mapping
+
+from capyard.api import keys
+from capyard.api.contract import ProviderObject
+from capyard.api.machine import Machine
+from capyard.controllers.machine.facts import Facts
+from capyard.controllers.machine.nodes import Sighting
+from capyard.engine.steps import Patch, Steps
+from capyard.kube.core import Node, Taint
+from capyard.kube.objects import Json, to_json
+from capyard.kube.patches import without_empty
+
+_LABELS_RECORD = "cluster.x-k8s.io/labels-from-machine"
+_ANNOTATIONS_RECORD = "cluster.x-k8s.io/annotations-from-machine"
+_TAINTS_RECORD = "cluster.x-k8s.io/taints-from-machine"
+_INTERRUPTIBLE = "cluster.x-k8s.io/interruptible"
+
+_NODE_DOMAIN = "node.cluster.x-k8s.io"
+_RESTRICTED_DOMAIN = "node-restriction.kubernetes.io"
+_ROLE_PREFIX = "node-role.kubernetes.io"
+
+_UNINITIALIZED = Taint(key=keys.UNINITIALIZED_TAINT, effect="NoSchedule")
+_OUTDATED = Taint(key=keys.OUTDATED_TAINT, effect="PreferNoSchedule")
+
+
+def steps(facts: Facts) -> Steps:
+    if not isinstance(facts.sighting, Sighting) or (node := facts.sighting.node) is None:
+        return []
+    host = facts.infrastructure
+    if isinstance(host, ProviderObject):
+        interruptible = bool(host.field(bool, "status", "interruptible"))
+    else:
+        interruptible = _INTERRUPTIBLE in _recorded(node, _LABELS_RECORD)
+    superseded = facts.lineage is not None and facts.lineage.superseded
+    patch = node_patch(node, facts.machine, interruptible=interruptible, superseded=superseded)
+    if not patch:
+        return []
+    event = "SuccessfulSetInterruptibleNodeLabel" if interruptible and _INTERRUPTIBLE not in node.labels else ""
+    why = f"update the labels, annotations and taints of Node {node.name}"
+    return [Patch(node, patch, target=facts.sighting.workload.target, why=why, event=event)]
+
+
+def node_patch(node: Node, machine: Machine, *, interruptible: bool, superseded: bool) -> Json:
+    labels = {key: value for key, value in machine.labels.items() if _is_node_label(key)}
+    labels |= {_INTERRUPTIBLE: ""} if interruptible else {}
+    annotations = {key: value for key, value in machine.annotations.items() if _in_domain(key, _NODE_DOMAIN)}
+    enforced = [_name(each.key, each.effect) for each in machine.spec.taints if each.propagation == "Always"]
+    records = {_LABELS_RECORD: labels.keys(), _ANNOTATIONS_RECORD: annotations.keys(), _TAINTS_RECORD: enforced}
+    bookkeeping = _back_pointers(machine) | {key: ",".join(sorted(names)) for key, names in records.items()}
+    removable = {*_recorded(node, _ANNOTATIONS_RECORD), keys.NODE_OWNER_KIND, keys.NODE_OWNER_NAME}
+    metadata = {
+        "labels": _changes(node.labels, labels, _recorded(node, _LABELS_RECORD)),
+        "annotations": _changes(node.annotations, annotations | bookkeeping, removable),
+    }
+    taints = _taints(node, machine, superseded)
+    spec = {"taints": to_json(taints) or None} if taints != node.spec.taints else {}
+    return without_empty({"metadata": metadata, "spec": spec})
+
+
+def _back_pointers(machine: Machine) -> dict[str, str]:
+    pointers = {
+        keys.NODE_CLUSTER_NAME: machine.spec.cluster_name,
+        keys.NODE_CLUSTER_NAMESPACE: machine.namespace,
+        keys.NODE_MACHINE: machine.name,
+    }
+    owner = machine.controller
+    return pointers | ({keys.NODE_OWNER_KIND: owner.kind, keys.NODE_OWNER_NAME: owner.name} if owner else {})
+
+
+def _taints(node: Node, machine: Machine, superseded: bool) -> tuple[Taint, ...]:
+    is_first_time = _TAINTS_RECORD not in node.annotations
+    wanted = [
+        Taint(key=each.key, effect=each.effect, value=each.value)
+        for each in machine.spec.taints
+        if is_first_time or each.propagation == "Always"
+    ]
+    wanted += [_OUTDATED] if superseded else []
+    ours = _recorded(node, _TAINTS_RECORD) | {_name(each.key, each.effect) for each in (_UNINITIALIZED, _OUTDATED)}
+    dropped = ours - {_name(each.key, each.effect) for each in machine.spec.taints}
+    dropped -= {_name(each.key, each.effect) for each in wanted}
+
+    taints = {name: each for each in node.spec.taints if (name := _name(each.key, each.effect)) not in dropped}
+    for taint in wanted:
+        name = _name(taint.key, taint.effect)
+        if name not in taints or taints[name].value != taint.value:
+            taints[name] = taint
+    return tuple(taints.values())
+
+
+def _name(key: str, effect: str) -> str:
+    return f"{key}:{effect}"
+
+
+def _is_node_label(key: str) -> bool:
+    is_role = key.partition("/")[0] == _ROLE_PREFIX
+    return is_role or _in_domain(key, _NODE_DOMAIN) or _in_domain(key, _RESTRICTED_DOMAIN)
+
+
+def _in_domain(key: str, domain: str) -> bool:
+    return f".{key.partition('/')[0]}".endswith(f".{domain}")
+
+
+def _recorded(node: Node, record: str) -> set[str]:
+    return set(node.annotations.get(record, "").split(",")) - {""}
+
+
+def _changes(present: Mapping[str, str], wanted: Mapping[str, str], removable: Collection[str]) -> Json:
+    removed: Json = {key: None for key in present if key in removable and key not in wanted}
+    return removed | {key: value for key, value in wanted.items() if present.get(key) != value}
