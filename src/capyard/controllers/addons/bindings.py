@@ -1,0 +1,73 @@
+"""ClusterResourceSetBinding: the record of what one Cluster has had, which must last as long as that Cluster.
+
+Lost early, it lets `ApplyOnce` apply twice. Kept late, it denies the next Cluster of that name its add-ons. A restore
+may deliver it before its Cluster, so a missing Cluster counts only if the two have been seen together here. The
+evidence is an annotation that pairs the binding's UID with the Cluster's.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from datetime import datetime
+
+from capyard.api import keys
+from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding, ResourceBinding, ResourceRef
+from capyard.api.cluster import Cluster
+from capyard.engine.controller import Outcome
+from capyard.engine.steps import ConfirmGone, Delete, Patch, Repair, Step
+from capyard.engine.view import View
+from capyard.kube.objects import Key, to_json
+
+
+def decide(binding: ClusterResourceSetBinding, view: View, now: datetime, seed: int) -> Outcome:
+    if binding.deleting:
+        return Outcome()
+    key = Key(binding.namespace, binding.spec.cluster_name)
+    cluster = view.cluster(key)
+    delete = Delete(binding, why=f"delete {binding.kind} {binding.name} along with its Cluster")
+    if cluster is not None:
+        return Outcome([delete] if cluster.deleting or is_for_another(binding, cluster) else [])
+    if _pairing(binding) not in binding.annotations:
+        return Outcome()
+    return Outcome([ConfirmGone(Cluster.KIND, key, why=f"check that Cluster {key.name} is gone"), delete])
+
+
+def is_for_another(binding: ClusterResourceSetBinding, cluster: Cluster) -> bool:
+    return binding.annotations.get(_pairing(binding), cluster.metadata.uid) != cluster.metadata.uid
+
+
+def pair(binding: ClusterResourceSetBinding, cluster: Cluster) -> list[Step]:
+    if _pairing(binding) in binding.annotations:
+        return []
+    annotations = {_pairing(binding): cluster.metadata.uid}
+    return [Repair(binding, annotations=annotations, why=f"tie {binding.kind} {binding.name} to its Cluster")]
+
+
+def _pairing(binding: ClusterResourceSetBinding) -> str:
+    return f"{keys.OURS}cluster-{binding.metadata.uid}"
+
+
+def failure_key(set_name: str) -> str:
+    """The annotation that says why a set's manifests were refused. A set's name may be too long for one."""
+    return f"{keys.OURS}failure-{hashlib.sha256(set_name.encode()).hexdigest()[:16]}"
+
+
+def records(binding: ClusterResourceSetBinding | None, set_name: str) -> dict[ResourceRef, ResourceBinding]:
+    entries = (each for each in binding.spec.bindings if each.cluster_resource_set_name == set_name) if binding else ()
+    return {ResourceRef(kind=each.kind, name=each.name): each for entry in entries for each in entry.resources}
+
+
+def by_set(binding: ClusterResourceSetBinding) -> Iterable[Key]:
+    return {Key(binding.namespace, each.cluster_resource_set_name) for each in binding.spec.bindings}
+
+
+def forget(binding: ClusterResourceSetBinding, resource_set: ClusterResourceSet) -> Step:
+    name = resource_set.name
+    others = [each for each in binding.spec.bindings if each.cluster_resource_set_name != name]
+    if not others:
+        return Delete(binding, why=f"delete {binding.kind} {binding.name}, whose last set is being deleted")
+    owners = [each for each in binding.metadata.owner_references if each.uid != resource_set.metadata.uid]
+    patch = {
+        "metadata": {"ownerReferences": owners, "annotations": {failure_key(name): None}},
+        "spec": {"bindings": others},
+    }
+    return Patch(binding, to_json(patch), why=f"take {resource_set.kind} {name} out of {binding.kind} {binding.name}")

@@ -1,0 +1,105 @@
+"""Reading the manifests out of one ConfigMap or Secret, and writing them to a workload cluster."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from capyard.controllers.addons.sources import Source
+from capyard.engine.effects import MANAGER, Writer
+from capyard.errors import BadInput
+from capyard.kube import yaml
+from capyard.kube.api import Api, ApiError, NotFound
+from capyard.kube.objects import Json, Key, Kind, dig
+from capyard.kube.patches import diff
+
+# What other objects tend to need comes first.
+_FIRST = (
+    *("Namespace", "CustomResourceDefinition", "StorageClass", "PersistentVolume", "PersistentVolumeClaim"),
+    *("Secret", "ConfigMap", "ServiceAccount", "LimitRange", "Pod", "ReplicaSet", "Endpoints"),
+)
+_UNPROCESSABLE = 422
+_LONGEST_ERROR = 500
+
+
+def parse(source: Source) -> list[Json]:
+    """The objects, in the order in which to write them. Raises BadInput, which quotes nothing."""
+    objects = []
+    for key, value in source.values:
+        place = f"{source.ref.kind} {source.ref.name}, key {key}"
+        found = [each for doc in yaml.load_all(value, place) for each in _objects(doc.value, f"{place}:{doc.line}")]
+        objects += sorted(found, key=lambda obj: _FIRST.index(obj["kind"]) if obj["kind"] in _FIRST else len(_FIRST))
+    return objects
+
+
+def _objects(value: Any, place: str) -> list[Json]:
+    items = value.get("items") if dig(value, "kind") == "List" else value
+    if isinstance(items, list):
+        return [obj for item in items for obj in _objects(item, place)]
+    name = dig(value, "metadata", "name") or dig(value, "metadata", "generateName")
+    namespace = dig(value, "metadata", "namespace") or "default"
+    if not all(
+        each and isinstance(each, str) for each in (dig(value, "apiVersion"), dig(value, "kind"), name, namespace)
+    ):
+        raise BadInput(f"{place}: not a Kubernetes object; it needs apiVersion, kind and metadata.name, as text")
+    return [value]
+
+
+async def apply(cluster: Writer, source: Source, *, update: bool) -> list[str]:
+    """Creates what is absent, and with `update` changes the rest. Returns refusals; raises if nobody answers."""
+    try:
+        objects = await asyncio.to_thread(parse, source)
+    except BadInput as error:
+        return [str(error)]
+    failures = []
+    for obj in objects:
+        try:
+            await _write(cluster.api, await cluster.discover(obj["apiVersion"], obj["kind"]), obj, update)
+        except ApiError as error:
+            name = obj["metadata"].get("name") or obj["metadata"]["generateName"]
+            cause = _cause(error, confidential="Secret" in (source.ref.kind, obj["kind"]))
+            failures.append(f"{obj['kind']} {name} of {source.ref.kind} {source.ref.name}: {cause}")
+    return failures
+
+
+async def _write(api: Api, kind: Kind, obj: Json, update: bool) -> None:
+    metadata = {name: value for name, value in obj["metadata"].items() if name not in ("resourceVersion", "uid")}
+    namespace = metadata.pop("namespace", "") or "default"
+    obj = obj | {"metadata": metadata | ({"namespace": namespace} if kind.namespaced else {})}
+    key = Key(namespace if kind.namespaced else "", metadata.get("name", ""))
+    # Read first: a second create can be refused for another reason, such as a Service's address being taken.
+    try:
+        live = msgspec.json.decode(await api.get(kind, key)) if key.name else None
+    except NotFound:
+        live = None
+    if live is None:
+        try:
+            await api.create(kind, obj, manager=MANAGER)
+        except ApiError as error:
+            if update or error.reason != "AlreadyExists":
+                raise
+    elif update:
+        try:
+            await api.patch(kind, key, replacement(live, obj), manager=MANAGER)
+        except ApiError as error:
+            if error.code != _UNPROCESSABLE:
+                raise
+            # What the server fills in cannot always be taken away again, such as a claim's volume or a Job's selector.
+            await api.patch(kind, key, obj, manager=MANAGER)
+
+
+def replacement(live: Json, wanted: Json) -> Json:
+    """The patch that also removes what the manifest no longer has. Status, finalizers and owners stay."""
+    metadata = {name: value for name, value in live["metadata"].items() if name in ("labels", "annotations")}
+    before = live | {"metadata": metadata}
+    patch = diff(before, wanted)
+    patch.pop("status", None)
+    return patch
+
+
+def _cause(error: ApiError, *, confidential: bool) -> str:
+    """The server quotes values that it refuses, so of a Secret only the fields are named."""
+    if not confidential or isinstance(error, NotFound):
+        return str(error)[:_LONGEST_ERROR]
+    fields = sorted({each["field"] for each in error.details.get("causes") or () if each.get("field")})
+    return f"refused as {error.reason or error.code}" + (f" at {', '.join(fields)}" if fields else "")

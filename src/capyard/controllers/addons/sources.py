@@ -1,0 +1,60 @@
+"""Which Clusters a ClusterResourceSet is for, what its ConfigMaps and Secrets hold, and what is still to be applied."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from capyard.api.addons import ClusterResourceSet, ResourceBinding, ResourceRef
+from capyard.api.cluster import Cluster
+from capyard.engine.view import View
+from capyard.kube.core import ConfigMap, Secret
+from capyard.kube.objects import Key
+from capyard.kube.selectors import selector_of
+
+SECRET_TYPE = "addons.cluster.x-k8s.io/resource-set"
+
+
+@dataclass(frozen=True)
+class Source:
+    ref: ResourceRef
+    hash: str
+    values: tuple[tuple[str, bytes], ...] = field(repr=False)
+    """By key, in order."""
+
+
+class Unusable(NamedTuple):
+    message: str
+    wrong_type: bool = False
+
+
+def selects(resource_set: ClusterResourceSet, cluster: Cluster) -> bool:
+    selector = selector_of(resource_set.spec.cluster_selector)
+    return not cluster.deleting and not selector.empty and selector.matches(cluster.labels)
+
+
+def reconciles(resource_set: ClusterResourceSet) -> bool:
+    return resource_set.spec.strategy == "Reconcile"
+
+
+def read(view: View, resource_set: ClusterResourceSet) -> dict[ResourceRef, Source | Unusable]:
+    return {ref: view.derive(_read, resource_set.namespace, ref) for ref in resource_set.spec.resources}
+
+
+def is_due(resource_set: ClusterResourceSet, source: Source | Unusable, record: ResourceBinding | None) -> bool:
+    if record is None or not record.applied:
+        return True
+    return reconciles(resource_set) and isinstance(source, Source) and source.hash != record.hash
+
+
+def _read(view: View, namespace: str, ref: ResourceRef) -> Source | Unusable:
+    key = Key(namespace, ref.name)
+    found = view.named(Secret, key) if ref.kind == "Secret" else view.named(ConfigMap, key)
+    if found is None:
+        return Unusable(f"{ref.kind} {ref.name} does not exist. Create it, or take it out of spec.resources")
+    if isinstance(found, Secret) and found.type != SECRET_TYPE:
+        return Unusable(f"Secret {ref.name} is not of the type {SECRET_TYPE}. Create it again as one", wrong_type=True)
+    if not found.data:
+        return Unusable(f"{ref.kind} {ref.name} has nothing under data. Put the manifests there")
+    data = found.data if isinstance(found, Secret) else {name: text.encode() for name, text in found.data.items()}
+    values = tuple(sorted(data.items()))
+    return Source(ref, f"sha256:{hashlib.sha256(b''.join(value for _, value in values)).hexdigest()}", values)
