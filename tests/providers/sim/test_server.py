@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import ssl
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -45,12 +46,13 @@ async def member_ids(cluster):
     return {each["name"]: each["ID"] for each in (await etcd(cluster, "cp2", "cluster/member/list"))["members"]}
 
 
-async def test_nothing_answers_before_init(start):
+async def test_before_init_the_port_refuses_connections_but_is_kept(start):
     running = await start()
     await running.ensure()
-    async with Client(running.config()) as api:
-        with pytest.raises(Unreachable):
-            await api.request("GET", "/readyz")
+    with pytest.raises(ConnectionRefusedError):
+        await asyncio.open_connection("127.0.0.1", running.port)
+    with pytest.raises(OSError, match="in use"):
+        socket.create_server(("127.0.0.1", running.port))
 
 
 async def test_objects_need_a_certificate_from_the_clusters_ca(cluster):

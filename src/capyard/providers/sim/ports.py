@@ -31,7 +31,7 @@ def claim(folder: Folder, endpoint: Endpoint) -> socket.socket:
             "again, or leave controlPlaneEndpoint out to get a new site"
         )
     try:
-        listener = socket.create_server((address_of(endpoint), endpoint.port), backlog=512)
+        listener = socket.create_server((address_of(endpoint), endpoint.port))
     except (OSError, OverflowError) as error:
         cause = "another program listens there" if getattr(error, "errno", 0) == errno.EADDRINUSE else error
         raise ProviderError(

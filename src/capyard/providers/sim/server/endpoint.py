@@ -1,7 +1,6 @@
-"""A site's port. Like a load balancer, it hands each connection to an API server, and hangs up if none answers."""
+"""A site's port. Like a load balancer, it hands each connection to an API server, or refuses it if none answers."""
 
 import asyncio
-import logging
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
@@ -16,8 +15,6 @@ from capyard.providers.sim.model.cluster import Record
 from capyard.providers.sim.model.hosts import SimHost
 from capyard.providers.sim.model.kubeadm import Authority
 from capyard.providers.sim.server import etcd, routes
-
-log = logging.getLogger(__name__)
 
 _API_SERVER, _ETCD = "kube-apiserver", "etcd"
 _ETCD_PORT = 2379
@@ -55,29 +52,35 @@ class Balancer:
         self._live = live
         self._listener = listener
         self._programs: dict[tuple[str, str], _Program] = {}
+        self._listening = True
         listener.setblocking(False)
-        self._accepting = asyncio.create_task(self._accept())
-        live.listeners.add(self._drop_the_dead)
+        self._listen(False)
+        self._listen(bool(self._reachable_api_servers()))
+        live.listeners.add(self._follow)
 
     def close(self) -> None:
-        self._accepting.cancel()
-        asyncio.get_running_loop().remove_reader(self._listener)
+        self._live.listeners.discard(self._follow)
+        self._listen(False)
         self._listener.close()
         while self._programs:
             self._programs.popitem()[1].kill()
 
-    async def _accept(self) -> None:
-        while True:
-            try:
-                connection, _ = await asyncio.get_running_loop().sock_accept(self._listener)
-            except OSError as error:
-                log.warning("cannot accept a connection: %s", error)
-                await asyncio.sleep(1)
-                continue
-            if servers := self._reachable_api_servers():
-                self._program(servers[-1], _API_SERVER).take(connection)
+    def _listen(self, on: bool) -> None:
+        """A socket that is shut down refuses connections yet stays bound, and without SO_REUSEADDR keeps its port."""
+        if on != self._listening:
+            self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, on)
+            if on:
+                self._listener.listen(socket.SOMAXCONN)
+                asyncio.get_running_loop().add_reader(self._listener, self._accept)
             else:
-                connection.close()
+                asyncio.get_running_loop().remove_reader(self._listener)
+                self._listener.shutdown(socket.SHUT_RD)
+            self._listening = on
+
+    def _accept(self) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            connection, _ = self._listener.accept()
+            self._program(self._reachable_api_servers()[-1], _API_SERVER).take(connection)
 
     def _dial(self, node: str, port: int) -> socket.socket | None:
         """A connection to a port of a Node's host. None if nothing listens there."""
@@ -105,10 +108,11 @@ class Balancer:
             self._programs[host.name, name] = _Program(handler, _tls(host, name, authority))
         return self._programs[host.name, name]
 
-    def _drop_the_dead(self, record: Record) -> None:
+    def _follow(self, record: Record) -> None:
         if not (record.facts or record.hosts):
             return
         cluster, answering = self._live.cluster, self._reachable_api_servers()
+        self._listen(bool(answering))
         for host_name, name in list(self._programs):
             host = cluster.hosts.get(host_name)
             if not (answering and host and cluster.runs(host, name)):
