@@ -2,26 +2,21 @@
 
 import asyncio
 import contextlib
-import http.server
 import json
 import os
 import signal
-import subprocess
-import threading
+import socket
 
 import pytest
 
-from capyard.providers.api import HostRequest, HostState, SiteRequest
-from capyard.providers.local import linux, processes
-from capyard.providers.local.image import layout
+from capyard.providers.api import HostRequest, HostState, ProviderError, SiteRequest
+from capyard.providers.local import processes, state
 from capyard.providers.local.provider import Local
 from capyard.providers.local.specs import HostSpec, SiteSpec
 from tests.real_nodes.traces import Traces, first_process, host_settings, in_machine, switch_process
 
 pytestmark = [pytest.mark.real_nodes, pytest.mark.e2e, pytest.mark.timeout(1200)]
 
-VERSION = "v1.34.3"
-OUTSIDE = "192.0.2.1"
 SUCCEED = "mkdir -p /run/cluster-api && echo success > /run/cluster-api/bootstrap-success.complete"
 
 # Answers /readyz as an API server would, and anything else with the machine's name.
@@ -61,16 +56,16 @@ class Bench:
 
     async def create(self, name, *commands, control_plane=False):
         data = f"## template: jinja\n#cloud-config\n{json.dumps({'runcmd': [*commands, SUCCEED]})}".encode()
-        request = HostRequest(name, HostSpec(), f"local://site/{name}", control_plane, VERSION, "", data)
+        request = HostRequest(name, HostSpec(), f"local://site/{name}", control_plane, "", "", data)
         await self.local.create_host("site", request)
 
-    async def reaches(self, name, state):
+    async def reaches(self, name, wanted):
         """Looks again only when the provider says to."""
         async with asyncio.timeout(180):
             while True:
                 self._changed.clear()
                 host = await self.local.host("site", name)
-                if host.state is state:
+                if host.state is wanted:
                     return host
                 assert host.state in (HostState.PREPARING, HostState.BOOTSTRAPPING, HostState.RUNNING), host
                 await self._changed.wait()
@@ -86,18 +81,6 @@ async def until(check):
 
 
 @pytest.fixture
-def own_network():
-    """The test's stand-in for the host's network, from which even egress can reach nothing real."""
-    subprocess.run(processes.helper("image.build", VERSION), check=True)
-    host = linux.own_network()
-    linux.unshare(linux.NEW_NETWORK)
-    layout.Image(layout.current()).ip("link set lo up", f"address add {OUTSIDE}/32 dev lo")
-    yield
-    linux.enter_network(host)
-    os.close(host)
-
-
-@pytest.fixture
 async def bench(own_network, tmp_path, monkeypatch):
     hosts = tmp_path / "odd, hosts: folder"
     monkeypatch.setenv("CAPYARD_HOSTS", str(hosts))
@@ -110,20 +93,6 @@ async def bench(own_network, tmp_path, monkeypatch):
     await Local().destroy_site("site")
     assert traces.left() == []
     assert settings == during == host_settings()
-
-
-@pytest.fixture
-def web_server(own_network):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b"outside")
-
-    with http.server.ThreadingHTTPServer(("", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield server.server_port
-        server.shutdown()
 
 
 async def test_a_bootstrap_is_followed_across_a_restart_and_runs_once(bench):
@@ -190,21 +159,47 @@ async def test_the_endpoint_balances_over_ready_servers_and_survives_its_switch(
     await until(lambda: answered_by("a"))
 
 
-async def test_a_site_is_sealed_until_its_spec_asks_for_egress(bench, web_server):
+async def test_a_port_that_was_taken_while_the_switch_was_down_is_reported_until_it_is_free(bench):
     await bench.create("m")
     await bench.reaches("m", HostState.RUNNING)
-    refused = 7
+    port = (await bench.local.site("site")).endpoint.port
+    await bench.stop()
+    switch = state.sites()[0].get().process
+    os.kill(switch.pid, signal.SIGKILL)
+    await processes.ended(switch)
+
+    async def complains():
+        try:
+            await bench.local.site("site")
+        except ProviderError as error:
+            return f"Cannot listen on 127.0.0.1:{port}" in str(error)
+        return False
+
+    async def content():
+        return not await complains()
+
+    with socket.create_server(("127.0.0.1", port)):
+        bench.start()
+        await until(complains)
+    await until(content)
+    socket.create_connection(("127.0.0.1", port)).close()
+
+
+async def test_a_site_is_sealed_until_its_spec_asks_for_egress(bench, outside):
+    await bench.create("m")
+    await bench.reaches("m", HostState.RUNNING)
+    (server, port), refused = outside, 7
 
     async def get(address):
-        result = await bench.run("m", f"curl -sm 20 http://{address}:{web_server}")
+        result = await bench.run("m", f"curl -sm 20 http://{address}:{port}")
         return result.stdout or result.returncode
 
-    assert await get(OUTSIDE) == refused
+    assert await get(server) == refused
     await bench.ensure(egress=True)
-    assert await get(OUTSIDE) == "outside"
+    assert await get(server) == "outside"
     assert await get("10.77.0.2") == refused, "the gateway must not lead to the host's loopback"
     await bench.ensure(egress=False)
-    assert await get(OUTSIDE) == refused
+    assert await get(server) == refused
 
 
 async def test_the_pod_network_can_be_left_out(bench):

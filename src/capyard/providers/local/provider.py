@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
+_Tended = SiteFolder | MachineFolder
 
 _RETRY_SECONDS = (5, 10, 20, 40, 60)
 _OUTCOME_SECONDS = 0.25
@@ -45,9 +46,9 @@ class Local(Provider[SiteSpec, HostSpec]):
 
     def __init__(self) -> None:
         self._changed: Changed = lambda _site, _name: None
-        self._to_tend: asyncio.Queue[SiteFolder | MachineFolder] = asyncio.Queue()
-        self._tended: dict[SiteFolder | MachineFolder, asyncio.Task[None]] = {}
-        self._waiting_for: dict[SiteFolder | MachineFolder, str] = {}
+        self._to_tend: asyncio.Queue[_Tended] = asyncio.Queue()
+        self._tended: dict[_Tended, asyncio.Task[None]] = {}
+        self._waiting_for: dict[_Tended, str] = {}
         # So that those who wait for a site's lock, or for an image, do not each hold a thread or a process.
         self._turns: defaultdict[SiteFolder | layout.Image, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._needing: defaultdict[layout.Image, set[MachineFolder]] = defaultdict(set)
@@ -68,6 +69,8 @@ class Local(Provider[SiteSpec, HostSpec]):
         if not state.valid(site_id) or not (record := await _in_thread((site := _site(site_id)).read)):
             return None
         self._to_tend.put_nowait(site)
+        if site in self._waiting_for:
+            raise ProviderError(self._waiting_for[site])
         return Site(Endpoint(record.host, record.port))
 
     async def ensure_site(self, request: SiteRequest[SiteSpec]) -> None:
@@ -111,7 +114,7 @@ class Local(Provider[SiteSpec, HostSpec]):
         async with self._turns[site]:
             await _in_thread(change, *arguments)
 
-    async def _forget(self, folders: list[SiteFolder | MachineFolder]) -> None:
+    async def _forget(self, folders: list[_Tended]) -> None:
         if tasks := [self._tended.pop(folder) for folder in folders if folder in self._tended]:
             for task in tasks:
                 task.cancel()
@@ -119,33 +122,34 @@ class Local(Provider[SiteSpec, HostSpec]):
         for folder in folders:
             self._waiting_for.pop(folder, None)
 
-    async def _tend(self, folder: SiteFolder | MachineFolder) -> None:
+    async def _tend(self, folder: _Tended) -> None:
         for pause in itertools.chain(_RETRY_SECONDS, itertools.repeat(_RETRY_SECONDS[-1])):
             try:
                 await (self._tend_site(folder) if isinstance(folder, SiteFolder) else self._tend_machine(folder))
                 return
             except ProviderError as error:
                 log.warning("%s: %s", folder.name, error)
-                if isinstance(folder, SiteFolder):
-                    self._changed(folder.name, None)  # `ensure_site` meets the same trouble, and so reports it.
-                else:
-                    self._tell(folder, waiting_for=str(error))
+                self._tell(folder, waiting_for=str(error))
             await asyncio.sleep(pause)
 
     async def _tend_site(self, site: SiteFolder) -> None:
         while record := await _in_thread(site.read):
-            if record.process:
-                await processes.ended(record.process)
-            if not any(machine.running for machine in (await _in_thread(site.machines)).values()):
+            needed = any(machine.running for machine in (await _in_thread(site.machines)).values())
+            process = record.running
+            if needed and not process:
+                await self._change(site, sites.revive_switch, site)
+                continue
+            if site in self._waiting_for:
+                self._tell(site)
+            if not process:
                 return
-            await self._change(site, sites.revive_switch, site)
+            await processes.ended(process)
 
     async def _tend_machine(self, machine: MachineFolder) -> None:
         while (record := await _in_thread(machine.read)) and not record.process:
             image = layout.Image(layout.current(), record.version)
             await self._build(machine, image)
             await self._change(machine.site, sites.boot, machine, image)
-        self._waiting_for.pop(machine, None)
         self._tell(machine)
         if not (record and record.process):
             return
@@ -172,10 +176,15 @@ class Local(Provider[SiteSpec, HostSpec]):
         finally:
             self._needing[image].discard(machine)
 
-    def _tell(self, machine: MachineFolder, waiting_for: str = "") -> None:
+    def _tell(self, folder: _Tended, waiting_for: str = "") -> None:
         if waiting_for:
-            self._waiting_for[machine] = waiting_for
-        self._changed(machine.site.name, machine.name)
+            self._waiting_for[folder] = waiting_for
+        else:
+            self._waiting_for.pop(folder, None)
+        if isinstance(folder, SiteFolder):
+            self._changed(folder.name, None)
+        else:
+            self._changed(folder.site.name, folder.name)
 
 
 async def _run_build(image: layout.Image, report: Callable[[str], None]) -> None:
@@ -201,7 +210,7 @@ def _look(folder: MachineFolder) -> Host | None:
     if not machine.process:
         return Host(HostState.PREPARING)
     if not machine.running:
-        return Host(HostState.STOPPED, "The machine has stopped, and Local never starts one twice. Delete the Machine.")
+        return Host(HostState.STOPPED, "The machine has stopped, and Local never starts one twice")
     addresses = (folder.site.get().network.address(machine.number),)
     if not (ending := outcome.read(folder)):
         return Host(HostState.BOOTSTRAPPING, "cloud-init is running the bootstrap data", addresses)

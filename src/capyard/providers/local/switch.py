@@ -88,7 +88,9 @@ def main(folder: SiteFolder, lock: int) -> None:
         try:
             outside = socket.create_server(("127.0.0.1", site.port))
         except OSError as error:
-            raise Failure(f"Cannot listen on 127.0.0.1:{site.port} ({error.strerror}). Free that port.") from None
+            raise Failure(
+                f"Cannot listen on 127.0.0.1:{site.port} ({os.strerror(error.errno or 0)}). Free that port."
+            ) from None
         host = linux.own_network()
         _enter_bridge(folder, image, network)
         slirp = _open_egress(image, network, host) if site.egress else None
