@@ -50,7 +50,8 @@ def risk(facts: Facts, replica: Replica) -> str:
         return f"the cluster cannot be reached: {facts.workload.reason}"
     if isinstance(facts.etcd, Unknown):
         return f"etcd cannot be inspected: {facts.etcd.reason}"
-    if not any(not other.troubles for other in facts.staying if other is not replica):
+    others = (each for each in facts.replicas if not each.machine.deleting or HOOK in each.machine.annotations)
+    if all(other.troubles for other in others if other is not replica):
         return "no other Machine has a healthy control plane"
     removed, lost = _at_stake(facts, replica)
     if facts.etcd is not None and (removed or lost) and not quorum.survives(facts.etcd, removed, lost):

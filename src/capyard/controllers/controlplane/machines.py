@@ -54,6 +54,7 @@ def grow(view: View, facts: Facts, count: int, why: str, now: datetime, seed: in
         blueprint=lambda name: _blueprint(facts, name, now),
         manager=_MANAGER,
         why=why,
+        failure_event="FailedScaleUp" if facts.replicas else "FailedInitialization",
     )
 
 
@@ -96,17 +97,7 @@ def sync(view: View, control_plane: KubeadmControlPlane, replica: Replica) -> li
     own[keys.CONTROL_PLANE_CLEANUP_HOOK] = ""
     spec = rollout.in_place_changes(machine.spec, _with_settings(machine.spec, control_plane))
     parts = [part for part in (replica.infrastructure.obj if replica.infrastructure else None, replica.config) if part]
-    labels = _labels(control_plane)
-    # A Machine that is leaving keeps its metadata: its hook, once released, must not come back.
-    metadata = {} if machine.deleting else propagation.metadata_changes(machine, labels, annotations | own, _MANAGER)
-    steps: list[Step] = [
-        Patch(part, {"metadata": changes}, f"{_MANAGER}-metadata", why=f"update {part.kind} {part.name} in place")
-        for part in parts
-        if not machine.deleting and (changes := propagation.part_changes(part, labels, annotations, metadata))
-    ]
-    if metadata or spec:
-        patch = {"metadata": metadata, "spec": spec}
-        steps.append(Patch(machine, patch, _MANAGER, why=f"update Machine {machine.name} in place"))
+    steps = propagation.to_machine(machine, parts, _labels(control_plane), annotations, spec, _MANAGER, own=own)
     return [*_record_configuration(view, replica.config), *steps]
 
 

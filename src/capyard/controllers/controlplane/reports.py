@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from capyard.api import conditions, versions
 from capyard.api.common import Condition, OldCondition
 from capyard.api.machine import Machine
-from capyard.controllers.controlplane import health, remediation
+from capyard.controllers.controlplane import health
 from capyard.controllers.controlplane.facts import Facts, Replica
 from capyard.controllers.controlplane.plan import Plan
 from capyard.engine.controller import earliest
@@ -55,10 +55,8 @@ def report(facts: Facts, plan: Plan, replica: Replica, now: datetime) -> Report:
     if verdict := plan.verdicts.get(machine.name):
         wanted.append(verdict)
         old.append(_old_verdict(verdict))
-    recovered = conditions.is_true(stored, "HealthCheckSucceeded") and not machine.deleting
-    drop = [remediation.CONDITION] if recovered else []
-    merged = conditions.merge(stored, wanted, machine.metadata.generation, now, drop)
-    merged_old = conditions.merge_old(stored_old, old, now, drop)
+    merged = conditions.merge(stored, wanted, machine.metadata.generation, now)
+    merged_old = conditions.merge_old(stored_old, old, now)
 
     updated = replace(machine, status=replace(machine.status, conditions=merged))
     if set(merged) == set(stored) and set(merged_old) == set(stored_old):
