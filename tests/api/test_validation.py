@@ -5,7 +5,7 @@ import pytest
 from capyard.api import keys
 from capyard.api.admission import default, validate
 from capyard.api.admission.defaults import AUTOSCALER_BOUNDS
-from capyard.api.admission.machines import SKIP_PREFLIGHT_CHECKS
+from capyard.api.keys import SKIP_PREFLIGHT_CHECKS
 from tests.support.admissible import KINDS, edited, minimal, ref
 
 MD, KCP, MHC = "MachineDeployment", "KubeadmControlPlane", "MachineHealthCheck"

@@ -21,8 +21,8 @@ class Store(Generic[T]):
         self._objects: dict[Key, T] = {}
         self._indexes: dict[Index[T], dict[Hashable, dict[Key, T]]] = {}
         self._watched_up_to = 0
-        # UIDs that we removed and the watch has yet to: it may still bring older news of them.
-        self._removed: set[str] = set()
+        # What we removed and the watch has yet to: it may still bring older news under those keys.
+        self._removed: dict[Key, T] = {}
 
     def __iter__(self) -> Iterator[T]:
         return iter(self._objects.values())
@@ -48,7 +48,7 @@ class Store(Generic[T]):
         """Swaps in a whole list, which reveals the deletions that the watch missed."""
         version = self._watched_up_to = int(resource_version)
         listed = {obj.key: obj for obj in objects}
-        self._removed &= {obj.metadata.uid for obj in listed.values()}
+        self._removed = {key: old for key, old in self._removed.items() if key in listed or _version(old) > version}
         for old in list(self):
             if old.key not in listed and _version(old) <= version:
                 self._set(old.key, None)
@@ -60,7 +60,8 @@ class Store(Generic[T]):
         if not deleted:
             self._put(obj)
             return
-        self._removed.discard(obj.metadata.uid)
+        if (removed := self._removed.get(obj.key)) and removed.metadata.uid == obj.metadata.uid:
+            del self._removed[obj.key]
         if (old := self.get(obj.key)) and _version(old) <= _version(obj):
             self._set(obj.key, None)
 
@@ -72,12 +73,14 @@ class Store(Generic[T]):
     def removed(self, key: Key, uid: str) -> None:
         """Shows one of our deletions at once."""
         if (old := self.get(key)) and old.metadata.uid == uid:
-            self._removed.add(uid)
+            self._removed[key] = old
             self._set(key, None)
 
     def _put(self, obj: T) -> None:
-        old = self.get(obj.key)
-        if obj.metadata.uid not in self._removed and (old is None or _version(old) < _version(obj)):
+        removed = self._removed.get(obj.key)
+        if removed and removed.metadata.uid == obj.metadata.uid:
+            return
+        if not (old := self.get(obj.key) or removed) or _version(old) < _version(obj):
             self._set(obj.key, obj)
 
     def _set(self, key: Key, new: T | None) -> None:

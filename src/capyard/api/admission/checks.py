@@ -16,7 +16,7 @@ _WORD_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digi
 _KEY_RULE = f"a key must be {_WORD_RULE}, after an optional DNS name and '/'"
 _VALUE_RULE = f"a label value must be {_WORD_RULE}"
 _MAX_ANNOTATION_BYTES = 256 << 10
-_OUR_TAINTS = (keys.UNINITIALIZED_TAINT, "node.cluster.x-k8s.io/outdated-revision")
+_OUR_TAINTS = (keys.UNINITIALIZED_TAINT, keys.OUTDATED_TAINT)
 
 
 class Caution(NamedTuple):

@@ -13,7 +13,6 @@ from capyard.api.pool import MachinePool
 from capyard.kube.admission import forbidden, invalid, required
 from capyard.kube.selectors import selector_of
 
-SKIP_PREFLIGHT_CHECKS = "machineset.cluster.x-k8s.io/skip-preflight-checks"
 _PREFLIGHT_CHECKS = (
     "All",
     "ControlPlaneIsStable",
@@ -120,7 +119,7 @@ def _selected_machines(new: MachineSet | MachineDeployment) -> Findings:
         yield invalid("spec.template.metadata.labels", labels, f'must match spec.selector "{selector}"')
     yield from checks.taints("spec.template.spec.taints", spec.template.spec.taints, worker=True)
     yield from checks.naming(spec.machine_naming, "machineSet")
-    skipped = new.annotations.get(SKIP_PREFLIGHT_CHECKS)
+    skipped = new.annotations.get(keys.SKIP_PREFLIGHT_CHECKS)
     if skipped and any(name.strip() not in _PREFLIGHT_CHECKS for name in skipped.split(",")):
         detail = f"must be a comma-separated choice from {', '.join(_PREFLIGHT_CHECKS)}"
-        yield invalid(f"metadata.annotations.{SKIP_PREFLIGHT_CHECKS}", skipped, detail)
+        yield invalid(f"metadata.annotations.{keys.SKIP_PREFLIGHT_CHECKS}", skipped, detail)

@@ -33,9 +33,7 @@ def failures(machine_set: MachineSet, cluster: Cluster, view: View) -> list[str]
     try:
         failed = list(_checks(machine_set, control_plane))
     except ValueError as error:
-        return [
-            f"The preflight checks cannot compare versions: {error}. Correct it, or annotate {SKIP_PREFLIGHT_CHECKS}=All"
-        ]
+        return [f"Cannot compare versions: {error}. Correct it, or annotate {SKIP_PREFLIGHT_CHECKS}=All"]
     return [f"{message} (preflight check {check})" for check, message in failed if check not in skipped]
 
 

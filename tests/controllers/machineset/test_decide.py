@@ -1,0 +1,148 @@
+import pytest
+
+from capyard.controllers.machineset import CONTROLLERS
+from capyard.engine.steps import Create, Delete, Repair, SetConditions
+from tests.support import manifests as m
+from tests.support.objects import DELETED, conditions, decide, having, kept, machine, owner, reported, stamped
+from tests.support.views import steps_of
+
+(CONTROLLER,) = CONTROLLERS
+CREATING, REVISION = "capyard.dev/creating", "machinedeployment.clusters.x-k8s.io/revision"
+CLUSTER = stamped(m.cluster())
+PLANE = having(kept(m.control_plane(), CLUSTER), {"versions": [{"version": m.VERSION, "replicas": 1}]})
+TEMPLATES = m.machine_template("c-md", bootSeconds=3), m.config_template("c-md")
+AROUND = CLUSTER, PLANE, *TEMPLATES
+SET = kept(m.machine_set(), CLUSTER)
+
+
+def sized(replicas, machine_set=SET, **spec):
+    return having(machine_set, spec={"replicas": replicas, **spec})
+
+
+def created(outcome):
+    return [(step.body["kind"], step.body["metadata"]["name"]) for step in steps_of(outcome, Create)]
+
+
+def deleted(outcome):
+    return sorted(step.obj.name for step in steps_of(outcome, Delete))
+
+
+def test_names_are_recorded_before_anything_is_made_and_each_machine_comes_after_its_parts():
+    outcome = decide(CONTROLLER, SET, *AROUND)
+    first, second = steps_of(outcome)[0].annotations[CREATING].split(",")
+    assert created(outcome) == [
+        (kind, name) for name in (first, second) for kind in ("KubeadmConfig", "SimMachine", "Machine")
+    ]
+    _, host, body = (step.body for step in steps_of(outcome, Create)[:3])
+    assert (host["spec"], host["metadata"]["ownerReferences"]) == ({"bootSeconds": 3}, [owner(SET)])
+    assert host["metadata"]["annotations"]["cluster.x-k8s.io/cloned-from-name"] == "c-md"
+    assert body["spec"]["infrastructureRef"] == m.ref(m.SIM, "SimMachine", first)
+
+
+def half_made(name):
+    return having(m.standalone_machine(name)[0], ownerReferences=[owner(SET)])
+
+
+def test_whoever_comes_next_finishes_the_same_names():
+    machine_set = having(SET, annotations={CREATING: "a,b"})
+    outcome = decide(CONTROLLER, machine_set, *AROUND, machine("a", SET), half_made("b"), seed=7)
+    assert created(outcome) == [("SimMachine", "b"), ("Machine", "b")]
+
+
+def test_a_half_made_machine_that_is_no_longer_needed_is_cleared_away():
+    outcome = decide(CONTROLLER, having(sized(0), annotations={CREATING: "b"}), *AROUND, half_made("b"))
+    assert (deleted(outcome), steps_of(outcome, Repair)[0].annotations) == (["b"], {CREATING: None})
+
+
+def test_a_part_that_has_a_host_is_no_leftover():
+    host = having(m.standalone_machine("b")[1], spec={"providerID": "sim://s/b"}, ownerReferences=[owner(SET)])
+    assert deleted(decide(CONTROLLER, having(sized(0), annotations={CREATING: "b"}), *AROUND, host)) == []
+
+
+def test_a_machine_that_is_being_deleted_is_replaced_only_once_it_is_gone():
+    assert created(decide(CONTROLLER, sized(1), *AROUND, machine("a", SET, deletionTimestamp=DELETED))) == []
+
+
+def test_a_naming_template_is_used():
+    outcome = decide(CONTROLLER, sized(1, machineNaming={"template": "{{ .cluster.name }}-w-{{ .random }}"}), *AROUND)
+    assert created(outcome)[0][1][:-5] == "c-w-"
+
+
+@pytest.mark.parametrize(("order", "last_two"), [("Random", "ab"), ("Oldest", "ba"), ("Newest", "ab")])
+def test_the_order_of_a_scale_down(order, last_two):
+    machines = [
+        machine("a", SET, creationTimestamp="2029-03-01T00:00:00Z"),
+        machine("b", SET, creationTimestamp="2029-02-01T00:00:00Z"),
+        machine("no-node", SET, available=False),
+        machine("picked", SET, annotations={"cluster.x-k8s.io/delete-machine": ""}),
+        machine("under-way", SET, deletionTimestamp=DELETED),
+    ]
+    gone = [
+        deleted(decide(CONTROLLER, sized(left, deletion={"order": order}), *AROUND, *machines)) for left in (4, 3, 2, 1)
+    ]
+    assert gone == [[], ["picked"], ["no-node", "picked"], [last_two[0], "no-node", "picked"]]
+
+
+@pytest.mark.parametrize(
+    ("version", "running", "check"),
+    [
+        (m.VERSION, [], "ControlPlaneIsStable"),
+        (m.VERSION, ["v1.33.4", m.VERSION], "ControlPlaneIsStable"),
+        ("v1.35.0", [m.VERSION], "KubernetesVersionSkew"),
+        ("v1.33.4", [m.VERSION], "KubeadmVersionSkew"),
+    ],
+)
+def test_a_failed_preflight_check_stops_creation_unless_it_is_skipped(version, running, check):
+    plane = having(PLANE, {"versions": [{"version": each, "replicas": 1} for each in running]})
+    machine_set = sized(1, template={"spec": {"version": version}})
+    outcome = decide(CONTROLLER, machine_set, CLUSTER, plane, *TEMPLATES)
+    assert (created(outcome), check in reported(outcome, "ScalingUp").message) == ([], True)
+    skipping = having(machine_set, annotations={"machineset.cluster.x-k8s.io/skip-preflight-checks": f"{check}, All"})
+    assert created(decide(CONTROLLER, skipping, CLUSTER, plane, *TEMPLATES))
+
+
+def under_deployment(revision="1", **spec):
+    deployment = having(kept(m.deployment(replicas=4, **spec), CLUSTER), annotations={REVISION: revision})
+    return having(kept(sized(4), deployment, controller=True), annotations={REVISION: "1"}), deployment
+
+
+def sick(name, healthy=False, **metadata):
+    return having(
+        machine(name, SET, **metadata), {"conditions": conditions(HealthCheckSucceeded=healthy, OwnerRemediated=False)}
+    )
+
+
+def reasons(outcome):
+    steps = steps_of(outcome, SetConditions)
+    return {
+        step.obj.name: [each.reason for each in step.conditions if each.type == "OwnerRemediated"] for step in steps
+    }
+
+
+def test_remediation_keeps_within_max_in_flight_and_takes_what_was_asked_for_first():
+    machines = (
+        sick("a", deletionTimestamp=DELETED),
+        sick("b"),
+        sick("c", annotations={"cluster.x-k8s.io/remediate-machine": ""}),
+    )
+    outcome = decide(
+        CONTROLLER, *under_deployment(remediation={"maxInFlight": "26%"}), *AROUND, *machines, sick("d", True)
+    )
+    assert deleted(outcome) == ["c"]
+    assert reasons(outcome) == {"a": ["MachineDeleting"], "b": ["RemediationDeferred"], "d": []}
+
+
+def test_a_retiring_set_leaves_its_sick_machines_to_the_rollout():
+    outcome = decide(CONTROLLER, *under_deployment(revision="2"), *AROUND, sick("a"))
+    assert (deleted(outcome), reasons(outcome)) == ([], {"a": ["CannotBeRemediated"]})
+
+
+def test_no_machine_is_remediated_that_could_not_be_replaced():
+    outcome = decide(CONTROLLER, sized(1), CLUSTER, PLANE, sick("a"))
+    assert (deleted(outcome), reasons(outcome)) == ([], {"a": ["RemediationDeferred"]})
+
+
+def test_a_deleted_set_deletes_only_what_bears_its_uid_and_needs_no_cluster():
+    going, orphan = having(SET, deletionTimestamp=DELETED), having(machine("b", SET), ownerReferences=None)
+    assert deleted(decide(CONTROLLER, going, machine("a", SET), orphan)) == ["a"]
+    assert steps_of(decide(CONTROLLER, going, orphan))[0].remove_finalizer == "cluster.x-k8s.io/machineset"
