@@ -47,6 +47,7 @@ UNINITIALIZED_TAINT = "node.cluster.x-k8s.io/uninitialized"
 
 # Secrets of this type are ours to own. One of any other type is the user's.
 SECRET_TYPE = "cluster.x-k8s.io/secret"
+ADDON_SECRET_TYPE = "addons.cluster.x-k8s.io/resource-set"
 CLUSTER_CA, ETCD_CA, PROXY_CA, SERVICE_ACCOUNT = KEY_SECRETS = ("ca", "etcd", "proxy", "sa")
 ETCD_CLIENT = "apiserver-etcd-client"
 KUBECONFIG = "kubeconfig"

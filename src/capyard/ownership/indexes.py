@@ -18,6 +18,10 @@ def control_plane_by_cluster(obj: Resource) -> Iterable[Key]:
     return by_cluster(obj) if keys.CONTROL_PLANE in obj.labels else ()
 
 
+def by_pool(obj: Resource) -> Iterable[tuple[Key, str]]:
+    return ((cluster_key(obj), obj.labels[keys.POOL_NAME]),) if keys.POOL_NAME in obj.labels else ()
+
+
 def uncontrolled_by_cluster(obj: Resource) -> Iterable[Key]:
     return by_cluster(obj) if obj.controller is None else ()
 

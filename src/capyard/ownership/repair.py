@@ -80,10 +80,22 @@ def _referenced(objects: Objects, holder: Resource, cluster: Cluster | None, res
                 # Templates that have gone out of use must stay collectable too.
                 for other in objects.of_kind(found.kind).lookup(indexes.by_owner_uid, cluster.metadata.uid):
                     yield Fix(other, _refreshed(objects, other))
-        elif graph.is_anothers(child, holder) or (restoring and _would_start_a_host(holder, ref, found)):
+        elif (
+            graph.is_anothers(child, holder)
+            or not _adopts(holder, cluster)
+            or (restoring and _would_start_a_host(holder, ref, found))
+        ):
             yield Fix(child, owners)
         else:
             yield _claim(child, owners, holder, row.flags, labels=_cluster_label(child, holder))
+
+
+def _adopts(holder: Resource, cluster: Cluster | None) -> bool:
+    """One that goes without its Cluster may have been told to leave things behind, and that leaves no trace.
+
+    A Machine's parts have no life without it.
+    """
+    return not holder.deleting or isinstance(holder, Machine) or cluster is None or cluster.deleting
 
 
 def _would_start_a_host(holder: Resource, ref: object, child: ProviderObject) -> bool:
@@ -93,8 +105,6 @@ def _would_start_a_host(holder: Resource, ref: object, child: ProviderObject) ->
 
 
 def _named(objects: Objects, holder: Resource, cluster: Cluster | None) -> Iterator[Fix]:
-    # A control plane that goes alone may have been told to leave its Secrets behind, and that leaves no trace.
-    adopts = not holder.deleting or cluster is None or cluster.deleting
     for row in table.NAMED:
         if not isinstance(holder, row.holder) or not row.when(holder):
             continue
@@ -107,7 +117,7 @@ def _named(objects: Objects, holder: Resource, cluster: Cluster | None) -> Itera
                 continue
             owners = _refreshed(objects, child)
             ours = not isinstance(child, Secret) or child.type == keys.SECRET_TYPE
-            yield _claim(child, owners, holder, row.flags) if ours and adopts else Fix(child, owners)
+            yield _claim(child, owners, holder, row.flags) if ours and _adopts(holder, cluster) else Fix(child, owners)
 
 
 def _shared(objects: Objects, holder: Resource) -> Iterator[Fix]:
@@ -116,7 +126,9 @@ def _shared(objects: Objects, holder: Resource) -> Iterator[Fix]:
             key = Key(holder.namespace, name)
             if child := objects.named(Secret, key) if model is Secret else objects.named(ConfigMap, key):
                 owners = _refreshed(objects, child)
-                yield Fix(child, owners) if holder.deleting else _claim(child, owners, holder, Flags.PLAIN, shared=True)
+                # A Secret of another type is listed by mistake, and must not be collected with the holder.
+                claims = not holder.deleting and (not isinstance(child, Secret) or child.type == keys.ADDON_SECRET_TYPE)
+                yield _claim(child, owners, holder, Flags.PLAIN, shared=True) if claims else Fix(child, owners)
 
 
 def _cluster_label(obj: Resource, holder: Resource) -> dict[str, str]:

@@ -129,7 +129,7 @@ def test_remediation_keeps_within_max_in_flight_and_takes_what_was_asked_for_fir
         CONTROLLER, *under_deployment(remediation={"maxInFlight": "26%"}), *AROUND, *machines, sick("d", True)
     )
     assert deleted(outcome) == ["c"]
-    assert reasons(outcome) == {"a": ["MachineDeleting"], "b": ["RemediationDeferred"], "d": []}
+    assert reasons(outcome) == {"a": ["MachineDeleting"], "b": ["RemediationDeferred"]}
 
 
 def test_a_retiring_set_leaves_its_sick_machines_to_the_rollout():

@@ -24,7 +24,7 @@ def decide(
     now: datetime,
 ) -> dict[str, Steps]:
     """Steps by Machine name. `obstacles` say why no replacement could be made."""
-    steps = {machine.name: _acquit(machine, now) for machine in machines if _has_recovered(machine)}
+    steps: dict[str, Steps] = {}
     sick = [machine for machine in machines if fleet.needs_remediation(machine)]
     waiting = sorted((machine for machine in sick if not machine.deleting), key=_priority)
     limit = deployment.spec.remediation.max_in_flight if deployment else None
@@ -52,21 +52,6 @@ def decide(
 def _priority(machine: Machine) -> tuple[bool, float, str]:
     created = machine.metadata.creation_timestamp
     return keys.REMEDIATE_MACHINE not in machine.annotations, -created.timestamp() if created else 0, machine.name
-
-
-def _has_recovered(machine: Machine) -> bool:
-    stored = machine.status.conditions
-    return (
-        not machine.deleting
-        and conditions.is_true(stored, "HealthCheckSucceeded")
-        and conditions.is_false(stored, _TYPE)
-    )
-
-
-def _acquit(machine: Machine, now: datetime) -> Steps:
-    new = conditions.merge(machine.status.conditions, [], machine.metadata.generation, now, drop=[_TYPE])
-    old = conditions.merge_old(machine.status.deprecated.v1beta1.conditions, [], now, drop=[_TYPE])
-    return [SetConditions(machine, new, old, why=f"note that Machine {machine.name} has recovered")]
 
 
 def _report(machine: Machine, reason: str, message: str, now: datetime) -> Steps:
