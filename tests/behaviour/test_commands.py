@@ -113,7 +113,9 @@ def test_waits_that_run_out_say_what_holds_them_up(capyard, apply, kube):
         capyard("delete", "cluster", "c", "--wait", "--timeout", "0s", check=False),
     ):
         assert result.returncode == 1
-        assert re.search(r"Still waiting after 0 s for:\n  Cluster \S+/c: .*\n +\* Paused: .*spec.paused", result.stderr)
+        assert re.search(
+            r"Still waiting after 0 s for:\n  Cluster \S+/c: .*\n +\* Paused: .*spec.paused", result.stderr
+        )
 
 
 def test_every_problem_is_reported_at_once_and_nothing_is_written(apply, kube):
@@ -196,7 +198,9 @@ def test_a_crd_and_its_objects_can_come_together(apply, kube):
 
 
 def test_a_cluster_that_is_not_there_is_named_with_the_way_to_it(plane, capyard, kube):
-    kube.apply(f"{{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {{name: {kube.namespace}}}, spec: {{paused: true}}}}")
+    kube.apply(
+        f"{{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {{name: {kube.namespace}}}, spec: {{paused: true}}}}"
+    )
     for command in (("describe", "cluster"), ("delete", "cluster"), ("get", "kubeconfig")):
         result = plane.run(*command, kube.namespace, check=False)
         assert (result.returncode, result.stdout) == (1, "")
@@ -206,7 +210,12 @@ def test_a_cluster_that_is_not_there_is_named_with_the_way_to_it(plane, capyard,
 
 def test_certificates_come_soonest_first_with_a_warning_for_the_near_ones(capyard, kube):
     def secret(name, data):
-        return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": {"tls.crt": base64.b64encode(data).decode()}}
+        return {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name},
+            "data": {"tls.crt": base64.b64encode(data).decode()},
+        }
 
     def lasting(days):
         return pki.new_ca("ca", algorithm="ECDSA-P256", validity=timedelta(days=days, hours=1)).cert

@@ -74,6 +74,10 @@ def test_empty_documents_are_left_out_and_fields_know_their_lines():
         ("a: !hunter2 x\n", "f.yaml:1: this YAML tag"),
         ("a: !!python/object/apply:os.getpid []\n", "this YAML tag"),
         ("a: {{ hunter2 }}\n", "placeholder"),
+        ("a:\xa0b\nc: d\n", "f.yaml:1: a no-break space"),
+        ("a:\n\xa0\xa0b: c\n", "f.yaml:2: a no-break space"),
+        ("```yaml\na: 1\n```\n", "f.yaml:1: a Markdown fence"),
+        ('// note\n{\n  "a": 1\n}', "f.yaml:1: .*// comments"),
         ("a: .inf\n", "no infinity"),
         ("a: {<<: 1}\n", "takes a mapping"),
         ("a: 1\nb: caf\xe9\n".encode("latin-1"), "f.yaml:2: .*UTF-8"),
@@ -103,7 +107,7 @@ def test_scripts_are_written_as_literal_blocks_in_the_given_order():
 
 texts = (
     st.text()
-    | st.text(" \t\n\r#:-'\"|>!&*%@`0189eExob._~<=yn\x85\u2028\ufeff😀")
+    | st.text(" \t\n\r#:-'\"|>!&*%@`0189eExob._~<=yn\x85\xa0\u2028\ufeff😀")
     | st.sampled_from([*SCALARS, ".nan", "---", "...", "a\n---\nb"])
 )
 values = st.recursive(

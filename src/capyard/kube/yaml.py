@@ -32,6 +32,13 @@ _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO]?[0-7]+|0|[1-9][
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_NO_BREAK_SPACE = "a no-break space, as web pages have, stands where YAML needs an ordinary one; replace them all"
+_SLIPS = {
+    rb" *\t\s*[\w-]": "indent with spaces, not tabs",
+    rb"([^:#]*:|[ -]*)\xc2\xa0": _NO_BREAK_SPACE,
+    rb"```": "a Markdown fence is not YAML; remove it",
+    rb"\s*//": "neither YAML nor JSON has // comments; remove it",
+}
 _MERGE = object()
 _NO_KEY = object()
 
@@ -75,7 +82,7 @@ def load_all(data: bytes, source: str) -> list[Document]:
     except yaml.MarkedYAMLError as error:
         if (respelled := _json_as_yaml(data)) != data:
             return load_all(respelled, source)
-        raise _syntax_error(error, source) from None
+        raise _syntax_error(error, data, source) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise YamlError(source, line, f"{error.reason}; save the file as UTF-8 text") from None
@@ -111,18 +118,24 @@ def _json_as_yaml(data: bytes) -> bytes:
     return re.sub(rb"(\}\s*\n)\{", rb"\1--- {", data)
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, source: str) -> YamlError:
+def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, source: str) -> YamlError:
     mark, start = error.problem_mark, error.context_mark
     line = mark.line + 1 if mark else 1
+    if "nesting depth" in str(error.problem):  # The scanner looks ahead, so it can meet its own limit before ours.
+        return YamlError(source, line, _TOO_DEEP)
+    # The parser often stumbles a line or two after the slip.
+    lines = data.split(b"\n", line)[:line]
+    for number in range(len(lines), max(0, len(lines) - 3), -1):
+        for slip, cause in _SLIPS.items():
+            if re.match(slip, lines[number - 1]):
+                return YamlError(source, number, cause)
     cause = f"not valid YAML: {error.problem}"
     if start and start.line + 1 != line:
         cause += f" ({error.context} from line {start.line + 1})"
-    if "nesting depth" in cause:  # The scanner looks ahead, and so can meet its own limit before we meet ours.
-        cause = _TOO_DEEP
-    elif "cannot start any token" in cause:
-        cause += "; indent with spaces, not tabs, and quote a value that begins with @, ` or %"
-    elif "tab character" in cause:
-        cause += "; indent with spaces"
+    if "cannot start any token" in cause:
+        cause += "; quote a value that begins with @, ` or %, and indent with spaces, not tabs"
+    elif "mapping values are not allowed" in cause:
+        cause += "; check the indentation, and quote a value that holds a colon and a space"
     return YamlError(source, line, cause)
 
 
@@ -195,6 +208,8 @@ class _Builder:
             raise self._unknown_tag(line)
         if event.value == "<<" and self._open and self._expects_key(self._open[-1]):
             return _MERGE
+        if re.match(r"-?\xa0|[\w./-]+:\xa0", event.value):  # Valid YAML, but never what was meant.
+            raise self._error(line, _NO_BREAK_SPACE)
         value = _resolve(event.value)
         if isinstance(value, float) and math.isnan(value):
             raise self._error(line, "Kubernetes has no infinity and no NaN; quote the value if it is text")
@@ -278,7 +293,7 @@ class _Dumper(yaml.CSafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         # The emitter itself quotes what YAML 1.1 would misread, and what a literal block cannot hold exactly.
         style = "|" if "\n" in text else None
-        if re.search("[\x85\u2028\u2029]", text) or not isinstance(_resolve(text), str):
+        if re.search("[\x85\xa0\u2028\u2029]", text) or not isinstance(_resolve(text), str):
             style = '"'
         return self.represent_scalar(_TAG + "str", text, style)
 

@@ -33,7 +33,9 @@ async def wait_for(client: Client, manifests: Sequence[Manifest], report: Report
     if not goals:
         return
     wanted = {(kind, key.namespace) for kind, key in goals}
-    for cluster in await each((key for kind, key in goals if kind == _CLUSTER), lambda key: lookup.cluster(client, key)):
+    for cluster in await each(
+        (key for kind, key in goals if kind == _CLUSTER), lambda key: lookup.cluster(client, key)
+    ):
         wanted |= {(kind, cluster.namespace) for kind in (_DEPLOYMENT, _POOL)}
         if control_plane := lookup.reference(cluster, "spec", "controlPlaneRef"):
             wanted.add((control_plane[0], cluster.namespace))
