@@ -1,7 +1,6 @@
 """Creating a Sim cluster of 3 control-plane Machines and 2 workers, as a user would."""
 
 import subprocess
-import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 from bench.usage import cpu_seconds, peak_megabytes
 from capyard.kube import yaml
 from tests.support.kube import Kube, is_true
-from tests.support.plane import Plane
+from tests.support.plane import Plane, temporary_plane
 
 EXAMPLE = Path(__file__).parent.parent / "examples/sim.yaml"
 CONTROL_PLANES, WORKERS = 3, 2
@@ -32,13 +31,10 @@ class Result:
 
 
 def measure() -> Result:
-    with tempfile.TemporaryDirectory(prefix="capyard-bench-") as folder:
-        plane, manifest = Plane(Path(folder)), Path(folder, "cluster.yaml")
+    with temporary_plane() as plane:
+        manifest = plane.home.with_name("cluster.yaml")
         manifest.write_text(_manifest())
-        try:
-            return _measure(plane, manifest)
-        finally:
-            plane.purge()
+        return _measure(plane, manifest)
 
 
 def _measure(plane: Plane, manifest: Path) -> Result:

@@ -11,7 +11,7 @@ import pytest
 
 from capyard.providers.local.provider import Local
 from tests.support.kube import Refused, wait_until
-from tests.support.plane import Plane
+from tests.support.plane import temporary_plane
 
 ROOT = Path(__file__).parent.parent
 
@@ -51,23 +51,19 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
-def plane(tmp_path_factory):
+def plane():
     """The plane that tests share, with every part that this computer can run."""
-    plane = Plane(tmp_path_factory.mktemp("plane"))
-    try:
+    with temporary_plane() as plane:
         plane.up()
         plane.exempt_labelled_namespaces()
         yield plane
-    finally:
-        plane.purge()
 
 
 @pytest.fixture
-def own_plane(tmp_path):
+def own_plane():
     """A plane of the test's own, not yet started."""
-    plane = Plane(tmp_path)
-    yield plane
-    plane.purge()
+    with temporary_plane() as plane:
+        yield plane
 
 
 @pytest.fixture

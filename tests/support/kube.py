@@ -65,7 +65,7 @@ class Kube:
     def __init__(self, config, namespace="default", explain=str):
         self.config, self.namespace, self._explain = config, namespace, explain
         self.warnings = []
-        self._tls = pki.client_context(config.ca, config.identity)
+        self._tls = pki.client_context(config.ca, config.identity, verify=config.verify)
         self._kinds = {}
 
     def request(self, method, path, body=None, content_type="application/json", **query):

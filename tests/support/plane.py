@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -101,6 +102,17 @@ class Plane:
             for registration in kube.list(kind):
                 webhooks = [webhook | {"namespaceSelector": selector} for webhook in registration["webhooks"]]
                 kube.patch(kind, registration["metadata"]["name"], {"webhooks": webhooks})
+
+
+@contextmanager
+def temporary_plane(home="home"):
+    """Not under pytest's own folder, which an interrupted run may remove before its plane is purged."""
+    with tempfile.TemporaryDirectory(prefix="capyard-") as folder:
+        plane = Plane(Path(folder), home)
+        try:
+            yield plane
+        finally:
+            plane.purge()
 
 
 @contextmanager

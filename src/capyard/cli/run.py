@@ -111,7 +111,8 @@ async def run(
     )
     config = target.resolve()
     announce(config, log.info)
-    async with Client(config) as api:
+    # The server warns at every write of a finalizer that is named as upstream names it.
+    async with Client(config, on_warning=log.debug) as api:
         await until_signalled(parts.run(api, selection.without(unusable), options))
 
 

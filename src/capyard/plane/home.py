@@ -150,6 +150,13 @@ class Home:
         finally:
             os.close(lock)
 
+    def has_lock(self, lock: int) -> bool:
+        """False once the home has been deleted or moved, even if a new one has taken its place."""
+        try:
+            return os.path.samestat(os.fstat(lock), (self.run / "lock").stat())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Keep other `up` and `down` commands out. Raises FileNotFoundError if the home is gone when the turn comes."""

@@ -55,7 +55,10 @@ async def up(home: Home, wishes: Wishes, say: Callable[[str], None], progress: c
             say("Restarting the plane, since its settings or capyard's version have changed")
             await stop(home)
         else:
-            say(f"Starting the plane in {home.path}")
+            say(
+                f"Starting the plane in {home.path}"
+                + (settings.binaries and f", with the programs in {settings.binaries}")
+            )
         home.save(settings)
         with home.supervisor_lock() as lock:
             supervisor = _start_supervisor(home, settings, lock)

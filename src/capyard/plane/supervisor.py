@@ -32,13 +32,13 @@ from capyard.plane.store import running_store
 
 log = logging.getLogger("capyard.plane.supervisor")
 
-_ROTATE_SECONDS = 5
+_LOOK_SECONDS = 1
 _NEW_CRD_SECONDS = 5  # For so long after a CRD is established, the API server delays each create by 2 s.
 
 
 class Supervisor:
-    def __init__(self, home: Home, settings: Settings) -> None:
-        self._home, self._settings = home, settings
+    def __init__(self, home: Home, settings: Settings, lock: int) -> None:
+        self._home, self._settings, self._lock = home, settings, lock
         everything = select()
         self._crds, self._unusable = everything.crds(), everything.unusable()
         self._own_parts = everything.without(self._unusable).parts
@@ -49,7 +49,7 @@ class Supervisor:
         """Until cancelled."""
         self._publish()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._rotate_logs())
+            tasks.create_task(self._look_after_home())
             credentials.ensure(self._home, self._settings)
             while True:
                 await self._run_until_renewal()
@@ -105,9 +105,11 @@ class Supervisor:
             except (OSError, Failure) as error:
                 log.warning("Cannot renew the certificates: %s", error)
 
-    async def _rotate_logs(self) -> None:
+    async def _look_after_home(self) -> None:
         while True:
-            await asyncio.sleep(_ROTATE_SECONDS)
+            await asyncio.sleep(_LOOK_SECONDS)
+            if not self._home.has_lock(self._lock):
+                raise Failure(f"{self._home.path} is gone, so no command could stop this plane any more.")
             for part in logs.parts_with_logs(self._home):
                 with suppress(OSError):
                     logs.rotate(self._home.log(part))
@@ -124,15 +126,16 @@ class Supervisor:
             quick_from=self._quick_from,
         )
         try:
-            self._home.publish(runtime)
+            if self._home.has_lock(self._lock):
+                self._home.publish(runtime)
         except OSError as error:  # A full disk is no reason to stop looking after the parts.
             log.warning("%s", explain(error))
 
 
-async def _supervise(home: Home) -> None:
+async def _supervise(home: Home, lock: int) -> None:
     settings = home.settings()
     assert settings, "`capyard up` saves the settings first"
-    await until_signalled(Supervisor(home, settings).run())
+    await until_signalled(Supervisor(home, settings, lock).run())
     log.info("Stopped")
 
 
@@ -143,7 +146,7 @@ def main() -> None:
     home, lock = sys.argv[1:]
     os.set_inheritable(int(lock), False)
     try:
-        uvloop.run(_supervise(Home(Path(home))))
+        uvloop.run(_supervise(Home(Path(home)), int(lock)))
     except* (Failure, KubeError, OSError) as errors:
         error: Exception = errors
         while isinstance(error, ExceptionGroup):

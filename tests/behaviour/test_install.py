@@ -1,0 +1,120 @@
+"""`capyard install` and `capyard run` against a bare API server, as they would meet someone's own cluster."""
+
+import asyncio
+import signal
+import socket
+import threading
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+
+from capyard.plane import binaries, credentials
+from capyard.plane.home import FORMAT, Home, Settings
+from capyard.plane.ports import free_ports
+from capyard.plane.store import running_store
+from tests.support import manifests
+from tests.support.kube import names, wait_until
+from tests.support.plane import Plane
+
+CRD, DEFAULTS = "CustomResourceDefinition", "MutatingWebhookConfiguration"
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """etcd and an API server alone. Their home is not the one that commands get, so they know it only as a target."""
+    store = Plane(tmp_path, "store")
+    store.home.mkdir()
+    home = Home(store.home)
+    home.save(settings := Settings(version=FORMAT, port=free_ports(1)[0], hosts=""))
+    credentials.ensure(home, settings)
+    started, done = threading.Event(), threading.Event()
+
+    async def serve():
+        await binaries.obtain(binaries.SERVERS, "")
+        async with running_store(home, settings, {}, lambda: None):
+            started.set()
+            await asyncio.to_thread(done.wait)
+
+    thread = threading.Thread(target=asyncio.run, args=(serve(),))
+    thread.start()
+    try:
+        wait_until(lambda: started.is_set() or not thread.is_alive())
+        yield store
+    finally:
+        done.set()
+        thread.join()
+
+
+@contextmanager
+def running(user, log, *arguments):
+    with log.open("w") as output, user.start("run", *arguments, stderr=output) as process:
+        try:
+            wait_until(lambda: "Ready: " in log.read_text() or process.poll() is not None, explain=log.read_text)
+            assert process.poll() is None, log.read_text()
+            yield
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert (process.returncode, "Traceback" in log.read_text()) == (0, False), log.read_text()
+
+
+def versions(kube):
+    objects = kube.list(CRD) + kube.list(DEFAULTS) + kube.list("Secret", namespace="capyard-system")
+    return {obj["metadata"]["name"]: obj["metadata"]["resourceVersion"] for obj in objects}
+
+
+def test_install_and_run_need_only_a_kubeconfig(bare, tmp_path):
+    user, kube, target = Plane(tmp_path), bare.kube(), ("--kubeconfig", bare.kubeconfig)
+
+    missing = user.run("run", *target, check=False)
+    assert (missing.returncode, "Run `capyard install` first" in missing.stderr) == (1, True)
+
+    # Another installation's CRD stops everything, before the first write.
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    spec = {"group": "cluster.x-k8s.io", "scope": "Namespaced", "names": {"kind": "Machine", "plural": "machines"}}
+    spec["versions"] = [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}]
+    kube.create(manifests.manifest("apiextensions.k8s.io/v1", CRD, "machines.cluster.x-k8s.io", spec))
+    refusal = user.run("install", *target, check=False)
+    assert (refusal.returncode, "(v1beta1)" in refusal.stderr) == (1, True)
+    assert (names(kube.list(CRD)), kube.list(DEFAULTS)) == (["machines.cluster.x-k8s.io"], [])
+    kube.delete(CRD, "machines.cluster.x-k8s.io")
+    kube.wait_gone(CRD, "machines.cluster.x-k8s.io")
+
+    assert user.run("install", *target).stderr.startswith(f"Target: context capyard at {kube.config.server}")
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": "default"}}
+    (defaults,) = kube.list(DEFAULTS)
+    webhooks = [webhook | {"namespaceSelector": selector} for webhook in defaults["webhooks"]]
+    kube.patch(DEFAULTS, defaults["metadata"]["name"], {"webhooks": webhooks})
+    before = versions(kube)
+    user.run("install", *target)
+    assert versions(kube) == before
+
+    # The port that install chose is taken by now, so the webhooks move, and keep the operator's selector.
+    port = urlsplit(webhooks[0]["clientConfig"]["url"]).port
+    with (
+        socket.create_server(("127.0.0.1", port)),
+        running(user, tmp_path / "run.log", "--only", "controllers,sim", *target),
+    ):
+        stored = kube.create(manifests.deployment(version="1.34.3"), dry_run=True)
+        assert stored["spec"]["template"]["spec"]["version"] == "v1.34.3"
+        kube.apply(manifests.cluster(control_plane=False), manifests.infra_cluster())
+        kube.wait_for("Cluster", "c", "InfrastructureReady")
+    assert [webhook["namespaceSelector"] for webhook in kube.list(DEFAULTS)[0]["webhooks"]] == [selector] * len(
+        webhooks
+    )
+
+
+@pytest.mark.e2e
+def test_printed_manifests_install_and_an_unreachable_webhook_address_is_reported(bare, tmp_path):
+    user, kube, target = Plane(tmp_path), bare.kube(), ("--kubeconfig", bare.kubeconfig)
+    printed = user.run("install", "--print").stdout
+    user.run("kubectl", *target, "--", "apply", "--server-side", "-f", "-", stdin=printed)
+    kube.wait(lambda: [kube.list(kind) for kind in ("SimMachineTemplate", "LocalMachineTemplate")])
+
+    wrong, right = (f"127.0.0.1:{port}" for port in free_ports(2))
+    failure = user.run("run", *target, "--webhook-url", f"https://{wrong}", "--webhook-listen", right, check=False)
+    assert (failure.returncode, f"cannot call the webhooks at https://{wrong}" in failure.stderr) == (1, True)
+
+    with running(user, tmp_path / "run.log", *target, "--webhook-url", f"https://{right}"):
+        stored = kube.create(manifests.deployment(version="1.34.3"), dry_run=True)
+    assert stored["spec"]["template"]["spec"]["version"] == "v1.34.3"

@@ -1,0 +1,117 @@
+"""Starting, crashing and purging planes. Each start takes seconds, so each test follows one plane's whole story."""
+
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from capyard.kube import yaml
+from tests.support import manifests
+from tests.support.kube import wait_until
+from tests.support.plane import Plane, temporary_plane
+
+CRD = "CustomResourceDefinition"
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def pids(status):
+    return [status["pid"], *(part["pid"] for part in status["parts"].values())]
+
+
+def site_manifest(folder, name):
+    path = folder / f"{name}.yaml"
+    path.write_text(yaml.dump_all([manifests.cluster(name, control_plane=False), manifests.infra_cluster(name)]))
+    return path
+
+
+def provisioned_site(plane, name):
+    kube = plane.kube()
+    return kube.wait_for("SimCluster", name, "Ready")["spec"]["id"]
+
+
+def site_exists(plane, site_id):
+    return (plane.hosts / "sim" / site_id).exists()
+
+
+@pytest.fixture
+def odd_plane():
+    with temporary_plane(home="a home, with: $odd ünïcode " + "and a long name " * 8) as plane:
+        yield plane
+
+
+def test_a_plane_keeps_its_state_through_crashes_until_it_is_purged(odd_plane, tmp_path):
+    plane = odd_plane
+    manifest = site_manifest(tmp_path, "kept")
+    ups = [plane.start("up", *more, stderr=subprocess.PIPE) for more in ((), ("-f", manifest))]
+    said = "".join(up.communicate()[1] for up in ups)
+    assert ([up.returncode for up in ups], said.count("Starting the plane")) == ([0, 0], 1), said
+    site, kube = provisioned_site(plane, "kept"), plane.kube()
+    kubeconfig, uid = plane.kubeconfig.read_bytes(), kube.get("Cluster", "kept")["metadata"]["uid"]
+    assert plane.kubectl("get", "clusters", "-o", "name").stdout == "cluster.cluster.x-k8s.io/kept\n"
+
+    # A part that dies comes back, and a refused purge stops nothing.
+    plane.restart("etcd")
+    refusal = plane.run("down", "--purge", check=False)
+    assert (refusal.returncode, "Cluster default/kept" in refusal.stderr) == (1, True)
+    status = plane.status()
+    assert (status["running"], status["parts"]["etcd"]["restarts"]) == (True, 1)
+
+    # As if an older capyard had written this CRD.
+    older = {
+        "metadata": {"annotations": {"capyard.dev/definition-hash": "older"}},
+        "spec": {"names": {"shortNames": []}},
+    }
+    kube.patch(CRD, "clusters.cluster.x-k8s.io", older)
+
+    # No part outlives a supervisor that is killed, and purge still finds the cluster.
+    os.kill(status["pid"], signal.SIGKILL)
+    wait_until(lambda: not any(map(alive, pids(status))))
+    assert plane.status()["running"] is False
+    refusal = plane.run("down", "--purge", check=False)
+    assert (refusal.returncode, "Cluster default/kept" in refusal.stderr) == (1, True)
+
+    plane.up()
+    assert plane.kubeconfig.read_bytes() == kubeconfig
+    assert kube.get("Cluster", "kept")["metadata"]["uid"] == uid
+    assert kube.get(CRD, "clusters.cluster.x-k8s.io")["spec"]["names"]["shortNames"] == ["cl"]
+    assert kube.write_counts()["customresourcedefinitions", "APPLY", "200"] == 1
+
+    status = plane.status()
+    (plane.home / "notes.txt").write_text("mine")
+    (stranger := plane.hosts / "sim/stranger").mkdir()
+    assert site_exists(plane, site)
+    plane.purge()
+    assert not any(map(alive, pids(status)[1:]))
+    assert [path.name for path in plane.home.iterdir()] == ["notes.txt"]
+    assert (site_exists(plane, site), stranger.exists()) == (False, True)
+
+
+@pytest.mark.e2e
+def test_two_homes_share_their_hosts_folder_and_purge_only_their_own(tmp_path):
+    first, second = Plane(tmp_path, "first"), Plane(tmp_path, "second")
+    try:
+        first.up("-f", site_manifest(tmp_path, "same"))
+        second.up("-f", site_manifest(tmp_path, "same"))
+        ids = [provisioned_site(plane, "same") for plane in (first, second)]
+        port = int(first.status()["server"].rpartition(":")[2])
+        first.run("down")
+
+        with socket.create_server(("127.0.0.1", port)):
+            assert "is in use" in first.run("up", check=False).stderr
+            first.run("down", "--purge", "--force", env={"CAPYARD_HOSTS": None})
+
+        assert not first.home.exists()
+        assert [site_exists(first, each) for each in ids] == [False, True]
+        assert second.status()["ready"]
+    finally:
+        first.purge()
+        second.purge()
