@@ -21,7 +21,7 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import ConfirmGone, Delete, Step
 from capyard.engine.view import View
 from capyard.kube.objects import Key, Resource, dig
-from capyard.ownership import indexes, table
+from capyard.ownership import graph, indexes
 
 # Long enough for a kubeconfig Secret that is being replaced to come back.
 _KUBECONFIG_GRACE = timedelta(seconds=20)
@@ -72,7 +72,7 @@ def progress(facts: Facts, view: View, now: datetime) -> Progress:
         for chore in _CHORES:
             if waiting := _vacate(chore, facts, view, now):
                 return waiting
-    if waiting := _hooks(machine, stages.PRE_TERMINATE, keys.PRE_TERMINATE_HOOK):
+    if waiting := _hooks(machine, stages.PRE_TERMINATE, keys.PRE_TERMINATE_HOOK, _abandoned_hook(facts, view)):
         return waiting
     return _dismantle(facts, view, now, tends_node)
 
@@ -92,8 +92,15 @@ def _cluster_lives_on(facts: Facts, view: View) -> bool:
     return any(not each.deleting for each in view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key))
 
 
-def _hooks(machine: Machine, stage: Stage, prefix: str) -> Progress | None:
-    hooks = ", ".join(sorted(key for key in machine.annotations if key.startswith(prefix)))
+def _abandoned_hook(facts: Facts, view: View) -> str:
+    """The control plane's hook, if nobody is left to release it and it guards no etcd that is ours to keep."""
+    cluster = facts.cluster
+    is_guarding = cluster is not None and not cluster.deleting and cluster.spec.control_plane_ref is not None
+    return "" if is_guarding or graph.parent_of(view, facts.machine) else keys.CONTROL_PLANE_CLEANUP_HOOK
+
+
+def _hooks(machine: Machine, stage: Stage, prefix: str, ignored: str = "") -> Progress | None:
+    hooks = ", ".join(sorted(key for key in machine.annotations if key.startswith(prefix) and key != ignored))
     if not hooks:
         return None
     return Progress(stage, f"Waiting for hooks, whose owners remove these annotations when they are done: {hooks}")
@@ -159,7 +166,7 @@ def _dismantle(facts: Facts, view: View, now: datetime, tends_node: bool) -> Pro
     if tends_node and (waiting := _remove_node(facts, view, now)):
         return waiting._replace(steps=[*checks, *waiting.steps] if waiting.steps else [])
     release = supervision.release(machine)
-    message = f"Nothing of the Machine is left{_held_by(machine)}"
+    message = supervision.foreign_finalizers(machine) or "Nothing of the Machine is left"
     return Progress(stages.COMPLETED, message, [*checks, *release] if release else [])
 
 
@@ -171,8 +178,12 @@ def _confirm_gone(view: View, machine: Machine, ref: ContractRef) -> list[Step]:
 
 
 def _held_by(obj: Resource) -> str:
-    others = ", ".join(each for each in obj.metadata.finalizers if each != table.FINALIZERS[Machine])
-    return f". Check that whoever removes these finalizers is running: {others}" if others else ""
+    finalizers = ", ".join(obj.metadata.finalizers)
+    return (
+        f". It stays until its provider, or whoever added them, removes the finalizers {finalizers}"
+        if finalizers
+        else ""
+    )
 
 
 def _remove_node(facts: Facts, view: View, now: datetime) -> Progress | None:

@@ -13,7 +13,7 @@ from capyard.controllers.machine import lineage, nodes
 from capyard.controllers.machine.nodes import Sighting
 from capyard.engine.knowledge import Unknown
 from capyard.engine.view import View
-from capyard.ownership import graph, indexes, table
+from capyard.ownership import graph, indexes
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,15 +82,11 @@ def _own(view: View, machine: Machine, ref: ContractRef) -> ProviderObject | Mis
     found = view.resolve(machine.namespace, ref)
     if isinstance(found, Missing):
         return found
-    if found.obj.kind.endswith("Template"):
-        return NotOurs(f"{found} is a template. Refer to a {ref.kind.removesuffix('Template')} instead")
-    if graph.bears_uid(found.obj, machine):
-        return found
-    if graph.is_garbage(found.obj, machine):
+    obj = found.obj
+    if graph.is_garbage(obj, machine):
         return NotOurs(f"{found} belongs to an earlier Machine of this name, and is about to be collected")
-    # The Machine's parent owns a clone until the Machine takes it over.
-    parents = {owner.uid for owner in machine.metadata.owner_references if owner.controller}
-    for owner in found.obj.metadata.owner_references:
-        if owner.uid not in parents and (owner.controller or owner.group_kind in table.OWNERS):
-            return NotOurs(f"{found} belongs to {owner.kind} {owner.name}. Give this Machine one of its own")
+    if graph.is_anothers(obj, machine) or (obj.controller and not graph.bears_uid(obj, machine)):
+        owners = ", ".join(f"{each.kind} {each.name}" for each in obj.metadata.owner_references)
+        what = "is a template" if obj.kind.endswith("Template") else f"belongs to {owners}"
+        return NotOurs(f"{found} {what}. Give this Machine a {ref.kind.removesuffix('Template')} of its own")
     return found
