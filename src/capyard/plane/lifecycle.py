@@ -152,7 +152,9 @@ async def _wait_until_ready(
             await asyncio.sleep(runtime.quick_from - time.time())
             return runtime
         name, part = waiting[0], runtime.parts[waiting[0]]
-        if part.exits >= first.parts[name].exits + 2:
+        # If the store cannot start, our supervisor ends by itself and says why.
+        gives_up = supervisor and name in (binaries.ETCD, binaries.API_SERVER)
+        if part.exits >= first.parts[name].exits + 2 and not gives_up:
             raise Failure(f"{name} keeps failing. It {part.last_exit}\nThe rest runs on. See `capyard logs {name}`.")
         if time.monotonic() > deadline:
             raise Failure(f"{name} is not ready. See `capyard logs {name}`, or try `capyard down` and `capyard up`.")

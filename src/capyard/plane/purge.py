@@ -85,7 +85,6 @@ async def _ask_stopped_plane(home: Home, settings: Settings, force: bool, say: C
         settings = replace(settings, port=free_ports(1)[0])
     try:
         await binaries.obtain(binaries.SERVERS, settings.binaries)
-        home.save(home.settings() or settings)
         credentials.ensure(home, settings)
         async with running_store(home, settings, {}, lambda: None) as api:
             return await _take_inventory(api)
@@ -120,8 +119,7 @@ async def _destroy(inventory: _Inventory, settings: Settings, say: Callable[[str
     os.environ["CAPYARD_HOSTS"] = settings.hosts  # Where the plane's own providers looked.
     providers = registry.installed()
     for site in inventory.sites:
-        # A provider that cannot work here has made nothing here, whatever ID a restored object bears.
-        if site.id and not providers[site.provider].unusable():
+        if site.id:
             say(f"Destroying the hosts of {site.owner}")
             try:
                 await providers[site.provider]().destroy_site(site.id)
