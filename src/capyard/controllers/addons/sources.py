@@ -4,14 +4,13 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from capyard.api import keys
 from capyard.api.addons import ClusterResourceSet, ResourceBinding, ResourceRef
 from capyard.api.cluster import Cluster
 from capyard.engine.view import View
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import Key
 from capyard.kube.selectors import selector_of
-
-SECRET_TYPE = "addons.cluster.x-k8s.io/resource-set"
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,9 @@ def _read(view: View, namespace: str, ref: ResourceRef) -> Source | Unusable:
     found = view.named(Secret, key) if ref.kind == "Secret" else view.named(ConfigMap, key)
     if found is None:
         return Unusable(f"{ref.kind} {ref.name} does not exist. Create it, or take it out of spec.resources")
-    if isinstance(found, Secret) and found.type != SECRET_TYPE:
-        return Unusable(f"Secret {ref.name} is not of the type {SECRET_TYPE}. Create it again as one", wrong_type=True)
+    if isinstance(found, Secret) and found.type != keys.ADDON_SECRET_TYPE:
+        message = f"Secret {ref.name} is not of the type {keys.ADDON_SECRET_TYPE}. Create it again as one"
+        return Unusable(message, wrong_type=True)
     if not found.data:
         return Unusable(f"{ref.kind} {ref.name} has nothing under data. Put the manifests there")
     data = found.data if isinstance(found, Secret) else {name: text.encode() for name, text in found.data.items()}

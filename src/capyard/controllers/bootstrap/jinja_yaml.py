@@ -80,6 +80,11 @@ class _Dumper(yaml.SafeDumper):
         # kubeadm takes more words for booleans and numbers than PyYAML does.
         return _DOUBLE if usual == _PLAIN and kubernetes_yaml.dump(text).startswith(_DOUBLE) else usual
 
+    def determine_block_hints(self, text: str) -> str:
+        """Go's reader cannot tell the indentation from a first line that begins with a tab."""
+        hints = super().determine_block_hints(text)
+        return f"{self.best_indent}{hints}" if text.startswith("\t") else hints
+
     def write_literal(self, text: str) -> None:
         super().write_literal(text)
         # Jinja drops the line break after a statement or a comment, which would pull the next key into the block.

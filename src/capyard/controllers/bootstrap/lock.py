@@ -57,7 +57,7 @@ def acquire(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner) -
 def release(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner, *, stuck: bool) -> list[Step]:
     """Once the cluster has run; or if this Machine holds it but is `stuck` with no data, to let another try."""
     lock = view.get(ConfigMap, _key(cluster))
-    if lock is None or (holder := _holder(lock)) is None:
+    if lock is None or certificates.is_abandoned(view, lock) or (holder := _holder(lock)) is None:
         return []
     if identity.has_run(cluster):
         return [Delete(lock, why="release the init lock, as the control plane is initialised")]
