@@ -62,7 +62,7 @@ class Caches:
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._watches: dict[Feed, _Watch] = {}
         self._by_kind: dict[tuple[Target | None, str, str], dict[Feed, _Watch]] = {}
-        self._followers: dict[Feed, Callable[[Key, bool], None]] = {}
+        self._followers: dict[Feed, list[Callable[[Key, bool], None]]] = {}
         self._polls: dict[Observation[Any], _Poll] = {}
 
     def store(self, feed: Feed) -> Store[Any] | Unknown:
@@ -85,8 +85,9 @@ class Caches:
 
     def follow(self, feed: Feed, changed: Callable[[Key, bool], None]) -> None:
         """Watches a feed for good. `changed` gets each changed key, and whether the first list is over."""
-        self._followers[feed] = changed
-        self._start_watch(feed)
+        if feed not in self._followers:
+            self._start_watch(feed)
+        self._followers.setdefault(feed, []).append(changed)
 
     async def listed(self, feed: Feed) -> None:
         await self._watches[feed].listed.wait()
@@ -156,7 +157,7 @@ class Caches:
     def _object_changed(self, feed: Feed, old: Resource | None, new: Resource | None) -> None:
         watch = self._watches[feed]
         versions = [obj for obj in (old, new) if obj is not None]
-        if follower := self._followers.get(feed):
+        for follower in self._followers.get(feed, ()):
             follower(versions[0].key, watch.listed.is_set())
         self.dependencies.changed((feed, versions[0].key))
         for index in watch.store.indexes:
