@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from capyard.kube import kubeconfig, pki, yaml
-from tests.support.kube import Kube, is_true, names
+from tests.support.kube import PATIENCE, Kube, is_true, names
 
 CLUSTER = """\
 apiVersion: cluster.x-k8s.io/v1beta2
@@ -44,7 +44,7 @@ spec:
     metadata: {labels: {pool: a}}
     spec:
       clusterName: c
-      version: v1.33.0
+      version: v1.34.1
       infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: SimMachineTemplate, name: hosts}
       bootstrap:
         configRef: {apiGroup: bootstrap.cluster.x-k8s.io, kind: KubeadmConfigTemplate, name: joining}
@@ -59,6 +59,7 @@ kind: KubeadmConfigTemplate
 metadata: {name: joining}
 spec: {template: {spec: {preKubeadmCommands: ["true"]}}}
 """
+WAIT = ("--wait", "--timeout", f"{PATIENCE}s")
 CONFIG_MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {k: v, other: w}\n"
 
 
@@ -81,14 +82,14 @@ def apply(capyard):
 
 
 def test_a_clusters_life_from_apply_to_delete(capyard, apply, kube):
-    created = apply(CLUSTER, "--wait")
+    created = apply(CLUSTER, *WAIT)
     assert created.stderr.startswith("Target: the embedded plane at https://127.0.0.1:")
     assert created.stdout.count(" created\n") == 6
     assert is_true(kube.get("Cluster", "c"), "Available")
     workload = Kube(kubeconfig.from_bytes(capyard("get", "kubeconfig", "c").stdout.encode()))
     assert [is_true(node, "Ready") for node in workload.list("Node")] == [True] * 3
 
-    upgraded = apply(CLUSTER.replace("v1.33.0", "v1.34.3"), "--wait")
+    upgraded = apply(CLUSTER.replace("v1.34.1", "v1.34.3"), *WAIT)
     assert re.findall(r"(\w+) \S+ configured", upgraded.stdout) == ["MachineDeployment"]
     assert upgraded.stdout.count(" unchanged\n") == 5
     assert [machine["spec"]["version"] for machine in kube.list("Machine")] == ["v1.34.3"] * 3
@@ -100,7 +101,7 @@ def test_a_clusters_life_from_apply_to_delete(capyard, apply, kube):
     assert [child["kind"] for child in root["children"]] == ["SimCluster", "KubeadmControlPlane", "MachineDeployment"]
     assert root["children"][2]["replicas"] == {"desired": 2, "current": 2, "ready": 2, "available": 2, "upToDate": 2}
 
-    capyard("delete", "cluster", "c", "--wait")
+    capyard("delete", "cluster", "c", *WAIT)
     assert kube.cluster_api_objects() + kube.list("Secret") == []
 
 
