@@ -15,6 +15,9 @@ from capyard.providers.local import linux
 
 ROOT = Path("/sys/fs/cgroup")
 _REMOVAL_SECONDS = 60
+# Four processes' worth. By default a whole machine weighs as one, and on a busy computer its control plane starves.
+# In v2 a group at the root weighs as much as all users together already.
+_V1_CPU_SHARES = 4 * 1024
 
 
 class Hierarchy(NamedTuple):
@@ -69,6 +72,8 @@ def join(found: list[Hierarchy], owner: Path) -> None:
         if "cpuset" in hierarchy.controllers:  # It starts empty, and an empty one takes no process.
             for name in "cpuset.cpus", "cpuset.mems":
                 (group / name).write_text((hierarchy.parent / name).read_text())
+        if "cpu" in hierarchy.controllers.split(","):
+            (group / "cpu.shares").write_text(str(_V1_CPU_SHARES))
         (group / "cgroup.procs").write_text("0")
 
 

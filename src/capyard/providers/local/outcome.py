@@ -12,6 +12,7 @@ _LINES = 12
 _OUTPUT_CHARACTERS = 1500
 _STEP_CHARACTERS = 300
 
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _SECRETS = re.compile(
     r"""
     -----BEGIN\ [A-Z\ ]*PRIVATE\ KEY-----.*?(?:-----END\ [A-Z\ ]*PRIVATE\ KEY-----|\Z)
@@ -33,7 +34,7 @@ class Outcome(Model):
     @property
     def message(self) -> str:
         # Redacted before it is cut, since half a secret would not be recognised.
-        step, output = (_SECRETS.sub("[redacted]", text) for text in (self.step, self.output))
+        step, output = (_SECRETS.sub("[redacted]", _COLOURS.sub("", text)) for text in (self.step, self.output))
         end = "\n".join(output.strip().splitlines()[-_LINES:])[-_OUTPUT_CHARACTERS:]
         what = f"`{step[:_STEP_CHARACTERS]}` exited with status {self.status}"
         what = what if step else "cloud-init ended without finishing the bootstrap"
