@@ -1,14 +1,22 @@
 """Starting, crashing and purging planes. Each start takes seconds, so each test follows one plane's whole story."""
 
+import asyncio
 import os
+import shutil
 import signal
 import socket
 import subprocess
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
-from capyard.kube import yaml
+from capyard.kube import kubeconfig, pki, yaml
+from capyard.operations import renewal
+from capyard.plane import binaries, lifecycle
+from capyard.plane.home import FORMAT, Home, Settings
+from capyard.plane.ports import free_ports
+from capyard.plane.supervisor import Supervisor
 from tests.support import manifests
 from tests.support.kube import wait_until
 from tests.support.plane import Plane, temporary_plane
@@ -55,7 +63,7 @@ def test_a_plane_keeps_its_state_through_crashes_until_it_is_purged(odd_plane, t
     said = "".join(up.communicate()[1] for up in ups)
     assert ([up.returncode for up in ups], said.count("Starting the plane")) == ([0, 0], 1), said
     site, kube = provisioned_site(plane, "kept"), plane.kube()
-    kubeconfig, uid = plane.kubeconfig.read_bytes(), kube.get("Cluster", "kept")["metadata"]["uid"]
+    credentials, uid = plane.kubeconfig.read_bytes(), kube.get("Cluster", "kept")["metadata"]["uid"]
     assert plane.kubectl("get", "clusters", "-o", "name").stdout == "cluster.cluster.x-k8s.io/kept\n"
 
     # A part that dies comes back, and a refused purge stops nothing.
@@ -80,7 +88,7 @@ def test_a_plane_keeps_its_state_through_crashes_until_it_is_purged(odd_plane, t
     assert (refusal.returncode, "Cluster default/kept" in refusal.stderr) == (1, True)
 
     plane.up()
-    assert plane.kubeconfig.read_bytes() == kubeconfig
+    assert plane.kubeconfig.read_bytes() == credentials
     assert kube.get("Cluster", "kept")["metadata"]["uid"] == uid
     assert kube.get(CRD, "clusters.cluster.x-k8s.io")["spec"]["names"]["shortNames"] == ["cl"]
     assert kube.write_counts()["customresourcedefinitions", "APPLY", "200"] == 1
@@ -111,7 +119,45 @@ def test_two_homes_share_their_hosts_folder_and_purge_only_their_own(tmp_path):
 
         assert not first.home.exists()
         assert [site_exists(first, each) for each in ids] == [False, True]
-        assert second.status()["ready"]
+        status = second.status()
+        assert status["running"]
+
+        shutil.rmtree(second.home)
+        wait_until(lambda: not any(map(alive, pids(status))), "a plane without a home to end")
+        assert site_exists(second, ids[1])
     finally:
         first.purge()
         second.purge()
+
+
+@pytest.mark.e2e
+async def test_a_running_supervisor_renews_a_certificate_and_restarts_the_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(renewal, "CHECK_SECONDS", 0.5)
+    await binaries.obtain(binaries.SERVERS, "")
+    home = Home(tmp_path)
+    home.save(settings := Settings(version=FORMAT, port=free_ports(1)[0], hosts=""))
+
+    async def etcd_of_ready_plane(other_than=None):
+        async with asyncio.timeout(180):
+            while True:
+                await asyncio.sleep(0.5)
+                runtime = home.runtime()
+                if runtime.parts["etcd"].pid != other_than and all((await lifecycle.readiness(home, runtime)).values()):
+                    return runtime.parts["etcd"].pid
+
+    with home.supervisor_lock() as lock:
+        supervisor = asyncio.create_task(Supervisor(home, settings, lock).run())
+        try:
+            first = await etcd_of_ready_plane()
+            ca = pki.KeyPair((home.pki / "ca.crt").read_bytes(), (home.pki / "ca.key").read_bytes())
+            ageing = pki.issue(ca, "admin", usages=["client"], now=datetime.now(UTC) - timedelta(days=300))
+            before = kubeconfig.load([home.kubeconfig])
+            (home.pki / "admin.crt").write_bytes(ageing.cert)
+            (home.pki / "admin.key").write_bytes(ageing.key)
+            await etcd_of_ready_plane(other_than=first)
+        finally:
+            supervisor.cancel()
+            await asyncio.wait([supervisor])
+    after = kubeconfig.load([home.kubeconfig])
+    assert after.ca == before.ca
+    assert after.identity not in (before.identity, ageing)

@@ -66,6 +66,7 @@ def test_version(capyard):
         (["run", "--only", "sim,clouds"], "no part named 'clouds'"),
         (["run", "--webhook-listen", "9443"], "HOST:PORT"),
         (["install", "--webhook-url", "http://example.test"], "https://HOST:PORT"),
+        (["kubectl", "--kubeconfig", "absent", "--", "get", "pods"], "no kubeconfig at absent"),
         (["install", "--kubeconfig", "absent"], "no kubeconfig at absent"),
     ],
 )
@@ -80,7 +81,7 @@ def test_without_a_plane_commands_say_how_to_get_one(capyard, home):
     assert "`capyard up`" in capyard("status").out
     assert '"running": false' in capyard("status", "-o", "json").out
     assert capyard("down", "--purge").status == 0
-    for result in (capyard("logs"), capyard("install")):
+    for result in (capyard("logs"), capyard("install"), capyard("kubectl", "--", "get", "pods")):
         assert (result.status, "`capyard up`" in result.err) == (1, True)
     assert not home.path.exists()
 

@@ -4,10 +4,12 @@ import base64
 import http.client
 import json
 import re
+import select
 import textwrap
+import threading
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 from urllib.parse import urlencode, urlsplit
 
 from capyard.kube import kubeconfig, pki, yaml
@@ -19,6 +21,9 @@ _PATCH_TYPES = {
     "strategic": "application/strategic-merge-patch+json",
 }
 _WRITE_VERBS = {"POST", "PUT", "PATCH", "APPLY", "DELETE", "DELETECOLLECTION"}
+
+_KINDS = {}
+_thread = threading.local()
 
 
 class Refused(Exception):
@@ -44,16 +49,17 @@ def wait_until(predicate, what="", timeout=PATIENCE, explain=str):
     """The predicate's first true value. One that trips over a missing field or object is asked again."""
     deadline = time.monotonic() + timeout
     while True:
+        asked = time.monotonic()
         try:
             if last := predicate():
                 return last
-        except (LookupError, Refused, ConnectionError) as error:
+        except (LookupError, Refused, OSError) as error:
             last = error
         if time.monotonic() > deadline:
             code = getattr(predicate, "__code__", None)
             what = what or (f"the predicate at {code.co_filename}:{code.co_firstlineno}" if code else predicate)
             raise AssertionError(f"Gave up after {timeout} s on {what}; last: {last!r}\n{explain()}")
-        time.sleep(0.15)
+        time.sleep(min(5, max(0.15, 2 * (time.monotonic() - asked))))  # Leaves the server to the controllers.
 
 
 class Kube:
@@ -66,12 +72,12 @@ class Kube:
         self.config, self.namespace, self._explain = config, namespace, explain
         self.warnings = []
         self._tls = pki.client_context(config.ca, config.identity, verify=config.verify)
-        self._kinds = {}
+        self._kinds = _KINDS.setdefault((config.server, config.ca), {})
 
     def request(self, method, path, body=None, content_type="application/json", **query):
         """The answer, decoded if it is JSON. Raises Refused."""
         query = urlencode({name: value for name, value in query.items() if value})
-        with closing(self._connect(60)) as connection:
+        with self._kept_connection() as connection:
             payload = None if body is None else json.dumps(body)
             connection.request(method, f"{path}?{query}" if query else path, payload, {"Content-Type": content_type})
             response = connection.getresponse()
@@ -222,6 +228,23 @@ class Kube:
         namespace = self.namespace if namespace is None else namespace
         scope = f"/namespaces/{namespace}" if namespaced and namespace else ""
         return f"{_prefix(api_version)}{scope}/{plural}{name and '/' + name}"
+
+    @contextmanager
+    def _kept_connection(self):
+        """One for each thread and server, since a handshake costs more than most requests."""
+        kept = vars(_thread).setdefault("connections", {})
+        connection = kept.pop(self.config, None) or self._connect(60)
+        if connection.sock:
+            idle = select.poll()
+            idle.register(connection.sock, select.POLLIN)
+            if idle.poll(0):  # The server has hung up. The next request connects again.
+                connection.close()
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        kept[self.config] = connection
 
     def _connect(self, timeout):
         return http.client.HTTPSConnection(urlsplit(self.config.server).netloc, context=self._tls, timeout=timeout)

@@ -13,6 +13,9 @@ from capyard.cli.target import DEFAULT_TARGET, Binaries, Target, folder_of
 from capyard.plane import binaries
 from capyard.plane.home import Home
 
+_OFFLINE_COMMANDS = {"completion", "config", "help", "kustomize", "options", "plugin"}
+_SELF_SUFFICIENT_FLAGS = {"--kubeconfig", "--server", "-s", "--client", "--dry-run", "--local", "--help", "-h"}
+
 
 def kubectl(
     *arguments: Annotated[str, Parameter(allow_leading_hyphen=True, help="What to pass to kubectl, after `--`.")],
@@ -23,6 +26,8 @@ def kubectl(
 
     A `--kubeconfig` after `--` wins, so this reaches workload clusters too.
     """
+    if _needs_our_target(arguments):
+        target.check_exists()
     home = Home(places.home())
     folder = folder_of(binaries_folder)
     if folder is None:
@@ -42,3 +47,8 @@ def kubectl(
             environment["KUBECONFIG"] = str(kubeconfig)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and kubectl would inherit that.
     os.execve(program, ["kubectl", *flags, *arguments], environment)
+
+
+def _needs_our_target(arguments: tuple[str, ...]) -> bool:
+    flags = {argument.partition("=")[0] for argument in arguments}
+    return bool(arguments) and arguments[0] not in _OFFLINE_COMMANDS and not flags & _SELF_SUFFICIENT_FLAGS

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter, Token
 
 from capyard import places
-from capyard.errors import Failure
+from capyard.errors import BadInput, Failure
 from capyard.plane.home import Home
 
 if TYPE_CHECKING:
@@ -74,6 +74,14 @@ class Target:
         home = Home(places.home())
         return home.kubeconfig if not os.environ.get("KUBECONFIG") and home.running() else None
 
+    def check_exists(self) -> None:
+        """For a program that reads the kubeconfig itself, and would try localhost:8080 without one."""
+        named = os.environ.get("KUBECONFIG") or os.environ.get("KUBERNETES_SERVICE_HOST")
+        if not (named or self.single_file() or _default_file().exists()):
+            raise _no_target()
+        if self.kubeconfig and not self.kubeconfig.expanduser().exists():
+            raise BadInput(f"there is no kubeconfig at {self.kubeconfig}")
+
     def resolve(self) -> "Config":
         from capyard.kube import kubeconfig
 
@@ -81,21 +89,29 @@ class Target:
             config = kubeconfig.load([file], self.context)
         elif files := os.environ.get("KUBECONFIG"):
             config = kubeconfig.load(filter(None, files.split(os.pathsep)), self.context)
-        elif (default := Path.home() / ".kube/config").exists():
-            config = kubeconfig.load([default], self.context)
+        elif _default_file().exists():
+            config = kubeconfig.load([_default_file()], self.context)
         elif in_pod := kubeconfig.in_cluster():
             config = in_pod
         else:
-            raise Failure(
-                f"No management cluster to talk to: no plane runs in {places.home()}, and there is no kubeconfig. "
-                "Start one with `capyard up`, or pass --kubeconfig."
-            )
+            raise _no_target()
         if is_embedded(config) and not Home(places.home()).running():
             raise Failure("The embedded plane is stopped. Start it with `capyard up`.")
         return config
 
 
 DEFAULT_TARGET = Target()
+
+
+def _default_file() -> Path:
+    return Path.home() / ".kube/config"
+
+
+def _no_target() -> Failure:
+    return Failure(
+        f"No management cluster to talk to: no plane runs in {places.home()}, and there is no kubeconfig. "
+        "Start one with `capyard up`, or pass --kubeconfig."
+    )
 
 
 def is_embedded(config: "Config") -> bool:
