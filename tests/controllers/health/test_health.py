@@ -114,6 +114,9 @@ def test_beyond_the_threshold_health_is_reported_but_nothing_is_remediated():
     assert marks(outcome) == {"m": {"HealthCheckSucceeded": "UnhealthyNode"}, "well": HEALTHY}
     assert said(outcome, "RemediationAllowed") == ("False", "TooManyUnhealthy")
     assert [event.reason for event in outcome.events] == ["RemediationRestricted"]
+    # An Event is recorded only with a change of status, so the status must tell failed Machines from ailing ones.
+    ailing = run(*machines, workload=[node(ready="Unknown", age=0), node("well")], subject=subject)
+    assert (ailing.events, ailing.status == outcome.status) == ([], False)
 
 
 @pytest.mark.parametrize(

@@ -68,12 +68,17 @@ def decide(check: MachineHealthCheck, view: View, now: datetime, seed: int) -> O
             remediation.mark(machine, verdict, remediation.ask(machine, by) if is_due else Request(), by, now)
         )
 
-    is_restricted = not may_act and any(isinstance(each, Unhealthy) for each in verdicts)
+    failed = [each.name for each, verdict in zip(machines, verdicts, strict=True) if isinstance(verdict, Unhealthy)]
+    events = []
+    if failed and not may_act:
+        message = f"{allowed.condition.message}. Left as they are: {conditions.listing('Machine', failed)}"
+        allowed = Allowance(replace(allowed.condition, message=message))
+        events.append(Event("RemediationRestricted", message, warning=True))
     return Outcome(
         _side_by_side(chains),
         replace(_status(check, machines, allowed, by, now), current_healthy=healthy),
         earliest(*(each.until for each in verdicts if isinstance(each, Undecided))),
-        [Event("RemediationRestricted", allowed.condition.message, warning=True)] if is_restricted else [],
+        events,
     )
 
 
