@@ -1,0 +1,76 @@
+"""A pool goes its provider's objects first, then any Machines that the provider has left, then its Nodes.
+
+It deletes only what bears its UID, so whatever `--cascade=orphan` has set free keeps running.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from capyard.api import contract
+from capyard.api.contract import Missing, ProviderObject
+from capyard.controllers.common import supervision
+from capyard.controllers.pool import nodes
+from capyard.controllers.pool.facts import Facts, NotOurs
+from capyard.engine.knowledge import Unknown
+from capyard.engine.steps import ConfirmGone, Delete, Independent, Step, Steps
+from capyard.engine.view import View
+from capyard.kube.objects import Key
+from capyard.ownership import graph
+
+
+class Progress(NamedTuple):
+    steps: Steps
+    remark: str
+    wake_at: datetime | None = None
+
+
+def progress(facts: Facts, view: View, now: datetime) -> Progress:
+    pool, host = facts.pool, facts.infrastructure
+    if isinstance(host, Missing) and not host.absent:
+        return Progress([], host.message)
+    found = (each for each in (host, facts.bootstrap) if isinstance(each, ProviderObject))
+    if parts := [each for each in found if graph.bears_uid(each.obj, pool)]:
+        deletions = [[Delete(each.obj, why=f"delete {each}")] for each in parts if not each.obj.deleting]
+        return Progress([Independent(deletions)], _awaiting(parts))
+    if facts.machines:
+        staying = (machine for machine in facts.machines if not machine.deleting)
+        return Progress([Independent([[Delete(each, why=f"delete Machine {each.name}")] for each in staying])], "")
+    checks: list[Step] = []
+    if isinstance(host, Missing) and not isinstance(host, NotOurs):
+        checks = _confirm_gone(facts, view)
+        if waiting := _remove_nodes(facts, view, now):
+            return waiting._replace(steps=[*checks, *waiting.steps] if waiting.steps else [])
+    release = supervision.release(pool)
+    return Progress([*checks, *release] if release else [], supervision.foreign_finalizers(pool))
+
+
+def _awaiting(parts: Sequence[ProviderObject]) -> str:
+    waiting = f"Waiting for {' and '.join(map(str, parts))} to be deleted"
+    finalizers = ", ".join(name for each in parts for name in each.obj.metadata.finalizers)
+    return f"{waiting}. Check that whoever removes these finalizers is running: {finalizers}" if finalizers else waiting
+
+
+def _confirm_gone(facts: Facts, view: View) -> list[Step]:
+    ref = facts.pool.spec.template.spec.infrastructure_ref
+    if isinstance(found := view.provider_kind(contract.group_kind(ref)), Missing):
+        return []
+    key = Key(facts.pool.namespace, ref.name)
+    return [ConfirmGone(found.kind, key, why=f"check that {ref.kind} {ref.name} is gone")]
+
+
+def _remove_nodes(facts: Facts, view: View, now: datetime) -> Progress | None:
+    """A slow provider uses up the timeout, so it ends only the wait for a cluster that is silent or refuses."""
+    pool, sighting = facts.pool, facts.sighting
+    timeout = pool.spec.template.spec.deletion.node_deletion_timeout_seconds
+    starts = (pool.metadata.deletion_timestamp, sighting.since if isinstance(sighting, Unknown) else None)
+    deadline = max(filter(None, starts), default=now) + timedelta(seconds=timeout) if timeout else None
+    is_late = deadline is not None and now >= deadline
+    way_out = "" if timeout else ". To give up, set spec.template.spec.deletion.nodeDeletionTimeoutSeconds above 0"
+    if isinstance(sighting, Unknown):
+        remark = f"Cannot delete the Nodes, because the cluster cannot be reached: {sighting.reason}{way_out}"
+        return None if is_late else Progress([], remark, deadline)
+    left = nodes.left_behind(facts, view, pool.spec.provider_id_list)
+    if not left or (is_late and (view.last_failure or not supervision.release(pool))):
+        return None
+    return Progress([Independent(nodes.delete(facts, left))], f"Deleting the Nodes{way_out}", deadline)
