@@ -1,6 +1,6 @@
 """The provider API: all that an infrastructure provider is written against.
 
-A provider only makes and destroys things. capyard derives its four kinds (`<Prefix>Cluster`, `<Prefix>Machine` and
+A provider only makes and destroys things. capyard derives its kinds (`<Prefix>Cluster`, `<Prefix>Machine` and
 their templates) and keeps Cluster API's contract for them: start signals, pausing, finalizers, IDs and conditions.
 
 A *site* is one cluster's infrastructure. Its ID is generated once into the InfraCluster's spec, so it survives a
@@ -106,6 +106,8 @@ class Provider(ABC, Generic[SiteSpec, HostSpec]):
     """`Sim` gives SimCluster and SimMachine, the part `sim`, and provider IDs `sim://<site>/<host>`."""
     site_spec: type[SiteSpec]
     host_spec: type[HostSpec]
+    pools: ClassVar[bool] = False
+    """Adds `<Prefix>MachinePool` and its template. capyard runs such a pool with the calls below."""
 
     @classmethod
     def unusable(cls) -> str | None:

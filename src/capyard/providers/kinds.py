@@ -1,7 +1,9 @@
-"""The four kinds that every provider has, made from its two specs and the fields that the contract asks for."""
+"""A provider's kinds, made from its two specs and the fields that the contract asks for."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, NamedTuple, cast
+from typing import Annotated, Any, cast
 
 import msgspec
 
@@ -15,7 +17,7 @@ from capyard.api.common import (
     TemplateMetadata,
 )
 from capyard.api.crds import Column, crd
-from capyard.api.schema import Rule, Schema
+from capyard.api.schema import Rule, Schema, Text512
 from capyard.kube.objects import Json, Kind, Model, Resource
 from capyard.providers.api import Provider
 
@@ -31,6 +33,10 @@ _SiteId = Annotated[
     ),
 ]
 _ProviderId = Annotated[str, Schema("The host's ID, which its Node carries too. Set by the provider.", length=(1, 512))]
+_ProviderIds = Annotated[
+    tuple[Text512, ...],
+    Schema("The IDs of the pool's hosts. Set by the provider, and needed in a restore.", length=(None, 10000)),
+]
 
 
 class Initialization(Model):
@@ -60,6 +66,14 @@ class InfraMachineStatus(InfraStatus):
     failure_domain: Annotated[str, Schema("Where the host was placed.")] = ""
 
 
+class InfraPoolStatus(InfraStatus):
+    """What was last observed of the pool."""
+
+    ready: Annotated[bool | None, Schema("The same as initialization.provisioned, for those that read this.")] = None
+    replicas: Annotated[int | None, Schema("How many hosts the pool has.")] = None
+    infrastructure_machine_kind: Annotated[str, Schema("The kind of the objects that stand for its hosts.")] = ""
+
+
 class InfraCluster(Resource):
     spec: Any
     """The provider's site spec, with `id` and `control_plane_endpoint`."""
@@ -72,11 +86,21 @@ class InfraMachine(Resource):
     status: InfraMachineStatus = InfraMachineStatus()
 
 
-class Models(NamedTuple):
+class InfraPool(Resource):
+    spec: Any
+    """The provider's host spec, with `provider_id_list`."""
+    status: InfraPoolStatus = InfraPoolStatus()
+
+
+@dataclass(frozen=True)
+class Models:
     cluster: type[InfraCluster]
     machine: type[InfraMachine]
-    cluster_template: type[Resource]
-    machine_template: type[Resource]
+    pool: type[InfraPool] | None
+    templates: tuple[type[Resource], ...]
+
+    def __iter__(self) -> Iterator[type[Resource]]:
+        return filter(None, (self.cluster, self.machine, self.pool, *self.templates))
 
 
 @cache
@@ -87,11 +111,19 @@ def models_of(provider: Any) -> Models:
     cluster_spec = _subclass(site_spec, "ClusterSpec", site_spec.__doc__, [("id", _SiteId, ""), endpoint])
     provider_id = ("provider_id", _ProviderId, msgspec.field(default="", name="providerID"))
     machine_spec = _subclass(host_spec, "MachineSpec", host_spec.__doc__, [provider_id])
+    templates = [_template(f"{prefix}Cluster", site_spec), _template(f"{prefix}Machine", host_spec)]
+    pool = None
+    if provider.pools:
+        provider_ids = ("provider_id_list", _ProviderIds, msgspec.field(default=(), name="providerIDList"))
+        doc = "What each of the pool's hosts should be. After a change, they are replaced a few at a time."
+        pool_spec = _subclass(host_spec, "MachinePoolSpec", doc, [provider_ids])
+        pool = _kind(InfraPool, f"{prefix}MachinePool", f"The {prefix} hosts of one MachinePool.", pool_spec)
+        templates.append(_template(f"{prefix}MachinePool", host_spec))
     return Models(
         _kind(InfraCluster, f"{prefix}Cluster", f"One cluster's {prefix} infrastructure.", cluster_spec, keeps="id"),
         _kind(InfraMachine, f"{prefix}Machine", f"One {prefix} host.", machine_spec, keeps="providerID"),
-        _template(f"{prefix}Cluster", site_spec),
-        _template(f"{prefix}Machine", host_spec),
+        pool,
+        tuple(templates),
     )
 
 
@@ -105,12 +137,10 @@ def crds(provider: type[Provider[Any, Any]]) -> list[Json]:
     port = Column("Port", "integer", ".spec.controlPlaneEndpoint.port", "The port of the cluster's API")
     site = Column("ID", "string", ".spec.id", "The ID of the cluster's infrastructure")
     host = Column("Provider ID", "string", ".spec.providerID", "The host's ID")
-    return [
-        crd(made.cluster, labels=labels, columns=(*common, site, port, columns.PAUSED, columns.AGE)),
-        crd(made.machine, labels=labels, columns=(*common, host, columns.PAUSED, columns.AGE)),
-        crd(made.cluster_template, labels=labels, columns=(columns.AGE,)),
-        crd(made.machine_template, labels=labels, columns=(columns.AGE,)),
-    ]
+    replicas = Column("Replicas", "integer", ".status.replicas", "How many hosts the pool has")
+    own: dict[object, tuple[Column, ...]] = {made.cluster: (site, port), made.machine: (host,), made.pool: (replicas,)}
+    shown = {model: (*common, *particular, columns.PAUSED) for model, particular in own.items()}
+    return [crd(model, labels=labels, columns=(*shown.get(model, ()), columns.AGE)) for model in made]
 
 
 def _subclass(base: Any, name: str, doc: str | None, fields: list[Any], **namespace: object) -> Any:

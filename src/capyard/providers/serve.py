@@ -8,14 +8,16 @@ from capyard.engine.controller import Controller
 from capyard.engine.manager import Manager
 from capyard.kube.api import Api
 from capyard.providers.api import Provider
-from capyard.providers.contract import common, hosts, sites
+from capyard.providers.contract import common, hosts, pools, sites
 from capyard.providers.contract.calls import Driver, HostSeen, SiteSeen
 
 
 def controllers(driver: Driver) -> list[Controller[Any]]:
+    pool = driver.models.pool
     return [
         Controller(driver.models.cluster, partial(sites.decide, driver), common.milestone),
         Controller(driver.models.machine, partial(hosts.decide, driver), common.milestone),
+        *([Controller(pool, partial(pools.decide, driver), pools.milestone)] if pool else []),
     ]
 
 

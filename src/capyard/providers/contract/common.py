@@ -1,4 +1,4 @@
-"""What a provider's two controllers do alike."""
+"""What a provider's controllers do alike."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -8,34 +8,44 @@ from msgspec.structs import replace
 
 from capyard.api import conditions, contract, keys
 from capyard.api.common import Condition
+from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Repair, Step
 from capyard.engine.view import View
-from capyard.kube.objects import GroupKind, Resource
-from capyard.providers.contract.calls import Driver
+from capyard.kube.objects import GroupKind, Key, Resource
+from capyard.ownership import graph
+from capyard.providers.contract.calls import Driver, SiteSeen
 from capyard.providers.kinds import GROUP, InfraCluster, InfraStatus
 
+R = TypeVar("R", bound=Resource)
 S = TypeVar("S", bound=InfraStatus)
 
 
-def finalizer(obj: Resource) -> str:
-    return f"{obj.kind.lower()}.{GROUP}"
+def finalizer(kind: str) -> str:
+    return f"{kind.lower()}.{GROUP}"
 
 
 def keep_finalizer(obj: Resource) -> list[Step]:
-    if obj.deleting or finalizer(obj) in obj.metadata.finalizers:
+    if obj.deleting or finalizer(obj.kind) in obj.metadata.finalizers:
         return []
-    return [Repair(obj, add_finalizer=finalizer(obj), why=f"set the finalizer of {obj.kind} {obj.name}")]
+    return [Repair(obj, add_finalizer=finalizer(obj.kind), why=f"set the finalizer of {obj.kind} {obj.name}")]
 
 
 def release(obj: Resource) -> list[Step]:
-    if finalizer(obj) not in obj.metadata.finalizers:
+    if finalizer(obj.kind) not in obj.metadata.finalizers:
         return []
-    return [Repair(obj, remove_finalizer=finalizer(obj), why=f"finish deleting {obj.kind} {obj.name}")]
+    return [Repair(obj, remove_finalizer=finalizer(obj.kind), why=f"finish deleting {obj.kind} {obj.name}")]
 
 
 def owner_name(obj: Resource, kind: GroupKind) -> str:
     """An owner reference is a provider's signal to start."""
     return next((owner.name for owner in obj.metadata.owner_references if owner.group_kind == kind), "")
+
+
+def owner(view: View, obj: Resource, model: type[R]) -> R | None:
+    """Without its status. A later object of the owner's name is no owner."""
+    name = owner_name(obj, model.KIND.group_kind)
+    found = view.spec_of(model, Key(obj.namespace, name)) if name else None
+    return found if found and graph.bears_uid(obj, found) else None
 
 
 def stands_back(obj: Resource, view: View) -> bool:
@@ -66,3 +76,28 @@ def holder_of(view: View, driver: Driver, site_id: str) -> InfraCluster | None:
     """The oldest InfraCluster with this ID. A later one is a copy, and must neither use the site nor destroy it."""
     found = view.lookup(driver.models.cluster, _by_site_id, site_id)
     return min(found, key=lambda obj: (obj.metadata.creation_timestamp, obj.key), default=None)
+
+
+def open_site(view: View, driver: Driver, obj: Resource) -> str | Condition:
+    """The ID of the site in which an object's hosts belong, or else why it cannot be used yet."""
+    waiting, kind = "WaitingForClusterInfrastructureReady", driver.models.cluster.KIND
+    cluster = view.cluster_of(obj)
+    if cluster is None:
+        return not_ready(waiting, f"Waiting for {obj.kind} {obj.name} to be given to a Cluster that exists")
+    ref = cluster.spec.infrastructure_ref
+    if ref is None or contract.group_kind(ref) != kind.group_kind:
+        return not_ready(waiting, f"A {obj.kind} needs a Cluster whose spec.infrastructureRef names a {kind.kind}")
+    site = view.spec_of(driver.models.cluster, Key(obj.namespace, ref.name))
+    if site is None or not view.derive(_is_open, driver, site.key, obj.deleting):
+        return not_ready(waiting, f"Waiting for {kind.kind} {ref.name} to be ready")
+    return str(site.spec.id)
+
+
+def _is_open(view: View, driver: Driver, key: Key, to_destroy: bool) -> bool:
+    site = view.get(driver.models.cluster, key)
+    if site is None or not site.spec.id or holder_of(view, driver, site.spec.id) is not site:
+        return False
+    if to_destroy or site.deleting:
+        return to_destroy
+    state = view.observe(SiteSeen(driver, site.spec.id))
+    return not isinstance(state, Unknown) and state.value.site is not None

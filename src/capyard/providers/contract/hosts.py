@@ -1,31 +1,38 @@
 """The controller of a provider's InfraMachines."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from capyard.api import conditions, contract, keys, versions
+from capyard.api import conditions, keys, versions
 from capyard.api.common import Condition, MachineAddress
 from capyard.api.machine import Machine
+from capyard.api.pool import MachinePool
 from capyard.engine.controller import Outcome
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Patch, Step, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Key
 from capyard.providers.api import Host, HostRequest, HostState
-from capyard.providers.contract import common
-from capyard.providers.contract.calls import CreateHost, DestroyHost, Driver, HostSeen, SiteSeen
+from capyard.providers.contract import common, roster
+from capyard.providers.contract.calls import CreateHost, DestroyHost, Driver, HostSeen
 from capyard.providers.contract.common import not_ready
 from capyard.providers.kinds import InfraMachine, InfraMachineStatus, Initialization
 
 _REPLACE_IT = "Delete the Machine to have it replaced"
 
 
+class _Order(NamedTuple):
+    data_secret: str | None
+    version: str
+    failure_domain: str
+
+
 def decide(driver: Driver, obj: InfraMachine, view: View, now: datetime, seed: int) -> Outcome:
     if keys.MANAGED_BY in obj.annotations:
         return Outcome()
-    name = common.owner_name(obj, Machine.KIND.group_kind)
-    machine = view.spec_of(Machine, Key(obj.namespace, name)) if name else None
+    machine = common.owner(view, obj, Machine)
     keep = common.keep_finalizer(obj) if machine or obj.spec.provider_id else []
     if common.stands_back(obj, view):
         return Outcome(keep, common.reported(obj.status, obj, view, now))
@@ -39,7 +46,7 @@ def decide(driver: Driver, obj: InfraMachine, view: View, now: datetime, seed: i
         steps, ready = keep, conditions.unknown("Ready", "InspectionFailed", state.reason)
     else:
         host = state.value
-        more, ready = _bring_up(obj, machine, seen, host, view.last_failure)
+        more, ready = _bring_up(obj, machine, seen, host, view)
         steps = [*keep, *more]
     return Outcome(steps, common.reported(_status(obj, machine, host), obj, view, now, ready))
 
@@ -51,30 +58,29 @@ def _locate(driver: Driver, obj: InfraMachine, view: View) -> HostSeen | Conditi
             return not_ready("HostGone", f"spec.providerID is no ID of this provider's. {_REPLACE_IT}")
         if (holder := common.holder_of(view, driver, parsed[0])) and holder.namespace != obj.namespace:
             return not_ready("DuplicateID", f"spec.providerID names a host of {holder}. Delete this copy")
+        if parsed[1] != obj.name and (original := view.spec_of(driver.models.machine, Key(obj.namespace, parsed[1]))):
+            return not_ready("DuplicateID", f"spec.providerID names the host of {original}. Delete this copy")
         return HostSeen(driver, *parsed)
-    waiting, kind = "WaitingForClusterInfrastructureReady", driver.models.cluster.KIND
-    cluster = view.cluster_of(obj)
-    if cluster is None:
-        return not_ready(waiting, f"Waiting for a Machine and its Cluster to claim {obj.kind} {obj.name}")
-    ref = cluster.spec.infrastructure_ref
-    if ref is None or contract.group_kind(ref) != kind.group_kind:
-        return not_ready(waiting, f"A {obj.kind} needs a Cluster whose spec.infrastructureRef names a {kind.kind}")
-    site = view.spec_of(driver.models.cluster, Key(obj.namespace, ref.name))
-    if site is None or not view.derive(_is_open, driver, site.key) or (site.deleting and not obj.deleting):
-        return not_ready(waiting, f"Waiting for {kind.kind} {ref.name} to be ready")
-    return HostSeen(driver, site.spec.id, obj.name)
+    site_id = common.open_site(view, driver, obj)
+    return site_id if isinstance(site_id, Condition) else HostSeen(driver, site_id, obj.name)
 
 
-def _is_open(view: View, driver: Driver, key: Key) -> bool:
-    site = view.get(driver.models.cluster, key)
-    if site is None or not site.spec.id or common.holder_of(view, driver, site.spec.id) is not site:
-        return False
-    state = view.observe(SiteSeen(driver, site.spec.id))
-    return not isinstance(state, Unknown) and state.value.site is not None
+def _order(obj: InfraMachine, machine: Machine, view: View) -> _Order:
+    """A pool's Machine mirrors its host, so the host is made from what the pool asks for instead."""
+    spec = machine.spec
+    if roster.VERSION not in obj.annotations:
+        return _Order(spec.bootstrap.data_secret_name, spec.version, spec.failure_domain)
+    pool = common.owner(view, machine, MachinePool)
+    data_secret = pool.spec.template.spec.bootstrap.data_secret_name if pool and not pool.deleting else None
+    return _Order(data_secret, obj.annotations[roster.VERSION], _failure_domain(obj, machine))
+
+
+def _failure_domain(obj: InfraMachine, machine: Machine | None) -> str:
+    return obj.annotations.get(roster.FAILURE_DOMAIN) or (machine.spec.failure_domain if machine else "")
 
 
 def _bring_up(
-    obj: InfraMachine, machine: Machine | None, seen: HostSeen, host: Host | None, failure: str
+    obj: InfraMachine, machine: Machine | None, seen: HostSeen, host: Host | None, view: View
 ) -> tuple[list[Step], Condition]:
     if obj.spec.provider_id:
         return [], _readiness(host)
@@ -85,10 +91,11 @@ def _bring_up(
     provider_id = seen.driver.provider_id(seen.site_id, seen.name)
     # From this write on, a host that goes missing is reported and never made again.
     publish = Patch(obj, {"spec": {"providerID": provider_id}}, why=f"publish the provider ID of host {obj.name}")
-    creating = not_ready("Creating", failure or "Creating the host")
+    creating = not_ready("Creating", view.last_failure or "Creating the host")
     if host is not None:
         return [publish], creating
-    if not (data_secret := machine.spec.bootstrap.data_secret_name):
+    data_secret, version, failure_domain = _order(obj, machine, view)
+    if not data_secret:
         return [], not_ready("WaitingForBootstrapData", f"Waiting for the bootstrap data of Machine {machine.name}")
     if machine.deleting:
         return [], not_ready("Deleting", f"Machine {machine.name} is being deleted")
@@ -97,8 +104,8 @@ def _bring_up(
         spec=obj.spec,
         provider_id=provider_id,
         control_plane=keys.CONTROL_PLANE in machine.labels,
-        version=versions.normalize(machine.spec.version),
-        failure_domain=machine.spec.failure_domain,
+        version=versions.normalize(version),
+        failure_domain=failure_domain,
         bootstrap_data=b"",
     )
     create = CreateHost(seen, request, Key(obj.namespace, data_secret), why=f"create host {obj.name}", event="Created")
@@ -133,6 +140,6 @@ def _status(obj: InfraMachine, machine: Machine | None, host: Host | None) -> In
     addresses = (MachineAddress(type="InternalIP", address=address) for address in host.addresses)
     status = replace(obj.status, addresses=(MachineAddress(type="Hostname", address=obj.name), *addresses))
     if host.state is HostState.RUNNING or (machine and machine.spec.provider_id):
-        domain = status.failure_domain or (machine.spec.failure_domain if machine else "")
+        domain = status.failure_domain or _failure_domain(obj, machine)
         return replace(status, initialization=Initialization(provisioned=True), failure_domain=domain)
     return status

@@ -1,5 +1,6 @@
 """The controller of a provider's InfraClusters."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -13,12 +14,11 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Patch, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Key
-from capyard.ownership.indexes import cluster_key
 from capyard.providers.api import Endpoint, Site, SiteRequest
 from capyard.providers.contract import common
 from capyard.providers.contract.calls import AssignSiteId, DestroySite, Driver, EnsureSite, SiteSeen
 from capyard.providers.contract.common import not_ready
-from capyard.providers.kinds import InfraCluster, Initialization
+from capyard.providers.kinds import InfraCluster, InfraMachine, Initialization
 
 _Verdict = tuple[Steps, Condition, Site | None]
 
@@ -47,7 +47,11 @@ def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
         return (), not_ready("WaitingForCluster", message), None
     provisioning = not_ready("Provisioning", view.last_failure or "Making the cluster's infrastructure")
     if not obj.spec.id:
-        return [AssignSiteId(obj, common.finalizer(obj), why=f"give {obj.kind} {obj.name} an ID")], provisioning, None
+        return (
+            [AssignSiteId(obj, common.finalizer(obj.kind), why=f"give {obj.kind} {obj.name} an ID")],
+            provisioning,
+            None,
+        )
     if (holder := common.holder_of(view, driver, obj.spec.id)) and holder.key != obj.key:
         message = f"spec.id is that of {holder}. For a new cluster, create this again without the ID and the endpoint"
         return (), not_ready("DuplicateID", message), None
@@ -81,12 +85,18 @@ def _request(obj: InfraCluster, cluster: Cluster) -> SiteRequest[Any]:
     )
 
 
+def _by_site(host: InfraMachine) -> Iterable[str]:
+    """The provider ID up to the host's name."""
+    return ("".join(host.spec.provider_id.rpartition("/")[:2]),)
+
+
 def _take_down(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
     deleting = not_ready("Deleting", view.last_failure or "Removing the cluster's infrastructure")
     holder = common.holder_of(view, driver, obj.spec.id) if obj.spec.id else None
     if holder is None or holder.key != obj.key or not common.release(obj):
         return common.release(obj), deleting, None
-    if hosts := [host for host in view.in_cluster(driver.models.machine, cluster_key(obj)) if host.spec.provider_id]:
+    in_site = view.lookup(driver.models.machine, _by_site, driver.provider_id(obj.spec.id, ""))
+    if hosts := [host for host in in_site if host.namespace == obj.namespace]:
         waiting = conditions.listing(hosts[0].kind, (host.name for host in hosts))
         return (), not_ready("Deleting", f"Waiting for {waiting} to go first. Deleting the Cluster does that"), None
     destroy = DestroySite(SiteSeen(driver, obj.spec.id), why=f"destroy the infrastructure of {obj.kind} {obj.name}")

@@ -1,0 +1,138 @@
+"""Who is in a pool, by evidence that survives a crash and a restore.
+
+A member's name is on the pool before its InfraMachine is made: first in an annotation, and in `spec.providerIDList`
+once it has a host. So a member whose object is missing is never taken for a vacancy.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from capyard.api import conditions, keys, versions
+from capyard.api.contract import group_kind, refers_to
+from capyard.api.machine import Machine
+from capyard.api.pool import MachinePool
+from capyard.engine.knowledge import Unknown
+from capyard.engine.view import View
+from capyard.kube.objects import Json, Key, Model, to_json
+from capyard.kube.patches import diff
+from capyard.ownership import indexes
+from capyard.providers.contract import common
+from capyard.providers.contract.calls import Driver, HostSeen
+from capyard.providers.kinds import InfraMachine, InfraPool
+
+# What a member's host is made with. A pool Machine's spec holds neither until the host runs.
+VERSION = f"{keys.OURS}version"
+FAILURE_DOMAIN = f"{keys.OURS}failure-domain"
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    obj: InfraMachine
+    machine: Machine | None
+
+    @property
+    def leaving(self) -> bool:
+        return self.obj.deleting or (self.machine is not None and self.machine.deleting)
+
+    @property
+    def available(self) -> bool:
+        return self.machine is not None and conditions.is_true(self.machine.status.conditions, "Available")
+
+    @property
+    def known_unready(self) -> bool:
+        """A status that is missing may only have been lost, and says nothing."""
+        ready = conditions.find(self.machine.status.conditions, "Ready") if self.machine else None
+        return not self.obj.spec.provider_id or (ready is not None and ready.status != conditions.TRUE)
+
+    @property
+    def marked(self) -> bool:
+        return any(each and keys.DELETE_MACHINE in each.annotations for each in (self.machine, self.obj))
+
+    @property
+    def failure_domain(self) -> str:
+        return self.obj.annotations.get(FAILURE_DOMAIN, "")
+
+
+@dataclass(frozen=True, slots=True)
+class Roster:
+    members: Sequence[Member]
+    unborn: Sequence[str] = ()
+    """The names on record that have neither an InfraMachine nor a host yet."""
+    strays: Sequence[HostSeen] = ()
+    """The hosts on record that run without an InfraMachine, which may be late or lost."""
+    husks: Sequence[Machine] = ()
+    """The Machines whose InfraMachine and host are both gone."""
+
+    @property
+    def provider_ids(self) -> list[str]:
+        strays = (each.driver.provider_id(each.site_id, each.name) for each in self.strays)
+        return sorted({*filter(None, (each.obj.spec.provider_id for each in self.members)), *strays})
+
+
+def members(view: View, objects: Iterable[InfraMachine]) -> list[Member]:
+    names = ((obj, common.owner_name(obj, Machine.KIND.group_kind)) for obj in sorted(objects, key=lambda o: o.name))
+    found = ((obj, view.get(Machine, Key(obj.namespace, name or obj.name))) for obj, name in names)
+    return [Member(obj, each if each and refers_to(each.spec.infrastructure_ref, obj) else None) for obj, each in found]
+
+
+def read(view: View, driver: Driver, obj: InfraPool, pool: MachinePool, site_id: str) -> Roster | Unknown:
+    label = (indexes.cluster_key(pool), keys.label_value(pool.name))
+    pending = pending_names(obj)
+    kind = driver.models.machine.KIND.group_kind
+    machines = {
+        each.spec.infrastructure_ref.name: each
+        for each in view.lookup(Machine, indexes.by_pool, label)
+        if group_kind(each.spec.infrastructure_ref) == kind
+    }
+    listed = hosts_in(driver, site_id, [*obj.spec.provider_id_list, *pool.spec.provider_id_list])
+    absent = without_objects(view, driver, obj.namespace, site_id, [*pending, *listed, *machines])
+    if isinstance(absent, Unknown):
+        return absent
+    unborn = [name for name in pending if name in absent and not absent[name] and name not in listed]
+    return Roster(
+        members(view, view.lookup(driver.models.machine, indexes.by_pool, label)),
+        unborn,
+        [HostSeen(driver, site_id, name) for name, runs in absent.items() if runs],
+        [machines[name] for name, runs in absent.items() if not runs and name in machines and name not in unborn],
+    )
+
+
+def pending_names(obj: InfraPool) -> list[str]:
+    return [name for name in obj.annotations.get(keys.CREATING, "").split(",") if name]
+
+
+def hosts_in(driver: Driver, site_id: str, provider_ids: Iterable[str]) -> list[str]:
+    """An ID of another site came with a copied manifest, and is none of this pool's business."""
+    return [parsed[1] for parsed in map(driver.parse, provider_ids) if parsed and parsed[0] == site_id]
+
+
+def without_objects(
+    view: View, driver: Driver, namespace: str, site_id: str, names: Iterable[str]
+) -> dict[str, bool] | Unknown:
+    """Of those names that no InfraMachine has, whether a host has it."""
+    found = {}
+    for name in sorted(set(names)):
+        if view.get(driver.models.machine, Key(namespace, name)) is None:
+            if isinstance(state := view.observe(HostSeen(driver, site_id, name)), Unknown):
+                return state
+            found[name] = state.value is not None
+    return found
+
+
+def host_fields(driver: Driver, spec: Model) -> Json:
+    """The provider's own fields of a pool's or a member's spec, with defaults left out."""
+    model: Any = driver.provider.host_spec
+    own = {name: getattr(spec, name) for name in model.__struct_fields__}
+    return dict(to_json(model(**own)))
+
+
+def differences(driver: Driver, member: Member, obj: InfraPool, pool: MachinePool) -> list[str]:
+    """Why a member must be replaced. A version that either side does not state is no reason."""
+    has, wanted = host_fields(driver, member.obj.spec), host_fields(driver, obj.spec)
+    found = [f"spec.{name} has changed" for name in sorted(diff(has, wanted))]
+    runs = member.obj.annotations.get(VERSION) or (member.machine.spec.version if member.machine else "")
+    version = pool.spec.template.spec.version
+    if runs and version and not versions.same_version(runs, version):
+        found.append(f"the version has changed from {versions.normalize(runs)} to {versions.normalize(version)}")
+    return found

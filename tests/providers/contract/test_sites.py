@@ -1,0 +1,75 @@
+import pytest
+
+from capyard.engine.knowledge import Unknown
+from capyard.providers.api import Endpoint
+from capyard.providers.contract import sites
+from tests.support import manifests as m
+from tests.support.contract import GONE, decided, infra, ready, sim_cluster, step_types
+
+ENDPOINT = {"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}}
+LATER = "2029-02-01T00:00:00Z"
+
+
+def decide(subject, *objects, **world):
+    return decided(sites.decide, subject, m.cluster(), *objects, **world)
+
+
+def once_ensured(subject):
+    (ensure,) = decide(subject).steps
+    return decide(subject, ensured=ensure.request)
+
+
+def test_nothing_is_made_until_a_cluster_owns_it():
+    outcome = decide(infra("SimCluster", "c", {}, finalizers=[]), site=None)
+    assert (step_types(outcome), ready(outcome).reason) == ([], "WaitingForCluster")
+
+
+def test_the_id_is_stored_before_the_site_is_made_and_the_endpoint_published_after():
+    assert step_types(decide(sim_cluster(spec={}), site=None)) == ["AssignSiteId"]
+    assert step_types(decide(sim_cluster(), site=None)) == ["EnsureSite"]
+    outcome = once_ensured(sim_cluster())
+    assert [step.patch for step in outcome.steps] == [{"spec": ENDPOINT}]
+    assert not outcome.status.initialization.provisioned
+
+
+def test_a_site_that_matches_its_spec_is_ready_and_left_alone():
+    outcome = once_ensured(sim_cluster(spec={"id": "s", **ENDPOINT}))
+    assert (step_types(outcome), ready(outcome).status, outcome.status.initialization.provisioned) == ([], "True", True)
+    assert [domain.name for domain in outcome.status.failure_domains] == ["a", "b"]
+
+
+def test_an_endpoint_that_the_cluster_names_is_asked_of_the_provider():
+    (ensure,) = decided(sites.decide, sim_cluster(), m.cluster(**ENDPOINT), site=None).steps
+    assert ensure.request.endpoint == Endpoint("127.0.0.1", 1)
+
+
+def test_a_site_that_cannot_be_inspected_is_not_made_again():
+    outcome = decide(sim_cluster(), site=Unknown("the disk is away"))
+    assert (step_types(outcome), ready(outcome).status, ready(outcome).message) == ([], "Unknown", "the disk is away")
+
+
+def test_a_later_copy_neither_uses_nor_destroys_the_site():
+    outcome = decide(sim_cluster("copy", creationTimestamp=LATER), sim_cluster())
+    assert (step_types(outcome), ready(outcome).reason) == ([], "DuplicateID")
+    deleted = sim_cluster("copy", creationTimestamp=LATER, deletionTimestamp=GONE)
+    assert step_types(decide(deleted, sim_cluster())) == ["Repair"]
+
+
+def test_a_site_is_destroyed_only_after_its_hosts_and_before_its_finalizer_goes():
+    deleted, host = sim_cluster(deletionTimestamp=GONE), infra("SimMachine", "h", {"providerID": "sim://s/h"})
+    waiting = decide(deleted, host)
+    assert (step_types(waiting), "SimMachine h" in ready(waiting).message) == ([], True)
+    assert step_types(decide(deleted)) == ["DestroySite", "Repair"]
+
+
+def test_a_site_whose_owner_and_label_were_stripped_still_waits_for_its_hosts():
+    deleted = infra("SimCluster", "c", {"id": "s"}, labels=None, deletionTimestamp=GONE)
+    assert step_types(decide(deleted, infra("SimMachine", "h", {"providerID": "sim://s/h"}))) == []
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    ["cluster.x-k8s.io/paused", "cluster.x-k8s.io/managed-by", "clusterctl.cluster.x-k8s.io/delete-for-move"],
+)
+def test_a_site_that_is_paused_moved_or_anothers_is_not_destroyed(annotation):
+    assert step_types(decide(sim_cluster(deletionTimestamp=GONE, annotations={annotation: ""}))) == []
