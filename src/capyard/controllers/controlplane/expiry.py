@@ -53,7 +53,8 @@ def record(view: View, facts: Facts) -> list[Step]:
         config = replica.config
         if isinstance(facts.workload, Unknown) or replica.troubles or config is None:
             continue
-        if keys.CERTIFICATES_EXPIRY not in config.annotations:
+        # Not before the Machine names its Node, or this would come between that and the next join.
+        if replica.machine.status.node_ref and keys.CERTIFICATES_EXPIRY not in config.annotations:
             port = _bind_port(config) or outdated.API_SERVER_PORT
             asked = ServingExpiry(facts.workload.target, replica.node_name, port, config.metadata.resource_version)
             if isinstance(answer := view.observe(asked), Known):

@@ -24,6 +24,7 @@ _IGNORED = frozenset({"dns", "controlPlaneEndpoint", "discovery", "controlPlaneC
 # What a field means when it is left out. Each name has one meaning throughout a KubeadmConfig.
 _DEFAULTS = {
     "format": "cloud-config",
+    "verbosity": 0,
     "contentFormat": "Raw",
     "append": False,
     "readOnly": False,

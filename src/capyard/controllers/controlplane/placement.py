@@ -39,7 +39,9 @@ def heirs(facts: Facts) -> tuple[int, ...]:
     """Member IDs, with those first that will stay longest."""
 
     def rank(replica: Replica) -> tuple[object, ...]:
-        return not replica.troubles, not fleet.is_unhealthy(replica.machine), not replica.differences, replica.age_rank
+        machine = replica.machine
+        well = not replica.troubles, not fleet.is_unhealthy(machine)
+        return *well, keys.DELETE_MACHINE not in machine.annotations, not replica.differences, replica.age_rank
 
     return tuple(each.member.id for each in sorted(facts.staying, key=rank, reverse=True) if each.member)
 

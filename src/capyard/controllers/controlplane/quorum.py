@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.knowledge import Dial, Observation, Target
 from capyard.engine.steps import Step
+from capyard.kube.api import KubeError
 from capyard.kube.etcd import EtcdError, Gateway, Member, Roster
 from capyard.kube.pki import KeyPair
 
@@ -90,5 +91,9 @@ class RemoveMember(HandOver):
         (leaver,) = self.removed
         try:
             await gateway.remove(members[leaver], through=staying[0])
+        except KubeError:
+            # The answer is lost if it passes through the very API server that the removal has stopped.
+            if any(each.id == leaver for each in (await gateway.survey(self.survey.nodes)).members):
+                raise
         finally:
             io.refresh(self.survey)

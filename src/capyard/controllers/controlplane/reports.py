@@ -42,7 +42,7 @@ def report(facts: Facts, plan: Plan, replica: Replica, now: datetime) -> Report:
     stored, stored_old = machine.status.conditions, machine.status.deprecated.v1beta1.conditions
 
     def shown(judged: Condition) -> Condition:
-        if machine.deleting and (judged.type != health.NODE_MARKED or replica.node is None):
+        if machine.deleting and (judged.type != health.NODE_MARKED or judged.status == conditions.UNKNOWN):
             is_spokesman = judged.type == (health.API_SERVER if facts.etcd is None else health.ETCD_MEMBER)
             held = plan.held.get(machine.name) if is_spokesman else None
             return conditions.false(judged.type, "Deleting", held or "The Machine is being deleted")
@@ -61,7 +61,8 @@ def report(facts: Facts, plan: Plan, replica: Replica, now: datetime) -> Report:
     updated = replace(machine, status=replace(machine.status, conditions=merged))
     if set(merged) == set(stored) and set(merged_old) == set(stored_old):
         return Report(updated, [], grace)
-    if not machine.deleting and any(each.status != conditions.TRUE for each in gates):
+    is_complete = machine.spec.provider_id and all(each.status == conditions.TRUE for each in gates)
+    if not machine.deleting and not is_complete:
         born = (each.metadata.creation_timestamp for each in (machine, replica.node) if each)
         if patience := [each + _PATIENCE for each in born if each and each - _PATIENCE < now < each + _PATIENCE]:
             return Report(updated, [], earliest(grace, max(patience)))

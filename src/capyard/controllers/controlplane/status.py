@@ -19,6 +19,7 @@ from capyard.controllers.controlplane import expiry, health, preflight, remediat
 from capyard.controllers.controlplane.facts import NOT_INITIALIZED, Facts
 from capyard.engine.controller import Event
 from capyard.engine.knowledge import Unknown
+from capyard.kube.etcd import Roster
 
 _ETCD, _COMPONENTS = "EtcdClusterHealthy", "ControlPlaneComponentsHealthy"
 _OLD_READY = (
@@ -102,10 +103,9 @@ def events(facts: Facts, status: KubeadmControlPlaneStatus) -> Iterator[Event]:
     for message in preflight.strangers(facts):
         if is_new(_COMPONENTS, message):
             yield Event("AdoptionFailed", message, warning=True)
+    has_failed = any(trouble.reason in ("Failed", "NotHealthy") for each in facts.staying for trouble in each.troubles)
     for type_ in (_COMPONENTS, _ETCD):
-        failed = [each for each in facts.staying if any(t.reason in ("Failed", "NotHealthy") for t in each.troubles)]
-        fell = conditions.is_false(after.values(), type_) and conditions.is_true(before.values(), type_)
-        if fell and any(each.machine.status.node_ref for each in failed):
+        if has_failed and conditions.is_true(before.values(), type_) and conditions.is_false(after.values(), type_):
             yield Event("ControlPlaneUnhealthy", after[type_].message, warning=True)
 
 
@@ -182,9 +182,12 @@ def _available(facts: Facts) -> Condition:
         return health.uninspected("Available", f"etcd cannot be inspected: {facts.etcd.reason}")
     if strays := preflight.strays(facts):
         return unavailable(*(f"* {each}" for each in strays))
+    # That etcd could be surveyed shows that a majority runs. A member that has just joined may not be asked yet.
+    voters = [each for each in facts.etcd.members if not each.learner] if isinstance(facts.etcd, Roster) else []
+    if voters and 2 * sum(not each.alarms for each in voters) <= len(voters):
+        return unavailable("Too many etcd members have raised an alarm", *(f"* {each}" for each in _unwell(facts)))
     if all(each.troubles for each in facts.replicas):
         return unavailable("No Machine has a healthy control plane", *(f"* {each}" for each in _unwell(facts)))
-    # That etcd could be surveyed shows that it has quorum.
     down = [each.name for each in facts.staying if each.troubles and fleet.is_unhealthy(each.machine)]
     return conditions.true("Available", "Available", f"Without {conditions.listing('Machine', down)}" if down else "")
 

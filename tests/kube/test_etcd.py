@@ -1,0 +1,106 @@
+"""Against three real etcd members on loopback. Only the port-forward is stood in for."""
+
+import asyncio
+import socket
+import subprocess
+from contextlib import ExitStack, asynccontextmanager
+
+import pytest
+
+from capyard.kube import pki
+from capyard.kube.etcd import EtcdError, Gateway
+from capyard.plane import binaries
+from tests.support.loopback import authority
+
+NAMES = ("a", "b", "c")
+
+
+class Members:
+    def __init__(self, ports, processes):
+        self._ports, self._processes = ports, processes
+
+    @asynccontextmanager
+    async def tunnel(self, pod, port):
+        assert (pod.namespace, port) == ("kube-system", 2379)
+        with socket.create_connection(("127.0.0.1", self._ports[pod.name.removeprefix("etcd-")])) as sock:
+            sock.setblocking(False)
+            yield sock
+
+    def stop(self, name):
+        self._processes[name].kill()
+        self._processes[name].wait()
+
+
+@pytest.fixture
+async def members(tmp_path):
+    await binaries.obtain(["etcd"], "")
+    pair = pki.issue(authority(), "etcd", usages=["server", "client"], sans=["127.0.0.1"], algorithm="ECDSA-P256")
+    for name, content in {"ca": authority().cert, "cert": pair.cert, "key": pair.key}.items():
+        (tmp_path / name).write_bytes(content)
+    with ExitStack() as held:
+        free = [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in NAMES * 2]
+    ports = dict(zip(NAMES, free, strict=False))
+    peers = {name: f"http://127.0.0.1:{port}" for name, port in zip(NAMES, free[3:], strict=True)}
+
+    def start(name):
+        client = f"https://127.0.0.1:{ports[name]}"
+        flags = {
+            "name": name,
+            "listen-client-urls": client,
+            "advertise-client-urls": client,
+            "listen-peer-urls": peers[name],
+            "initial-advertise-peer-urls": peers[name],
+            "initial-cluster": ",".join(f"{name}={url}" for name, url in peers.items()),
+            "cert-file": "cert",
+            "key-file": "key",
+            "trusted-ca-file": "ca",
+            "client-cert-auth": "true",
+        }
+        command = [binaries.path_of("etcd", ""), *(f"--{flag}={value}" for flag, value in flags.items())]
+        return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
+
+    running = Members(ports, {name: start(name) for name in NAMES})
+    yield running
+    for name in NAMES:
+        running.stop(name)
+
+
+async def eventually(attempt, check=lambda result: True):
+    async with asyncio.timeout(90):
+        while True:
+            try:
+                if check(result := await attempt()):
+                    return result
+            except EtcdError:
+                pass
+            await asyncio.sleep(0.1)
+
+
+async def test_members_are_surveyed_led_and_removed_and_no_quorum_is_an_error(members):
+    gateway = Gateway(members, authority())
+
+    def survey(nodes=NAMES):
+        return lambda: gateway.survey(nodes)
+
+    roster = await eventually(survey(), lambda roster: [each.node for each in roster.members] == [*NAMES])
+    assert [(each.name, each.learner, each.alarms) for each in roster.members] == [(name, False, ()) for name in NAMES]
+    old, heir, third = sorted(roster.members, key=lambda each: each.id != roster.leader)
+
+    without_leader = await gateway.survey([heir.node])
+    assert [each.node for each in without_leader.members if each.node] == [heir.node]
+    with pytest.raises(EtcdError, match="not leader"):
+        await gateway.move_leader(third, heir)
+    with pytest.raises(EtcdError, match="connection failed"):
+        await Gateway(members, pki.new_ca("other", algorithm="ECDSA-P256")).survey(NAMES)
+
+    await gateway.move_leader(old, heir)
+    members.stop(old.name)
+    roster = await eventually(survey())
+    assert roster.leader == heir.id
+    assert [each.name for each in roster.members if not each.node] == [old.name]
+
+    await eventually(lambda: gateway.remove(old, through=heir))
+    assert {each.id for each in (await gateway.survey(NAMES)).members} == {heir.id, third.id}
+    members.stop(third.name)
+    with pytest.raises(EtcdError):
+        await gateway.survey(NAMES)
