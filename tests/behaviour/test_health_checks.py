@@ -35,6 +35,7 @@ async def test_a_dead_host_is_replaced_but_not_while_too_many_are_dead(plane, ku
     limit = {"spec": {"remediation": {"triggerIf": {"unhealthyLessThanOrEqualTo": 1}}}}
     kube.patch("MachineHealthCheck", "h", limit)
     kube.wait_for("MachineHealthCheck", "h", "RemediationAllowed", "False", "TooManyUnhealthy")
+    kube.wait(lambda: kube.list("Event", fields="reason=RemediationRestricted"))
 
     await site.start(hosts[second])
     kube.wait_gone("Machine", first)

@@ -167,3 +167,39 @@ def test_mistyped_references_cost_nobody_anything_and_hold_up_no_deletion(plane,
         assert "deletionTimestamp" not in metadata
         assert not {each["name"] for each in metadata.get("ownerReferences", [])} & wrong.keys()
     assert site_of(plane, kube).hosts_with("host-destroyed") == []
+
+
+def test_a_drain_speaks_to_a_real_api_server(plane, kube):
+    """The plane stands in for the workload cluster, and the test for its kubelet and its disruption controller."""
+    name = kube.namespace
+
+    def secret(name, value, **metadata):
+        return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, **metadata}, "stringData": value}
+
+    kube.apply(secret("c-kubeconfig", {"value": plane.kubeconfig.read_text()}))
+    kube.apply(
+        secret("data", {"value": "#cloud-config\n{}", "format": "cloud-config"}, labels={keys.CLUSTER_NAME: "c"})
+    )
+    kube.apply(manifests.infra_cluster(), manifests.cluster(control_plane=False))
+    for each in ("cp", "w"):
+        given = {"configRef": None, "dataSecretName": "data"}
+        kube.apply(standalone_machine(each, control_plane=each == "cp", bootstrap=given)[1:])
+    provider_id = kube.wait(lambda: kube.get("Machine", "w")["spec"]["providerID"])
+    kube.create(manifests.manifest("v1", "Node", name, {"providerID": provider_id}))
+    kube.wait(lambda: kube.get("Node", name)["metadata"]["annotations"][keys.NODE_MACHINE] == "w")
+
+    kube.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})
+    labels, containers = {"app": "web"}, [{"name": "web", "image": "web"}]
+    kube.create(manifests.manifest("v1", "Pod", "web", {"nodeName": name, "containers": containers}, labels=labels))
+    kube.patch_status("Pod", "web", {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})
+    kube.create(manifests.manifest("policy/v1", "PodDisruptionBudget", "b", {"selector": {"matchLabels": labels}}))
+    kube.patch_status("PodDisruptionBudget", "b", {"observedGeneration": 1, "disruptionsAllowed": 0})
+
+    kube.delete("Machine", "w")
+    stage(kube, "w", "DrainingNode", f"PodDisruptionBudget {name}/b")
+    assert not is_true(kube.get("Machine", "w"), "StepFailed")
+    kube.patch_status("PodDisruptionBudget", "b", {"disruptionsAllowed": 1})
+    stage(kube, "w", "DrainingNode", f"Pod {name}/web: stopping")
+    kube.request("DELETE", kube.path("Pod", "web"), gracePeriodSeconds="0")
+    kube.wait_gone("Machine", "w")
+    assert kube.find("Node", name) is None
