@@ -9,6 +9,7 @@ import pytest
 
 from capyard.kube import kubeconfig, pki, yaml
 from tests.support.kube import PATIENCE, Kube, is_true, names
+from tests.support.manifests import cluster
 
 CLUSTER = """\
 apiVersion: cluster.x-k8s.io/v1beta2
@@ -199,9 +200,7 @@ def test_a_crd_and_its_objects_can_come_together(apply, kube):
 
 
 def test_a_cluster_that_is_not_there_is_named_with_the_way_to_it(plane, capyard, kube):
-    kube.apply(
-        f"{{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {{name: {kube.namespace}}}, spec: {{paused: true}}}}"
-    )
+    kube.apply(cluster(kube.namespace, paused=True))
     for command in (("describe", "cluster"), ("delete", "cluster"), ("get", "kubeconfig")):
         result = plane.run(*command, kube.namespace, check=False)
         assert (result.returncode, result.stdout) == (1, "")
