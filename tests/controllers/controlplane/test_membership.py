@@ -149,6 +149,8 @@ def test_the_member_of_a_host_that_never_became_a_node_is_removed_with_it():
     scene["b"].has_node = False
     scene["b"].wait_at_hook()
     assert changes(scene.decide()) == ([], [], ["b"], ["b"])
+    scene.members["unstarted"] = True
+    assert changes(scene.decide()) == ([], [], ["b"], ["b"])
 
 
 def test_the_last_machine_waits_for_a_successor_unless_the_cluster_never_ran():

@@ -268,12 +268,15 @@ def _with_unclaimed_member(
         return replicas, []
     unclaimed = [member for member in etcd.members if all(each.member != member for each in replicas)]
     joining = [each for each in replicas if not each.node_name]
-    if len(unclaimed) != 1 or len(joining) != 1:
+    candidates = [member for member in unclaimed if member.node] or unclaimed
+    if len(candidates) != 1 or len(joining) != 1:
         return replicas, unclaimed
-    node = inside.nodes.get(Key("", unclaimed[0].node))
-    if node is not None and node.annotations.get(keys.NODE_MACHINE, joining[0].name) != joining[0].name:
+    (member,), (owner,) = candidates, joining
+    node = inside.nodes.get(Key("", member.node))
+    if node is not None and node.annotations.get(keys.NODE_MACHINE, owner.name) != owner.name:
         return replicas, unclaimed
-    return [replace(each, member=unclaimed[0]) if each is joining[0] else each for each in replicas], []
+    others = [each for each in unclaimed if each is not member]
+    return [replace(each, member=member) if each is owner else each for each in replicas], others
 
 
 def _judged(
