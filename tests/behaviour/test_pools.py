@@ -1,7 +1,9 @@
 """MachinePools on Sim, and on a provider that the test plays."""
 
 import base64
+import os
 import secrets
+import signal
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -129,9 +131,10 @@ def test_a_new_version_or_host_spec_replaces_each_host_once_and_never_goes_below
 
 def test_crashes_lost_statuses_and_stripped_owners_cost_and_add_no_host(plane, kube):
     _, site = create(plane, kube, 1)
+    provider = plane.pid("sim")
     kube.scale("MachinePool", POOL, 8)
-    kube.wait(lambda: len(members(kube, "SimMachine")) > 1)
-    plane.restart("sim")
+    next(pool for pool in kube.watch("SimMachinePool") if pool["metadata"].get("annotations"))
+    os.kill(provider, signal.SIGKILL)
     hosts = wait_for_pool(kube, 8)
 
     def everything():
@@ -184,6 +187,14 @@ def test_an_orphaned_pool_keeps_its_hosts_for_the_next_one_whose_deletion_leaves
     kube.wait_gone("MachinePool", POOL)
     assert not [obj for obj in kube.cluster_api_objects() if obj["metadata"]["name"].startswith(POOL)]
     assert (pool_nodes(workload), sorted(site.hosts_with("host-destroyed"))) == ([], hosts)
+
+
+def test_a_foreground_deletion_leaves_no_host_or_node(plane, kube):
+    hosts, site = create(plane, kube, 2)
+    kube.delete("MachinePool", POOL, "Foreground")
+    kube.wait_gone("MachinePool", POOL)
+    assert not [obj for obj in kube.cluster_api_objects() if obj["metadata"]["name"].startswith(POOL)]
+    assert (pool_nodes(kube.workload("c")), sorted(site.hosts_with("host-destroyed"))) == ([], hosts)
 
 
 def test_a_token_near_its_end_is_rotated_and_later_hosts_join_with_the_new_one(plane, kube):
