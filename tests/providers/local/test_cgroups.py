@@ -23,6 +23,10 @@ def test_on_v1_groups_are_made_below_the_callers_own():
     ]
 
 
+def test_a_mount_that_does_not_reach_the_callers_group_is_left_out():
+    assert parse(HYBRID, "4:memory:/elsewhere\n") == []
+
+
 def test_on_v2_groups_are_made_at_the_root_which_alone_can_hand_controllers_down():
     assert parse(V2, "0::/user.slice/user-0.slice/session-4.scope\n") == [Hierarchy("", ROOT, ROOT)]
 

@@ -44,7 +44,8 @@ def parse(mountinfo: str, membership: str) -> list[Hierarchy]:
     for line in membership.splitlines():
         _, controllers, own = line.split(":", 2)
         for point, (root, kind, options) in mounts.items():
-            if (kind == "cgroup" and controllers.split(",")[0] in options) or (kind == "cgroup2" and not controllers):
+            same = controllers.split(",")[0] in options if controllers else kind == "cgroup2"
+            if same and PurePosixPath(own).is_relative_to(root):
                 # Below the caller's own group, so that its limits go on applying.
                 found.append(Hierarchy(controllers, point, point / PurePosixPath(own).relative_to(root)))
     return found

@@ -34,7 +34,7 @@ def manifest(folder: Path, registry: str, name: str, tag: str, *, egress: bool) 
 
 async def serve(site: SiteFolder, listener: socket.socket) -> None:
     async def by_digest(request: web.Request) -> web.StreamResponse:
-        shelves = (Shelf(shelf) for folder in site.get().images for shelf in Path(folder).iterdir())
+        shelves = (Shelf(shelf) for folder in site.get().images for shelf in Path(folder).glob("*"))
         for file in (shelf.blob(request.match_info["digest"]) for shelf in shelves):
             if file.exists():
                 kind = MANIFEST if request.match_info["kind"] == "manifests" else "application/octet-stream"
