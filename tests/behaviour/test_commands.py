@@ -220,7 +220,7 @@ def test_certificates_come_soonest_first_with_a_warning_for_the_near_ones(capyar
     def lasting(days):
         return pki.new_ca("ca", algorithm="ECDSA-P256", validity=timedelta(days=days, hours=1)).cert
 
-    kube.apply("{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: c}, spec: {paused: true}}")
+    kube.apply(cluster("c", paused=True))
     kube.apply(secret("c-ca", lasting(400)), secret("c-etcd", lasting(900) + lasting(9)), secret("c-proxy", b"junk"))
     result = capyard("get", "certificates", "-o", "json")
     assert [each["name"] for each in json.loads(result.stdout)["certificates"]] == ["c-etcd", "c-ca"]
