@@ -72,7 +72,9 @@ def test_secrets_stay_out_of_the_message(text, secret):
 
 def test_the_message_is_short_and_keeps_the_end_and_the_ca_hash():
     last = f"none of the public keys match sha256:{'ab' * 32}"
-    message = Outcome(succeeded=False, step="kubeadm join", status=1, output="noise\n" * 9000 + f"{last}\x1b[0m").message
+    message = Outcome(
+        succeeded=False, step="kubeadm join", status=1, output="noise\n" * 9000 + f"{last}\x1b[0m"
+    ).message
     assert message.startswith("`kubeadm join` exited with status 1")
     assert message.endswith(last)
     assert len(message) < 2000
