@@ -1,16 +1,12 @@
-"""Every core controller. Each package names its own in `CONTROLLERS`."""
+"""Every core controller."""
 
-import importlib
-import importlib.util
 from typing import Any
 
+from capyard.controllers import addons, bootstrap, cluster, controlplane, deployment, health, machine, machineset, pool
 from capyard.controllers.common.supervision import supervised
 from capyard.engine.controller import Controller
 
-_PACKAGES = ("cluster", "machine", "machineset", "deployment", "pool", "health", "addons", "bootstrap", "controlplane")
-
 
 def controllers() -> list[Controller[Any]]:
-    names = (f"capyard.controllers.{name}" for name in _PACKAGES)
-    packages = (importlib.import_module(name) for name in names if importlib.util.find_spec(name))
-    return [supervised(controller) for package in packages for controller in getattr(package, "CONTROLLERS", ())]
+    packages = (cluster, machine, machineset, deployment, pool, health, addons, bootstrap, controlplane)
+    return [supervised(controller) for package in packages for controller in package.CONTROLLERS]

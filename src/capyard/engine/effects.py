@@ -66,7 +66,10 @@ class Writer:
 
     async def delete(self, obj: Resource, *, exact: bool = True) -> None:
         kind = await self.kind_of(obj)
+        was_cached = self._caches.cached(self._target, obj) is not None
         async with self._lock(obj):
+            if was_cached and self._caches.cached(self._target, obj) is None:
+                return
             version = self._expected_version(obj) if exact else ""
             try:
                 answer = await self.api.delete(kind, obj.key, uid=obj.metadata.uid, resource_version=version)
