@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -109,6 +110,19 @@ def test_the_condition_says_what_each_cluster_is_waiting_for():
         "* Cluster c:\n  * Pod p: too big",
     )
     assert report(resource_set(), SOURCE)[:2] == ("Unknown", "NoClusters")
+
+
+def test_a_refusal_is_recorded_once_and_reworded_at_most_twice_a_minute():
+    source = Source(ResourceRef(kind="ConfigMap", name="cni"), HASH, ())
+
+    def after(record, errors, seconds):
+        return delivery.recorded(record, model_of(resource_set()), {source: errors}, NOW + timedelta(seconds=seconds))
+
+    failed = after(model_of(binding()), ["port 1"], 0)
+    assert after(failed, ["port 1"], 3600) == after(failed, ["port 2"], 29) == failed
+    assert after(failed, ["port 2"], 30).annotations[bindings.failure_key("s")] == "* port 2"
+    healed = after(failed, [], 1)
+    assert healed.annotations == PAIRED and bindings.records(healed, "s")[source.ref].applied
 
 
 def test_a_deleted_set_leaves_every_binding_whether_or_not_it_still_selects_the_cluster():

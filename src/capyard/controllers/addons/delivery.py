@@ -1,8 +1,8 @@
 """Gives one Cluster what its ClusterResourceSets hold, and records it in the Cluster's binding."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -19,11 +19,13 @@ from capyard.engine.steps import Create, Patch, Step
 from capyard.engine.view import View
 from capyard.errors import Failure
 from capyard.kube.objects import Key, to_json
+from capyard.kube.patches import diff, merge_patch
 from capyard.ownership import graph, indexes
 from capyard.ownership.table import Flags
 
 _MOST_RECORDS = 100
 _FAILURES_SHOWN = 5
+_REWORD_AFTER = timedelta(seconds=30)
 
 _Work = tuple[ClusterResourceSet, Sequence[Source]]
 
@@ -101,34 +103,51 @@ class Deliver(Step):
     work: Sequence[_Work] = field(repr=False)
 
     async def perform(self, io: Effects) -> None:
-        entries = {each.cluster_resource_set_name: each for each in self.binding.spec.bindings}
-        notes: dict[str, str | None] = {}
+        binding, failures = self.binding, []
         for resource_set, due in self.work:
-            entries[resource_set.name], notes[bindings.failure_key(resource_set.name)] = await self._apply(
-                io, resource_set, due
-            )
-        recorded = tuple(entries.values())
-        changed = {key: note for key, note in notes.items() if self.binding.annotations.get(key) != note}
-        if changed or recorded != self.binding.spec.bindings:
-            patch = {"metadata": {"annotations": changed}, "spec": {"bindings": recorded}}
-            await io.cluster().patch(self.binding, to_json(patch))
-        if failures := list(filter(None, notes.values())):
-            raise Failure("\n".join(failures))
+            update = sources.reconciles(resource_set)
+            results = {source: await manifests.apply(io.cluster(self.target), source, update=update) for source in due}
+            binding = recorded(binding, resource_set, results, io.now())
+            failures += [error for errors in results.values() for error in errors]
+        if patch := diff(to_json(self.binding), to_json(binding)):
+            await io.cluster().patch(self.binding, patch)
+        if failures:
+            raise Failure("; ".join(failures[:_FAILURES_SHOWN]))
 
-    async def _apply(
-        self, io: Effects, resource_set: ClusterResourceSet, due: Sequence[Source]
-    ) -> tuple[SetBinding, str | None]:
-        records, failures = bindings.records(self.binding, resource_set.name), []
-        for source in due:
-            errors = await manifests.apply(io.cluster(self.target), source, update=sources.reconciles(resource_set))
-            failures += errors
-            ref, before = source.ref, records.get(source.ref)
-            record = ResourceBinding(kind=ref.kind, name=ref.name, applied=not errors, hash=source.hash)
-            # The same failure again is no news, and costs no write.
-            if before is None or replace(before, last_applied_time=None) != record:
-                records[ref] = replace(record, last_applied_time=io.now())
-        unlisted = [ref for ref in records if ref not in resource_set.spec.resources]
-        for ref in unlisted[: max(0, len(records) - _MOST_RECORDS)]:
-            del records[ref]
-        entry = SetBinding(cluster_resource_set_name=resource_set.name, resources=tuple(records.values()))
-        return entry, "\n".join(f"* {each}" for each in failures[:_FAILURES_SHOWN]) or None
+
+def recorded(
+    binding: ClusterResourceSetBinding,
+    resource_set: ClusterResourceSet,
+    results: Mapping[Source, Sequence[str]],
+    now: datetime,
+) -> ClusterResourceSetBinding:
+    """The binding after an attempt, given what was refused of each source."""
+    name, key = resource_set.name, bindings.failure_key(resource_set.name)
+    failures = [error for errors in results.values() for error in errors]
+    note = "\n".join(f"* {each}" for each in failures[:_FAILURES_SHOWN])
+    reworded = note != binding.annotations.get(key, "")
+    before, news = bindings.records(binding, name), {}
+    for source, errors in results.items():
+        old = before.get(source.ref)
+        # A write here prompts another attempt at once, so a refusal whose words keep changing must not cause one.
+        if old and errors and not old.applied and old.hash == source.hash:
+            is_recent = old.last_applied_time is not None and now - old.last_applied_time < _REWORD_AFTER
+            if is_recent or not reworded:
+                continue
+        news[source.ref] = ResourceBinding(
+            kind=source.ref.kind, name=source.ref.name, applied=not errors, hash=source.hash, last_applied_time=now
+        )
+    if not news:
+        return binding
+    records = before | news
+    unlisted = [ref for ref in records if ref not in resource_set.spec.resources]
+    for ref in unlisted[: max(0, len(records) - _MOST_RECORDS)]:
+        del records[ref]
+    entry = SetBinding(cluster_resource_set_name=name, resources=tuple(records.values()))
+    entries = tuple(entry if each.cluster_resource_set_name == name else each for each in binding.spec.bindings)
+    annotations = merge_patch(binding.annotations, {key: note or None})
+    return replace(
+        binding,
+        metadata=replace(binding.metadata, annotations=annotations),
+        spec=replace(binding.spec, bindings=entries),
+    )
