@@ -191,6 +191,16 @@ def test_no_token_is_drawn_for_a_cluster_that_does_not_answer():
     assert "connection refused" in obstacle(outcome) and not outcome.steps
 
 
+def test_data_waits_for_a_token_that_we_drew_to_exist_and_not_for_the_users_own():
+    drawn = b.config(b.JOINING)
+    drawn["metadata"]["annotations"] = {"capyard.dev/token-drawn": "true"}
+    world = [b.machine(), b.cluster(has_run=True), b.key_secret("ca")]
+    outcome = b.outcome_of(drawn, *world, workload=DOWN)
+    assert "connection refused" in obstacle(outcome) and not outcome.steps
+    assert kinds(b.outcome_of(drawn, *world, workload=[])) == [Create, WriteData]
+    assert kinds(worker(b.JOINING, workload=DOWN)) == [WriteData]
+
+
 def test_a_discovery_file_gets_the_server_and_ca_and_no_token():
     file = {"kubeConfigPath": "/k", "kubeConfig": {"user": {"exec": {"command": "login"}}}}
     (step,) = worker({"joinConfiguration": {"discovery": {"file": file}}}).steps

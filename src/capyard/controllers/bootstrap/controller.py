@@ -103,14 +103,14 @@ def _upkeep(
 
 def _keep_alive(view: View, config: KubeadmConfig, owner: Owner, now: datetime) -> tuple[Steps, datetime | None]:
     token = tokens.find(view, config, owner)
-    return token.keep_alive(owner, now) if token else ([], None)
+    return token.keep_alive(owner, now) if isinstance(token, tokens.Token) else ([], None)
 
 
 def _rotate(
     view: View, config: KubeadmConfig, owner: Owner, secret: Secret, now: datetime
 ) -> tuple[Steps, datetime | None]:
     """A pool may start a host at any time, so its data always needs a live token, though never one for long."""
-    if (token := tokens.find(view, config, owner)) is None:
+    if not isinstance(token := tokens.find(view, config, owner), tokens.Token):
         return [], None
     in_data = tokens.PATTERN.findall(secret.data.get("value", b"").decode(errors="replace"))
     if token.value not in in_data:

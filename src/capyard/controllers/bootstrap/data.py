@@ -97,13 +97,19 @@ def join(view: View, request: Request, now: datetime, replaces: Secret | None = 
     files += _discovery_kubeconfig(joining.discovery.file)
     body = cloudconfig.build(config.spec, files, users, "join", kubeadm.join_configuration(joining, owner.version))
     token = tokens.find(view, config, owner)
+    if isinstance(token, Unknown) and tokens.DRAWN in config.annotations:
+        raise _unreachable(token)
     why = f"{'renew' if replaces else 'make'} the data with which {owner} joins"
-    alive = token.keep_alive(owner, now)[0] if token else []
+    alive = token.keep_alive(owner, now)[0] if isinstance(token, tokens.Token) else []
     return [*alive, WriteData(config, request.cluster.name, body, replaces, why=why)]
 
 
 def _no_keys() -> Waiting:
     return Waiting(f"Waiting for the cluster's keys: see {certificates.CONDITION}", "DataSecretGenerationFailed")
+
+
+def _unreachable(cause: Unknown) -> Waiting:
+    return Waiting(f"Waiting to reach the workload cluster, where the bootstrap token goes: {cause.reason}")
 
 
 def _no_endpoint(cluster: Cluster) -> Waiting:
@@ -140,7 +146,7 @@ def _fill_in(view: View, request: Request) -> Step | None:
         patch["controlPlane"] = {}
     if joining.discovery.file is None and not joining.discovery.bootstrap_token.token:
         if isinstance(workload := view.workload(owner.cluster), Unknown):
-            raise Waiting(f"Waiting to reach the workload cluster, where the bootstrap token goes: {workload.reason}")
+            raise _unreachable(workload)
         return tokens.RecordToken(config, patch, why=f"draw a bootstrap token for {owner}")
     return Patch(config, {"spec": {"joinConfiguration": patch}}, why="record how to join") if patch else None
 

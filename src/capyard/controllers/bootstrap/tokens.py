@@ -9,6 +9,7 @@ import string
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from capyard.api import keys
 from capyard.api.bootstrap import KubeadmConfig
 from capyard.controllers.bootstrap.facts import Owner
 from capyard.engine.effects import Effects
@@ -22,6 +23,8 @@ from capyard.kube.selectors import field_is
 
 TTL = timedelta(minutes=15)
 PATTERN = re.compile(r"[a-z0-9]{6}\.[a-z0-9]{16}")
+DRAWN = f"{keys.OURS}token-drawn"
+"""Marks a config whose token is ours, and so exists nowhere until we create it."""
 
 _NAMESPACE = "kube-system"
 _TYPE = "bootstrap.kubernetes.io/token"
@@ -77,12 +80,14 @@ class Token:
         return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": _TYPE, "data": to_json(data)}
 
 
-def find(view: View, config: KubeadmConfig, owner: Owner) -> Token | None:
-    """None if the config has no token, or if nothing is known of it."""
-    if not (value := of(config)) or isinstance(workload := view.workload(owner.cluster), Unknown):
+def find(view: View, config: KubeadmConfig, owner: Owner) -> Token | Unknown | None:
+    """None if the config has no token."""
+    if not (value := of(config)):
         return None
+    if isinstance(workload := view.workload(owner.cluster), Unknown):
+        return workload
     stored = workload.watch(Secret, _NAMESPACE, fields=field_is("type", _TYPE))
-    return None if isinstance(stored, Unknown) else Token(value, workload.target, stored.get(_key(value)))
+    return stored if isinstance(stored, Unknown) else Token(value, workload.target, stored.get(_key(value)))
 
 
 def may_yet_join(view: View, owner: Owner) -> bool:
@@ -113,4 +118,5 @@ class RecordToken(Step):
     async def perform(self, io: Effects) -> None:
         token = ".".join("".join(secrets.choice(_ALPHABET) for _ in range(length)) for length in (6, 16))
         patch = merge_patch(self.join_configuration, {"discovery": {"bootstrapToken": {"token": token}}})
-        await io.cluster().patch(self.config, {"spec": {"joinConfiguration": patch}})
+        metadata = {"annotations": {DRAWN: "true"}}
+        await io.cluster().patch(self.config, {"metadata": metadata, "spec": {"joinConfiguration": patch}})
