@@ -5,18 +5,8 @@ import secrets
 import pytest
 
 from tests.support import manifests as m
+from tests.support.foreign import install
 from tests.support.kube import condition, names
-from tests.support.views import crd_of
-
-
-def install(kube, api_version, kind, contract):
-    crd = crd_of(api_version, kind, contract)
-    del crd["status"]
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    crd["spec"]["versions"][0] |= {"schema": schema, "subresources": {"status": {}}}
-    kube.apply(crd)
-    kube.wait(lambda: kube.list(f"{api_version}/{kind}") == [])
-    return crd["metadata"]["name"]
 
 
 @pytest.mark.parametrize("contract", ["v1beta2", "v1beta1"])

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.behaviour.test_foreign_providers import install
 from tests.support import manifests as m
+from tests.support.foreign import install
 from tests.support.kube import condition, is_true, names
 from tests.support.pools import POOL_LABEL, machine_pool, pool_config, sim_pool
 
