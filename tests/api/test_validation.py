@@ -259,7 +259,7 @@ def updates():
     yield KCP, {**EXTERNAL_ETCD, DNS_TAG: "v1.12.1"}, {f"{CLUSTER}.etcd": None}, [f"{CLUSTER}.etcd.external"]
     joining = {f"{CONFIG}.joinConfiguration.skipPhases": ["a"], f"{CONFIG}.verbosity": 1}
     for section in (f"{CONFIG}.joinConfiguration", CONFIG):
-        yield KCP, joining, {section: None}, [section]
+        yield KCP, joining, {section: None}, []
     for tag in ("v1.12.1", "1.11.3", "v1.11.3_vendor.2"):
         yield KCP, {DNS_TAG: "v1.11.3"}, {DNS_TAG: tag}, []
     for tag in ("v1.11.1", "v1.99.0"):

@@ -5,11 +5,15 @@ import socket
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
+import pytest
+
 from capyard.api import keys
 from capyard.kube import pki, yaml
+from capyard.kube.objects import to_json
 from tests.support import manifests
 from tests.support.kube import condition, is_true, names
 from tests.support.manifests import site_of, wait_until_complete
+from tests.support.plane import admission_off
 
 KIND = "KubeadmControlPlane"
 GATES = ("APIServerPodHealthy", "ControllerManagerPodHealthy", "SchedulerPodHealthy", "EtcdPodHealthy")
@@ -117,19 +121,20 @@ def test_an_upgrade_with_a_new_san_replaces_each_machine_once_and_keeps_the_ca(p
     assert "spec.version" in event["message"] and "apiServer.certSANs" in event["message"]
 
 
-def test_a_bad_flag_that_is_taken_back_costs_only_the_failed_machine(plane, kube):
-    site = start(plane, kube, rollout={"strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0}}})
+@pytest.mark.parametrize("surge", [0, 1])
+def test_a_bad_flag_that_is_taken_back_costs_only_the_failed_machine(plane, kube, surge):
+    site = start(plane, kube, rollout={"strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge}}})
     old = machines(kube)
 
     edit(kube, kubeadmConfigSpec=api_server(extraArgs=[{"name": "no-such-flag", "value": "1"}]))
     kube.wait(lambda: "kube-apiserver has exited" in condition(kube.get(KIND, "c-cp"), "RollingOut")["message"])
     (failed,) = set(machines(kube)) - set(old)
     kept = set(machines(kube)) - {failed}
-    edit(kube, kubeadmConfigSpec={"clusterConfiguration": {"apiServer": None, "encryptionAlgorithm": "RSA-2048"}})
+    edit(kube, kubeadmConfigSpec=None)
     wait_until_replaced(kube, failed)
 
-    assert len(kept) == 2 and kept < site.living_hosts()
-    assert len(site.hosts_with("host-created")) == 5
+    assert len(kept) == 2 + surge and kept <= site.living_hosts()
+    assert len(site.hosts_with("host-created")) == 5 - surge
     assert "no-such-flag" not in str(kubeadm_config(kube))
     assert_etcd_was_never_at_risk(site)
 
@@ -157,6 +162,7 @@ def test_the_only_machine_gets_a_successor_whether_deleted_or_near_expiry(plane,
     (first,), ca = machines(kube), kube.secret("c-ca")
     kube.delete("Machine", first)
     wait_until_replaced(kube, first)
+    kube.wait(lambda: kube.list("Event", fields=f"reason=SuccessfulDrainNode,involvedObject.name={first}"))
 
     (second,) = machines(kube)
 
@@ -221,3 +227,54 @@ def test_settings_change_in_place_and_deletion_needs_no_secret_status_or_cluster
 
     assert kube.find("Secret", "c-ca") is None
     assert (machines(kube), site.living_hosts(), site.hosts_with("host-created")) == ([], set(), [name])
+
+
+def test_a_missing_v_or_a_spelled_out_default_rolls_nothing_and_rollout_after_does(plane, kube):
+    named = {"nodeRegistration": {"name": "{{ ds.meta_data.hostname }}"}}
+    site = start(plane, kube, replicas=1, kubeadmConfigSpec={"initConfiguration": named})
+    (first,) = machines(kube)
+    with admission_off(kube):
+        edit(kube, version="1.34.3")
+        wait_until_complete(kube)
+        kube.patch("Machine", first, {"spec": {"version": "1.34.3"}})
+    edit(kube, kubeadmConfigSpec={"format": "cloud-config", "initConfiguration": None, "joinConfiguration": named})
+    wait_until_complete(kube)
+    assert site.hosts_with("host-created") == [first]
+
+    edit(kube, rollout={"after": f"{datetime.now(UTC) + timedelta(seconds=1):%Y-%m-%dT%H:%M:%SZ}"})
+    wait_until_replaced(kube, first)
+    assert len(site.hosts_with("host-created")) == 2
+
+
+def test_the_member_of_a_machine_that_left_without_notice_is_removed(plane, kube):
+    site = start(plane, kube)
+    gone = site.hosts_with("host-created")[-1]
+    kube.patch(KIND, "c-cp", {"metadata": {"annotations": {keys.PAUSED: ""}}})
+    kube.wait_for(KIND, "c-cp", "Paused")
+    kube.patch("Machine", gone, {"metadata": {"annotations": {keys.CONTROL_PLANE_CLEANUP_HOOK: None}}})
+    kube.delete("Machine", gone)
+    kube.wait_gone("Machine", gone)
+    assert site.hosts_with("member-removed") == []
+
+    kube.patch(KIND, "c-cp", {"metadata": {"annotations": {keys.PAUSED: None}}})
+    wait_until_replaced(kube, gone)
+    assert site.hosts_with("member-removed") == [gone]
+    assert_etcd_was_never_at_risk(site)
+
+
+def test_with_external_etcd_an_even_control_plane_rolls_and_no_member_is_touched(plane, kube):
+    ca = pki.new_ca("etcd", algorithm="ECDSA-P256")
+    client = pki.issue(ca, "client", usages=["client"])
+    for purpose, data in (
+        ("etcd", {"tls.crt": ca.cert}),
+        (keys.ETCD_CLIENT, {"tls.crt": client.cert, "tls.key": client.key}),
+    ):
+        kube.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": f"c-{purpose}"}, "data": to_json(data)})
+    files = {name: f"/etc/kubernetes/pki/external-{name}" for name in ("caFile", "certFile", "keyFile")}
+    config = {"clusterConfiguration": {"etcd": {"external": {"endpoints": ["https://127.0.0.1:1"], **files}}}}
+    site = start(plane, kube, replicas=2, kubeadmConfigSpec=config)
+    old = machines(kube)
+    edit(kube, version="v1.34.4")
+    wait_until_replaced(kube, *old)
+    assert (len(site.hosts_with("host-created")), story(site, "leader-moved", "member-removed")) == (4, [])
+    assert "ownerReferences" not in kube.get("Secret", "c-etcd")["metadata"]

@@ -1,5 +1,7 @@
 """MachineDeployments and MachineSets on Sim."""
 
+from datetime import UTC, datetime, timedelta
+
 from tests.support import manifests as m
 from tests.support.kube import condition, is_true, names
 
@@ -138,3 +140,33 @@ def test_orphan_deletion_leaves_the_workers_running(plane, kube):
     m.wait_until_complete(kube)
     assert names(workers(kube)) == before
     assert not m.site_of(plane, kube).hosts_with("host-destroyed")
+
+
+def test_pause_percentages_rollout_after_naming_taints_and_preflight(plane, kube):
+    pace = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "0%", "maxUnavailable": "50%"}}
+    settings = {"machineNaming": {"template": "w-{{ .random }}"}, "deletion": {"order": "Oldest"}}
+    kube.apply(m.sim_cluster(workers=None), m.deployment(rollout={"strategy": pace}, **settings))
+    m.wait_until_complete(kube)
+    old, site = names(workers(kube)), m.site_of(plane, kube)
+    assert {name[:2] for name in old} == {"w-"}
+
+    after = f"{datetime.now(UTC) + timedelta(seconds=1):%Y-%m-%dT%H:%M:%SZ}"
+    taint = {"key": "dedicated", "effect": "NoSchedule", "propagation": "Always"}
+    paused = {"paused": True, "rollout": {"after": after}, "template": {"spec": {"taints": [taint]}}}
+    kube.patch("MachineDeployment", "c-md", {"spec": paused})
+    kube.wait(lambda: "spec.paused" in condition(kube.get("MachineDeployment", "c-md"), "RollingOut")["message"])
+    kube.wait(
+        lambda: [each["key"] for each in kube.workload("c").get("Node", old[0])["spec"]["taints"]] == ["dedicated"]
+    )
+    assert names(workers(kube)) == old
+
+    kube.patch("MachineDeployment", "c-md", {"spec": {"paused": False}})
+    m.wait_until_complete(kube)
+    events = [entry.event for entry in site.ledger() if entry.event in ("host-created", "host-destroyed")]
+    assert events[3:] == ["host-destroyed", "host-created"] * 2
+
+    edit_template(kube, spec={"version": "v1.35.0"})
+    kube.wait(
+        lambda: "KubernetesVersionSkew" in condition(kube.get("MachineDeployment", "c-md"), "RollingOut")["message"]
+    )
+    assert len(site.hosts_with("host-created")) == 5

@@ -89,3 +89,18 @@ async def test_an_external_remediator_gets_a_request_until_the_machine_recovers(
     kube.wait_gone("Reboot", name)
     assert not condition(kube.wait_for("Machine", name, "Available"), "ExternallyRemediated")
     assert site.hosts_with("host-destroyed") == []
+
+
+def test_no_more_than_max_in_flight_are_replaced_at_once(kube):
+    hosts, hook = start(kube, 2), f"{keys.PRE_TERMINATE_HOOK}/test"
+    kube.patch("MachineDeployment", "c-md", {"spec": {"remediation": {"maxInFlight": 1}}})
+    for name in hosts:
+        kube.patch("Machine", name, {"metadata": {"annotations": {hook: "", keys.REMEDIATE_MACHINE: ""}}})
+
+    def reasons():
+        return sorted(condition(kube.get("Machine", name), "OwnerRemediated")["reason"] for name in hosts)
+
+    kube.wait(lambda: reasons() == ["MachineDeleting", "RemediationDeferred"])
+    for name in hosts:
+        kube.patch("Machine", name, {"metadata": {"annotations": {hook: None}}})
+    kube.wait(lambda: not hosts.keys() & set(names(kube.list("Machine"))))

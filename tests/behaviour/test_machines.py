@@ -203,3 +203,13 @@ def test_a_drain_speaks_to_a_real_api_server(plane, kube):
     kube.request("DELETE", kube.path("Pod", "web"), gracePeriodSeconds="0")
     kube.wait_gone("Machine", "w")
     assert kube.find("Node", name) is None
+
+
+def test_a_drain_rule_lets_a_guarded_pod_stay(kube):
+    workload = start(kube, "w")
+    web(workload, node_of(kube, "w"), min_available=1)
+    kube.delete("Machine", "w")
+    stage(kube, "w", "DrainingNode", "default/web")
+    rule = {"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels": {"app": "web"}}}]}
+    kube.apply(manifests.manifest(manifests.CORE, "MachineDrainRule", "stay", rule))
+    kube.wait_gone("Machine", "w")

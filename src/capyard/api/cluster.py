@@ -31,7 +31,8 @@ class ClusterNetwork(NonEmpty):
     """The networks inside the cluster."""
 
     api_server_port: Annotated[
-        int | None, Schema("The API servers' port, for providers. kubeadm takes bindPort.", minimum=1, maximum=65535)
+        int | None,
+        Schema("The API's port, for cloud providers. Sim and Local do not read it.", minimum=1, maximum=65535),
     ] = None
     pods: Annotated[NetworkRanges, Schema("Where Pods get their addresses.")] = NetworkRanges()
     services: Annotated[NetworkRanges, Schema("Where Services get their addresses.")] = NetworkRanges()

@@ -60,6 +60,13 @@ def test_a_missing_v_rolls_nothing_but_another_build_does():
         (join(controlPlane={"localAPIEndpoint": {"bindPort": 6443}}), join()),
         (join(timeouts={"controlPlaneComponentHealthCheckSeconds": 9, "discoverySeconds": 300}), join()),
         (arguments("a", "b"), arguments("b", "a")),
+        (cluster(imageRepository="registry.k8s.io"), {}),
+        (
+            join(
+                nodeRegistration={"taints": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}]}
+            ),
+            join(),
+        ),
     ],
 )
 def test_another_spelling_rolls_nothing_on_whichever_side(one, other):

@@ -354,3 +354,9 @@ def test_volumes_are_awaited_unless_a_pod_that_stays_claims_them(on, extra):
 
 def test_volumes_of_an_unreachable_node_are_not_awaited():
     assert deleted(draining(VOLUME, subject=vacated(), on=merge_patch(UNREACHABLE, ATTACHED))) == ["TestMachine"]
+
+
+def test_a_pre_drain_hook_still_holds_once_the_node_is_gone():
+    hooked = doomed(metadata={"annotations": {f"{keys.PRE_DRAIN_HOOK}/mine": ""}})
+    outcome = run(hooked, host(), config(), workload=[])
+    assert (stage(outcome), deleted(outcome)) == ("WaitingForPreDrainHook", [])

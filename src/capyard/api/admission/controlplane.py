@@ -17,7 +17,6 @@ SKIP_COREDNS = "controlplane.cluster.x-k8s.io/skip-coredns"
 _CONFIG = "spec.kubeadmConfigSpec"
 _CLUSTER = f"{_CONFIG}.clusterConfiguration"
 _PACE = "spec.rollout.strategy.rollingUpdate"
-_SECTIONS = ("clusterConfiguration", "initConfiguration", "joinConfiguration")
 # Every other field may change. These went into the CAs and into the Nodes that have joined.
 _FIXED = ("controlPlaneEndpoint", "certificatesDir", "caCertificateValidityPeriodDays")
 _SURGE_0_NEEDS = "maxSurge 0 removes a Machine before it adds one, so it needs at least 3 replicas"
@@ -88,15 +87,21 @@ def _pace(spec: KubeadmControlPlaneSpec) -> Findings:
 
 def _validity(spec: KubeadmControlPlaneSpec) -> Findings:
     cluster = spec.kubeadm_config_spec.cluster_configuration
+    margin, margin_path = (
+        spec.rollout.before.certificates_expiry_days or 0,
+        "spec.rollout.before.certificatesExpiryDays",
+    )
     if (days := cluster.certificate_validity_period_days) is None:
+        if margin >= 365:
+            yield Caution(margin_path, "certificates last 365 days, so every new Machine will be replaced at once")
         return
     # Where the CAs' period is not given, the schema's limit on `days` is below it already.
     if (ca_days := cluster.ca_certificate_validity_period_days) and days > ca_days:
         detail = f"must be at most caCertificateValidityPeriodDays, {ca_days}"
         yield invalid(f"{_CLUSTER}.certificateValidityPeriodDays", days, detail)
-    if (margin := spec.rollout.before.certificates_expiry_days) and margin >= days:
+    if margin >= days:
         detail = f"must be less than certificateValidityPeriodDays, {days}, or every new Machine is replaced at once"
-        yield invalid("spec.rollout.before.certificatesExpiryDays", margin, detail)
+        yield invalid(margin_path, margin, detail)
 
 
 def _components(cluster: ClusterConfiguration) -> Findings:
@@ -126,13 +131,6 @@ def _timeouts(config: KubeadmConfigSpec) -> Findings:
 
 
 def _config_change(new: KubeadmConfigSpec, old: KubeadmConfigSpec) -> Findings:
-    empty = KubeadmConfigSpec()
-    if new == empty != old:
-        yield forbidden(_CONFIG, "cannot be removed; keep at least one field in each of its configurations")
-    else:
-        for section in _SECTIONS:
-            if dig(new, section) == dig(empty, section) != dig(old, section):
-                yield forbidden(f"{_CONFIG}.{section}", "cannot be removed; keep at least one of its fields")
     after, before = new.cluster_configuration, old.cluster_configuration
     for field in _FIXED:
         if dig(after, field) != dig(before, field):

@@ -103,6 +103,8 @@ def _repair(fix: Fix, finalizer: str | None = None, annotations: dict[str, str] 
         annotations=annotations or {},
         why=f"set the {' and '.join(changed)} of {obj.kind} {obj.name}",
         event="SuccessfulAdopt" if adopted else "",
+        failure_event="FailedAdopt" if adopted else "",
+        event_on=fix.adopter if adopted else None,
     )
     if fix.adopter is None:
         return [step]

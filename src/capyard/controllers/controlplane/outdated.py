@@ -18,6 +18,7 @@ from capyard.kube.objects import to_json
 
 LOCAL_MODE_GATE = "ControlPlaneKubeletLocalMode"
 API_SERVER_PORT = 6443
+_DEFAULT_REPOSITORY = "registry.k8s.io"
 
 # Filled in for each host, or changed in the running cluster with no new host.
 _IGNORED = frozenset({"dns", "controlPlaneEndpoint", "discovery", "controlPlaneComponentHealthCheckSeconds"})
@@ -48,6 +49,7 @@ _DEFAULTS = {
     "etcdAPICallSeconds": 120,
     "tlsBootstrapSeconds": 300,
     "discoverySeconds": 300,
+    "taints": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
     LOCAL_MODE_GATE: True,
 }
 _UNORDERED = frozenset(
@@ -134,7 +136,7 @@ def has_joined(spec: KubeadmConfigSpec) -> bool:
 
 def _config_differences(have: KubeadmConfigSpec, want: KubeadmConfigSpec) -> list[str]:
     def between(old: KubeadmConfigSpec, new: KubeadmConfigSpec) -> list[str]:
-        return [] if old == new else list(_paths(_meaning(to_json(old)), _meaning(to_json(new))))
+        return [] if old == new else list(_paths(_meaning_of(old), _meaning_of(new)))
 
     if has_joined(have):
         return between(for_join(have), for_join(want))
@@ -150,6 +152,13 @@ def _config_differences(have: KubeadmConfigSpec, want: KubeadmConfigSpec) -> lis
     )
     as_joined = between(for_join(replace(have, join_configuration=equivalent)), for_join(want))
     return as_joined and between(for_init(have), for_init(want))
+
+
+def _meaning_of(spec: KubeadmConfigSpec) -> Any:
+    # Not among the defaults, since a component's own imageRepository overrides this one, whatever it says.
+    if spec.cluster_configuration.image_repository == _DEFAULT_REPOSITORY:
+        spec = replace(spec, cluster_configuration=replace(spec.cluster_configuration, image_repository=""))
+    return _meaning(to_json(spec))
 
 
 def _meaning(value: Any) -> Any:

@@ -51,7 +51,8 @@ def to_resizing(facts: Facts, leaver: Replica | None = None) -> list[str]:
     found = []
     for replica in facts.replicas:
         if replica is not leaver and replica.troubles:
-            found.append(f"Machine {replica.name}: {replica.troubles[0].message}")
+            way_out = ". It is outdated: if it does not recover, delete it" * bool(replica.differences)
+            found.append(f"Machine {replica.name}: {replica.troubles[0].message}{way_out}")
         elif replica is not leaver and not replica.machine.status.node_ref:
             found.append(f"Machine {replica.name}: Waiting for it to name its Node")
     return found + strays(facts)

@@ -64,8 +64,10 @@ _CHORES = (
 
 def progress(facts: Facts, view: View, now: datetime) -> Progress:
     machine = facts.machine
-    tends_node = facts.may_have_node and _cluster_lives_on(facts, view)
-    if tends_node and (waiting := _hooks(machine, stages.PRE_DRAIN, keys.PRE_DRAIN_HOOK)):
+    had_node = facts.may_have_node or machine.status.node_ref is not None
+    matters = had_node and _cluster_lives_on(facts, view)
+    tends_node = matters and facts.may_have_node
+    if matters and (waiting := _hooks(machine, stages.PRE_DRAIN, keys.PRE_DRAIN_HOOK)):
         return waiting
     # Once the pre-terminate hooks have been called, the Node may have left etcd, and nothing more can be asked of it.
     if tends_node and facts.has_host and stages.PRE_TERMINATE.started(machine) is None:
@@ -87,7 +89,9 @@ def _cluster_lives_on(facts: Facts, view: View) -> bool:
     if isinstance(control_plane, ProviderObject):
         if control_plane.obj.deleting:
             return False
-        if control_plane.field(bool, "status", "externalManagedControlPlane"):
+        # A KubeadmControlPlane joins a successor before it lets even its last Machine go.
+        has_successor = keys.CONTROL_PLANE_CLEANUP_HOOK in facts.machine.annotations
+        if has_successor or control_plane.field(bool, "status", "externalManagedControlPlane"):
             return True
     return any(not each.deleting for each in view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key))
 
