@@ -10,7 +10,7 @@ from capyard.kube import pki
 from tests.real_nodes import clusters
 from tests.real_nodes.clusters import SLOW
 from tests.real_nodes.traces import in_machine
-from tests.support.kube import names
+from tests.support.kube import condition, names
 
 pytestmark = [pytest.mark.real_nodes, pytest.mark.e2e, pytest.mark.timeout(2400)]
 
@@ -37,11 +37,8 @@ def lone_machine(name, cluster, commands):
 
 
 def failure_of(kube, name):
-    def shown():
-        messages = [each.get("message", "") for each in kube.get("Machine", name)["status"]["conditions"]]
-        return next((message for message in messages if "exited with status" in message), None)
-
-    return kube.wait(shown, f"a failure in the conditions of {name}", SLOW)
+    machine = kube.wait_for("Machine", name, "InfrastructureReady", "False", "BootstrapFailed", SLOW)
+    return condition(machine, "InfrastructureReady")["message"]
 
 
 def test_clusters_of_two_versions_and_networks_run_side_by_side(kube):

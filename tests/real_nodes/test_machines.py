@@ -143,7 +143,13 @@ async def test_the_endpoint_balances_over_ready_servers_and_survives_its_switch(
         return len(answers.stdout) == 4 and set(answers.stdout) == set(names)
 
     await until(lambda: answered_by("ab"))
+    clients = [await asyncio.open_connection("127.0.0.1", port) for _ in "ab"]
     await bench.run("a", "touch /unready")
+    endings = [asyncio.create_task(reader.read()) for reader, _ in clients]
+    cut, kept = await asyncio.wait(endings, timeout=120, return_when=asyncio.FIRST_COMPLETED)
+    assert len(cut) == len(kept) == 1, "only the unready server's client is sent elsewhere"
+    for _, writer in clients:
+        writer.close()
     await until(lambda: answered_by("b"))
 
     await bench.stop()

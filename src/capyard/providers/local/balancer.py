@@ -17,6 +17,7 @@ from capyard.providers.local.state import SiteFolder
 _CHECK_SECONDS = 1
 _CHECK_TIMEOUT = 3
 _CONNECT_TIMEOUT = 1
+_REFUSALS = 2
 
 # A check sends no credentials and believes nothing but a status code.
 _UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -29,6 +30,10 @@ class _Backend:
     ready: bool = False
     has_been_ready: bool = False
     connections: set[asyncio.StreamWriter] = field(default_factory=set)
+
+    def hang_up(self) -> None:
+        for connection in self.connections:
+            connection.transport.abort()
 
 
 class Balancer:
@@ -46,12 +51,11 @@ class Balancer:
                 wanted = self._api_servers()
                 for endpoint in wanted - checks.keys():
                     self._backends[endpoint] = _Backend(endpoint)
-                    checks[endpoint] = tasks.create_task(_check(self._backends[endpoint]))
+                    checks[endpoint] = tasks.create_task(self._check(self._backends[endpoint]))
                 for endpoint in checks.keys() - wanted:
                     checks.pop(endpoint).cancel()
                     # A dead machine sends no reset, so its clients would wait for their own time-outs.
-                    for connection in self._backends.pop(endpoint).connections:
-                        connection.transport.abort()
+                    self._backends.pop(endpoint).hang_up()
                 await asyncio.sleep(_CHECK_SECONDS)
 
     def _api_servers(self) -> set[Endpoint]:
@@ -64,6 +68,18 @@ class Balancer:
                     port = int((folder.report / API_PORT_FILE.name).read_text())
                 found.add(Endpoint(network.address(machine.number), port))
         return found
+
+    async def _check(self, backend: _Backend) -> None:
+        refusals = 0
+        while True:
+            answer = await _is_ready(backend.endpoint)
+            backend.ready = bool(answer)
+            backend.has_been_ready |= backend.ready
+            # One whose etcd member was removed stays up and holds its clients. Mere slowness is no reason to cut them.
+            refusals = refusals + 1 if answer is False else 0
+            if refusals >= _REFUSALS and any(other.ready for other in self._backends.values()):
+                backend.hang_up()
+            await asyncio.sleep(_CHECK_SECONDS)
 
     def _candidates(self) -> list[_Backend]:
         """The ready ones in turn. Then the others, since one that is slow to say so is better than none."""
@@ -93,14 +109,8 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             await writer.drain()
 
 
-async def _check(backend: _Backend) -> None:
-    while True:
-        backend.ready = await _is_ready(backend.endpoint)
-        backend.has_been_ready |= backend.ready
-        await asyncio.sleep(_CHECK_SECONDS)
-
-
-async def _is_ready(endpoint: Endpoint) -> bool:
+async def _is_ready(endpoint: Endpoint) -> bool | None:
+    """None if it gave no answer."""
     try:
         async with asyncio.timeout(_CHECK_TIMEOUT):
             reader, writer = await asyncio.open_connection(endpoint.host, endpoint.port, ssl=_UNVERIFIED)
@@ -108,5 +118,5 @@ async def _is_ready(endpoint: Endpoint) -> bool:
                 writer.write(b"GET /readyz HTTP/1.0\r\n\r\n")
                 status = (await reader.readline()).split()[1:2]
     except OSError:
-        return False
+        return None
     return status in ([b"200"], [b"401"])  # With anonymous requests turned off, 401 is all that can be learnt.
