@@ -52,3 +52,8 @@ async def test_an_expired_watch_lists_again_until_that_works():
     api = Script(lists, [[Expired(410, "Expired", "too old")]])
     assert await follow(api) == (["b"], [None, "cannot list configmaps: refused", None])
     assert api.watched_from == ["1", "8"]
+
+
+async def test_nonsense_from_a_server_fails_only_that_attempt():
+    names, reports = await follow(Script([Listing("", []), Listing("8", [body("b", "7")])], []))
+    assert (names, [bool(report) for report in reports]) == (["b"], [True, False])

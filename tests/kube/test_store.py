@@ -65,3 +65,10 @@ def test_whatever_the_order_of_answers_and_events_a_store_never_goes_back_and_en
     for change, deleted in events:
         store.watched(change, deleted=deleted)
     assert list(store) == store.lookup(by_colour, "red") + store.lookup(by_colour, "blue") == [current] * bool(current)
+
+
+def test_a_server_that_has_gone_back_to_a_snapshot_is_believed():
+    store = Store()
+    store.listed([obj("a", 900), obj("b", 950)], "1000")
+    store.listed([obj("a", 400)], "500")
+    assert list(store) == [obj("a", 400)]

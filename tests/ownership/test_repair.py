@@ -148,3 +148,8 @@ def test_without_a_control_plane_the_cluster_takes_the_keys_from_the_first_machi
 def test_a_config_that_shares_a_keys_name_does_not_take_the_key():
     config = kept(m.standalone_machine("c-proxy")[0])
     assert held(config, CLUSTER, secret("c-proxy")) == {}
+
+
+def test_a_machine_takes_a_part_that_only_its_cluster_owns():
+    host = kept(m.standalone_machine("a")[1], CLUSTER)
+    assert held(machine("a"), CLUSTER, host) == {("SimMachine", "a"): [owner(machine("a"), controller=True)]}

@@ -131,7 +131,9 @@ class ProviderObject:
         domains = dig(self.obj, "status", "failureDomains") or ()
         if isinstance(domains, dict):
             domains = [{**domain, "name": name} for name, domain in domains.items() if isinstance(domain, dict)]
-        return tuple(sorted(_each(FailureDomain, domains), key=lambda domain: domain.name))
+        # What our schema refuses would keep the Cluster's whole status from being written.
+        by_name = {each.name: each for each in _each(FailureDomain, domains) if 0 < len(each.name) <= 256}
+        return tuple(by_name[name] for name in sorted(by_name)[:100])
 
     @property
     def failure(self) -> tuple[str, str]:

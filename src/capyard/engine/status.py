@@ -68,6 +68,7 @@ class StatusWriter:
             self._retry()
         except KubeError as error:
             log.warning("%s: cannot write its status: %s", current, error)
+            self._record(current, Event("StatusNotWritten", str(error), warning=True))
             self._retry()
         else:
             for event in draft.events:

@@ -7,7 +7,7 @@ from typing import Generic, NoReturn, TypeVar
 
 import msgspec
 
-from capyard.kube.api import Api, Expired, KubeError, Query
+from capyard.kube.api import Api, Expired, Query
 from capyard.kube.objects import Resource
 from capyard.kube.queue import backoff
 from capyard.kube.store import Store
@@ -34,8 +34,9 @@ class Informer(Generic[T]):
         while True:
             try:
                 version = await self._list()
-            except (KubeError, msgspec.DecodeError) as error:
-                # An object that cannot be read fails the list: leaving it out would pass for its absence.
+            except Exception as error:
+                # Whatever a server sends must end no more than this attempt. An object that cannot be read fails the
+                # whole list, since leaving it out would pass for its absence.
                 self._listed(f"cannot list {self._query.kind.plural}: {error}")
             else:
                 self._listed(None)
@@ -67,5 +68,5 @@ class Informer(Generic[T]):
                 await asyncio.sleep(max(0, started + _SHORTEST_WATCH - clock()))
         except Expired:
             log.debug("the watch of %s fell too far behind", self._query.kind.plural)
-        except (KubeError, msgspec.DecodeError) as error:
+        except Exception as error:
             log.debug("the watch of %s broke: %s", self._query.kind.plural, error)

@@ -157,8 +157,9 @@ class Resource(Model):
 class Unstructured(Resource):
     """An object of a kind that has no model, such as a provider's."""
 
-    spec: Json = msgspec.field(default_factory=dict)
-    status: Json = msgspec.field(default_factory=dict)
+    # A kind with no schema may hold anything here, and one odd object must not make its whole kind unreadable.
+    spec: Any = msgspec.field(default_factory=dict)
+    status: Any = msgspec.field(default_factory=dict)
 
 
 def to_json(value: object) -> Any:

@@ -46,7 +46,13 @@ class Store(Generic[T]):
 
     def listed(self, objects: Iterable[T], resource_version: str) -> None:
         """Swaps in a whole list, which reveals the deletions that the watch missed."""
-        version = self._watched_up_to = int(resource_version)
+        version = int(resource_version)
+        if version < self._watched_up_to:
+            # Lists are current, so the server has gone back to a snapshot, and nothing that we knew still holds.
+            self._removed.clear()
+            for old in list(self):
+                self._set(old.key, None)
+        self._watched_up_to = version
         listed = {obj.key: obj for obj in objects}
         self._removed = {key: old for key, old in self._removed.items() if key in listed or _version(old) > version}
         for old in list(self):

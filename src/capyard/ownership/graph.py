@@ -69,6 +69,9 @@ def is_anothers(referenced: Resource, holder: Resource) -> bool:
     if referenced.kind.endswith("Template"):
         return True
     holders = {row.holder.KIND.group_kind for row in table.REFERENCED if not row.template}
+    # Some make the Cluster an owner of a Machine's parts too. That is no claim on them.
+    if not isinstance(holder, Cluster) and not referenced.kind.endswith(("Cluster", "ControlPlane")):
+        holders.remove(Cluster.KIND.group_kind)
     owners = {
         (each.group_kind, each.name) for each in referenced.metadata.owner_references if each.group_kind in holders
     }

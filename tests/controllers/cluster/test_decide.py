@@ -106,3 +106,8 @@ def test_the_finalizer_goes_only_after_the_server_confirms_that_the_rest_has():
 
 def test_a_copied_reference_does_not_delete_another_clusters_infrastructure():
     assert deleted(kept(SITE, m.cluster("other"))) == ([], "DeletionCompleted")
+
+
+def test_failure_domains_that_our_schema_would_refuse_are_left_out():
+    site = having(SITE, {"failureDomains": [{"name": "b"}, {"name": ""}, {"name": "a"}, {"name": "b"}]})
+    assert [each.name for each in decide(CONTROLLER, CLUSTER, site).status.failure_domains] == ["a", "b"]

@@ -123,3 +123,9 @@ def test_empty_sets_go_only_once_the_rollout_is_complete():
     assert [step.obj.name for step in steps_of(decide(CONTROLLER, deployment, *AROUND, old, *running(current)))] == [
         "old"
     ]
+
+
+def test_no_number_of_replicas_is_not_zero():
+    assert (
+        steps_of(decide(CONTROLLER, having(DEPLOYMENT, spec={"replicas": None}), *AROUND, *running(first_set()))) == []
+    )

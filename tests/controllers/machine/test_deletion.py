@@ -135,7 +135,7 @@ def test_a_managed_control_plane_needs_no_machines_for_a_drain():
 
 @pytest.mark.parametrize(
     "owners",
-    [[owner("Machine", "other")], [owner("Cluster", "c", controller=None)], [owner("Machine", "m", uid="dead")]],
+    [[owner("Machine", "other")], [owner("MachinePool", "p")], [owner("Machine", "m", uid="dead")]],
 )
 def test_an_object_that_is_somebody_elses_is_neither_deleted_nor_awaited(owners):
     outcome = run(doomed(spec={"providerID": None}), host(metadata={"ownerReferences": owners}))

@@ -146,3 +146,13 @@ def test_a_deleted_set_deletes_only_what_bears_its_uid_and_needs_no_cluster():
     going, orphan = having(SET, deletionTimestamp=DELETED), having(machine("b", SET), ownerReferences=None)
     assert deleted(decide(CONTROLLER, going, machine("a", SET), orphan)) == ["a"]
     assert steps_of(decide(CONTROLLER, going, orphan))[0].remove_finalizer == "cluster.x-k8s.io/machineset"
+
+
+def test_a_part_that_has_a_host_keeps_its_name_open_rather_than_have_another_drawn():
+    host = having(m.standalone_machine("b")[1], spec={"providerID": "sim://s/b"}, ownerReferences=[owner(SET)])
+    outcome = decide(CONTROLLER, having(sized(1), annotations={CREATING: "b"}), *AROUND, host)
+    assert created(outcome) == [("KubeadmConfig", "b"), ("Machine", "b")]
+
+
+def test_no_number_of_replicas_is_not_zero():
+    assert deleted(decide(CONTROLLER, sized(None), *AROUND, machine("a", SET))) == []

@@ -8,7 +8,7 @@ from capyard.api.common import Condition
 from capyard.api.contract import ProviderObject
 from capyard.controllers.cluster import deletion, facts, stamping, status
 from capyard.controllers.cluster.facts import Facts
-from capyard.controllers.common import fleet, kubeconfigs
+from capyard.controllers.common import fleet, identity, kubeconfigs
 from capyard.engine.controller import Outcome, earliest
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Independent, Patch, Steps
@@ -49,7 +49,8 @@ def _endpoint(known: Facts) -> Steps:
 
 def _probe(known: Facts, view: View, now: datetime) -> tuple[Condition, datetime | None]:
     type_ = "RemoteConnectionProbe"
-    if not known.initialized:
+    # A KubeadmControlPlane has its kubeconfig long before it answers, and dialling then would only build up back-off.
+    if not known.initialized and (not known.provisioned or identity.has_kubeadm_control_plane(known.cluster)):
         return conditions.false(type_, "ProbeFailed", "Waiting for the control plane to be initialized"), None
     workload = view.workload(known.cluster.key)
     succeeded = conditions.true(type_, "ProbeSucceeded")

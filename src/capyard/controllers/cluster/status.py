@@ -200,7 +200,7 @@ def _control_plane_replicas(known: Facts) -> ReplicaSummary:
         ready_replicas=found.count("readyReplicas"),
         available_replicas=found.count("availableReplicas"),
         up_to_date_replicas=found.count("upToDateReplicas"),
-        versions=found.field(tuple[VersionCount, ...], "status", "versions") or (),
+        versions=fleet.add_versions(found.field(tuple[VersionCount, ...], "status", "versions") or ()),
     )
 
 

@@ -128,8 +128,7 @@ def grow(
         return [found for ref in refs if isinstance(found := view.resolve(parent.namespace, ref), ProviderObject)]
 
     def is_leftover(part: ProviderObject) -> bool:
-        obj = part.obj
-        return graph.bears_uid(obj, parent) and not (obj.controller or obj.deleting or part.provider_id)
+        return graph.bears_uid(part.obj, parent) and not (part.obj.controller or part.obj.deleting)
 
     def is_open(name: str) -> bool:
         return view.get(Machine, Key(parent.namespace, name)) is None and all(map(is_leftover, parts(name)))
@@ -162,6 +161,7 @@ def grow(
         Delete(part.obj, why=f"delete {part}, whose Machine was never made")
         for name in unfinished[count:]
         for part in parts(name)
+        if not part.provider_id
     ]
     if names != recorded:
         note = f"record the names {', '.join(names)}" if names else "forget the names of the last batch"

@@ -36,7 +36,7 @@ def add_versions(counts: Iterable[VersionCount]) -> tuple[VersionCount, ...]:
     total: Counter[str] = Counter()
     for each in counts:
         total[versions.normalize(each.version)] += each.replicas or 0
-    return tuple(VersionCount(version=version, replicas=total[version]) for version in sorted(total, key=_age))
+    return tuple(VersionCount(version=each, replicas=total[each] or None) for each in sorted(total, key=_age) if each)
 
 
 def _age(version: str) -> tuple[versions.Version, str]:

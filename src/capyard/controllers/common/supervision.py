@@ -37,6 +37,9 @@ def supervised(controller: Controller[R]) -> Controller[R]:
             return Outcome(_own_repair(view, unchanged), _with(dig(obj, "status"), paused, obj, now))
 
         own = _own_repair(view, repair.fix_own(view, obj, restoring=held is not None))
+        # The stamp waits for nothing, or a quick Machine could make a new cluster look like one that has run.
+        if own and isinstance(obj, Cluster) and identity.own_stamp(obj) is None and not view.last_failure:
+            return Outcome(own)
         others = [_repair(fix) for fix in repair.fix_held(view, obj, restoring=held is not None)]
         repairs = [chain for chain in (own, *others) if chain]
         # Repairs come first, but one that keeps failing must not stop everything else.

@@ -21,6 +21,8 @@ def decide(deployment: MachineDeployment, view: View, now: datetime, seed: int) 
     if deployment.deleting:
         chains = [[_delete(each, "with its MachineDeployment")] for each in known.revisions if not each.set.deleting]
         steps = [Independent(chains)] if known.revisions else supervision.release(deployment)
+    elif deployment.spec.replicas is None:
+        steps = []
     elif deployment.spec.paused or (known.current is None and obstacles):
         steps = _scale_only(known)
     else:
@@ -37,6 +39,8 @@ def _obstacles(known: Facts, view: View) -> list[str]:
         return [f"Cluster {deployment.spec.cluster_name} does not exist. Create it"]
     if cluster.deleting:
         return [f"Cluster {cluster.name} is being deleted"]
+    if deployment.spec.replicas is None:
+        return ["spec.replicas is not set. Set it"]
     if contested := graph.contested(view, deployment, MachineSet):
         names = conditions.listing("MachineSet", (each.name for each in contested))
         return [f"Other MachineDeployments select {names} too. Give each the label {keys.DEPLOYMENT_NAME}"]

@@ -75,11 +75,13 @@ def read(deployment: MachineDeployment, view: View, now: datetime) -> Facts:
     matching = [each for each in revisions if not each.differences and not each.set.deleting]
     # Of several that match, the one that is current stays so: changing over would replace Machines for nothing.
     current = max(matching, key=lambda each: (each.desired, each.number), default=None)
-    return Facts(deployment, revisions, current, limits_of(deployment))
+    # Admission fills in the number. One that got past it without is no request for zero.
+    replicas = sum(each.desired for each in revisions) if deployment.spec.replicas is None else deployment.spec.replicas
+    return Facts(deployment, revisions, current, _limits(deployment, replicas))
 
 
-def limits_of(deployment: MachineDeployment) -> Limits:
-    replicas, strategy = deployment.spec.replicas or 0, deployment.spec.rollout.strategy
+def _limits(deployment: MachineDeployment, replicas: int) -> Limits:
+    strategy = deployment.spec.rollout.strategy
     if strategy.type == "OnDelete":
         return Limits(replicas)
     pace = strategy.rolling_update

@@ -107,8 +107,9 @@ def _labels(deployment: MachineDeployment, own: dict[str, str]) -> dict[str, str
 def _annotations(known: Facts) -> dict[str, str]:
     inherited = propagation.inheritable(known.deployment.annotations)
     limits = known.limits
-    sizes = {DESIRED_REPLICAS: str(limits.replicas), _MAX_REPLICAS: str(limits.replicas + limits.surge)}
-    return {key: value for key, value in inherited.items() if key not in _BOOKKEEPING} | sizes
+    ours = {DESIRED_REPLICAS: str(limits.replicas), _MAX_REPLICAS: str(limits.replicas + limits.surge)}
+    ours[keys.DISABLE_MACHINE_CREATE] = "false"
+    return {key: value for key, value in inherited.items() if key not in _BOOKKEEPING} | ours
 
 
 def _inherited_spec(deployment: MachineDeployment, own: dict[str, str]) -> Json:

@@ -28,7 +28,8 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
     parent = graph.parent_of(view, machine_set)
     deployment = parent if isinstance(parent, MachineDeployment) else None
     retiring = deployment is not None and scale_down.revision(machine_set) < scale_down.revision(deployment)
-    shortfall = (machine_set.spec.replicas or 0) - len(machines)
+    # Admission fills in the number. One that got past it without is no request for zero.
+    shortfall = 0 if machine_set.spec.replicas is None else machine_set.spec.replicas - len(machines)
     healing = remediation.is_needed(machines)
     obstacles = _obstacles(machine_set, parent is not None, view) if shortfall > 0 or healing else []
 

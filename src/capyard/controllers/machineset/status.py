@@ -16,7 +16,8 @@ def of(
     machine_set: MachineSet, machines: Sequence[Machine], obstacles: Sequence[str], now: datetime
 ) -> MachineSetStatus:
     stored, generation = machine_set.status, machine_set.metadata.generation
-    desired = 0 if machine_set.deleting else machine_set.spec.replicas or 0
+    replicas = machine_set.spec.replicas
+    desired = 0 if machine_set.deleting else len(machines) if replicas is None else replicas
     counts = fleet.count(machines)
     wanted = [
         fleet.machines_ready(machines),
