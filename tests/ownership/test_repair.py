@@ -153,3 +153,8 @@ def test_a_config_that_shares_a_keys_name_does_not_take_the_key():
 def test_a_machine_takes_a_part_that_only_its_cluster_owns():
     host = kept(m.standalone_machine("a")[1], CLUSTER)
     assert held(machine("a"), CLUSTER, host) == {("SimMachine", "a"): [owner(machine("a"), controller=True)]}
+
+
+def test_any_secret_of_the_cluster_stays_collectable():
+    theirs = secret("extra", "Opaque", ownerReferences=[owner(CLUSTER) | {"apiVersion": "cluster.x-k8s.io/v1alpha3"}])
+    assert held(CLUSTER, theirs) == {("Secret", "extra"): [owner(CLUSTER)]}

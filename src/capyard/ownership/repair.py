@@ -1,6 +1,6 @@
 """What must change in the metadata around one object for the graph to match the table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -64,6 +64,11 @@ def fix_held(objects: Objects, holder: Resource, *, restoring: bool) -> list[Fix
         return []
     fixes = [*_referenced(objects, holder, cluster, restoring), *_named(objects, holder, cluster)]
     fixes += _shared(objects, holder)
+    if isinstance(holder, Cluster):
+        # The table does not know every Secret that carries the cluster's label, but all must stay collectable.
+        for model in (Secret, ConfigMap):
+            outdated = objects.lookup(model, _with_outdated_owner, holder.key)
+            fixes += [Fix(child, _refreshed(objects, child)) for child in outdated]
     return list({fix.obj.metadata.uid: fix for fix in reversed(fixes) if fix.needed}.values())
 
 
@@ -164,6 +169,15 @@ def _flags(owner: OwnerReference) -> tuple[bool, bool]:
     return bool(owner.controller), bool(owner.block_owner_deletion)
 
 
+def _is_outdated(ref: OwnerReference) -> bool:
+    model = table.OWNERS.get(ref.group_kind)
+    return model is not None and ref.api_version != model.KIND.api_version
+
+
+def _with_outdated_owner(obj: Resource) -> Iterable[Key]:
+    return indexes.by_cluster(obj) if any(map(_is_outdated, obj.metadata.owner_references)) else ()
+
+
 def _refreshed(objects: Objects, child: Resource) -> Owners:
     """The child's references, at the version that is served: the collector cannot follow any other.
 
@@ -171,10 +185,9 @@ def _refreshed(objects: Objects, child: Resource) -> Owners:
     """
 
     def refresh(ref: OwnerReference) -> OwnerReference:
-        model = table.OWNERS.get(ref.group_kind)
-        if model is None or ref.api_version == model.KIND.api_version:
+        if not _is_outdated(ref):
             return ref
-        owner = objects.spec_of(model, Key(child.namespace, ref.name))
+        owner = objects.spec_of(table.OWNERS[ref.group_kind], Key(child.namespace, ref.name))
         return replace(ref, api_version=owner.api_version) if owner and owner.metadata.uid == ref.uid else ref
 
     return tuple(refresh(ref) for ref in child.metadata.owner_references)
