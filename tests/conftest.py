@@ -55,6 +55,7 @@ def plane():
     """The plane that tests share, with every part that this computer can run."""
     with temporary_plane() as plane:
         plane.up()
+        plane.kubectl("version", "--client")  # The first use downloads it, and says so where tests read its errors.
         plane.exempt_labelled_namespaces()
         yield plane
 
