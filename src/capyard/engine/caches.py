@@ -78,6 +78,10 @@ class Caches:
         poll = self._polls.get(observation) or self._start_poll(observation)
         if poll.result is None:
             raise NotLoaded
+        if not self.dependencies.is_read(observation):
+            # Whatever made its readers turn away and back again has probably changed the answer too.
+            self.refresh(observation)
+            raise NotLoaded
         return poll.result
 
     def derived(self, derived: Derived) -> Any:
