@@ -61,6 +61,8 @@ def test_the_admin_the_collector_and_capyard_are_three_users(plane):
 def test_nobody_else_can_read_the_state(plane):
     files = [path for path in (plane.home, *plane.home.rglob("*")) if "partial" not in path.name]
     assert [path for path in files if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
+    # etcd writes its first snapshot only after thousands of changes.
+    assert "Umask:\t0077" in Path(f"/proc/{plane.pid('etcd')}/status").read_text()
 
 
 def test_the_logs_hold_no_private_key(plane):

@@ -121,12 +121,13 @@ class Part:
                 # These would override flags, or point a part at some other cluster.
                 env={name: value for name, value in os.environ.items() if not name.startswith(("ETCD_", "KUBE"))},
                 start_new_session=True,
-                preexec_fn=partial(_prepare_child, os.getpid()),
+                # etcd's snapshots are state. A provider makes nodes' files, for which that mask is too strict.
+                preexec_fn=partial(_prepare_child, os.getpid(), 0o077 if self._command.port else 0o022),
             )
 
 
-def _prepare_child(parent: int) -> None:
-    os.umask(0o022)  # The supervisor's own is stricter than a node's files may be.
+def _prepare_child(parent: int, umask: int) -> None:
+    os.umask(umask)
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # The kernel does not pass this on to the child's children.
     if os.getppid() != parent:
