@@ -21,6 +21,8 @@ from capyard.api.common import (
 from capyard.api.schema import Int64, Natural, NonEmpty, Schema, Text256, Text512
 from capyard.kube.objects import Kind, Model, Resource
 
+DEFAULT_NODE_DELETION_SECONDS = 10
+
 _PHASES = ("Pending", "Provisioning", "Provisioned", "Running", "Updating", "Deleting", "Deleted", "Failed", "Unknown")
 
 MinReadySeconds = Annotated[Natural, Schema("How long a Machine must be Ready before it is Available. Default: 0.")]

@@ -61,6 +61,18 @@ def is_garbage(child: Resource, owner: Resource) -> bool:
     )
 
 
+def is_abandoned(objects: Objects, obj: Resource) -> bool:
+    """Whether all its owners are gone, so that the garbage collector is about to take it."""
+
+    def is_dead(ref: OwnerReference) -> bool:
+        if (model := table.OWNERS.get(ref.group_kind)) is None:
+            return False
+        owner = objects.spec_of(model, Key(obj.namespace, ref.name))
+        return owner is None or owner.metadata.uid != ref.uid
+
+    return bool(obj.metadata.owner_references) and all(map(is_dead, obj.metadata.owner_references))
+
+
 def is_anothers(referenced: Resource, holder: Resource) -> bool:
     """Whether a reference, mistyped or copied, leads to what the holder may neither claim nor delete.
 

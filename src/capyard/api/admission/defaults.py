@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from capyard.api import keys
+from capyard.api.machine import DEFAULT_NODE_DELETION_SECONDS
 from capyard.api.versions import normalize
 from capyard.kube.objects import Json, dig
 
@@ -102,7 +103,7 @@ def _replicas(obj: Json, old: Json | None) -> _Settings:
 def _machine(obj: Json, old: Json | None) -> _Settings:
     yield from _cluster_label(obj)
     yield from _version(obj, ("spec",))
-    yield from _if_absent(obj, ("spec", *_NODE_DELETION_TIMEOUT), 10)
+    yield from _if_absent(obj, ("spec", *_NODE_DELETION_TIMEOUT), DEFAULT_NODE_DELETION_SECONDS)
 
 
 def _workers(obj: Json, old: Json | None) -> _Settings:
@@ -129,7 +130,7 @@ def _deployment(obj: Json, old: Json | None) -> _Settings:
 
 def _pool(obj: Json, old: Json | None) -> _Settings:
     yield from _workers(obj, old)
-    yield from _if_absent(obj, (*_MACHINE, *_NODE_DELETION_TIMEOUT), 10)
+    yield from _if_absent(obj, (*_MACHINE, *_NODE_DELETION_TIMEOUT), DEFAULT_NODE_DELETION_SECONDS)
 
 
 def _health_check(obj: Json, old: Json | None) -> _Settings:

@@ -11,7 +11,7 @@ from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding, Re
 from capyard.api.cluster import Cluster
 from capyard.controllers.addons import bindings, manifests, sources
 from capyard.controllers.addons.sources import Source
-from capyard.controllers.common import certificates, identity
+from capyard.controllers.common import identity
 from capyard.engine.controller import Outcome
 from capyard.engine.effects import Effects
 from capyard.engine.knowledge import Target, Unknown
@@ -55,7 +55,7 @@ def target_of(view: View, key: Key) -> Target | Unknown:
 
 
 def _is_on_its_way_out(view: View, binding: ClusterResourceSetBinding, cluster: Cluster) -> bool:
-    return binding.deleting or bindings.is_for_another(binding, cluster) or certificates.is_abandoned(view, binding)
+    return binding.deleting or bindings.is_for_another(binding, cluster) or graph.is_abandoned(view, binding)
 
 
 def _active_sets(view: View, namespace: str) -> list[ClusterResourceSet]:

@@ -12,7 +12,7 @@ from capyard.api.cluster import Cluster
 from capyard.api.kubeadm import ClusterConfiguration, InitConfiguration, JoinConfiguration
 from capyard.api.machine import Machine
 from capyard.controllers.bootstrap.facts import Owner, Refused, Waiting
-from capyard.controllers.common import certificates, identity
+from capyard.controllers.common import identity
 from capyard.engine.steps import ConfirmGone, ConfirmLive, Create, Delete, Step
 from capyard.engine.view import View
 from capyard.kube.core import ConfigMap, Secret
@@ -36,7 +36,7 @@ def acquire(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner) -
     take = Create(_body(cluster, owner), why=f"take the init lock for {owner}")
     if lock is None:
         return [take]
-    if certificates.is_abandoned(view, lock):
+    if graph.is_abandoned(view, lock):
         raise Waiting(
             f"Waiting for ConfigMap {key.name}, an earlier Cluster's, to be collected. If it stays, delete it"
         )
@@ -57,7 +57,7 @@ def acquire(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner) -
 def release(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner, *, stuck: bool) -> list[Step]:
     """Once the cluster has run; or if this Machine holds it but is `stuck` with no data, to let another try."""
     lock = view.get(ConfigMap, _key(cluster))
-    if lock is None or certificates.is_abandoned(view, lock) or (holder := _holder(lock)) is None:
+    if lock is None or graph.is_abandoned(view, lock) or (holder := _holder(lock)) is None:
         return []
     if identity.has_run(cluster):
         return [Delete(lock, why="release the init lock, as the control plane is initialised")]

@@ -20,7 +20,7 @@ from capyard.kube import pki
 from capyard.kube.api import NotFound
 from capyard.kube.objects import Json, Key, OwnerReference, Resource, to_json
 from capyard.kube.pki import KeyPair
-from capyard.ownership import graph, indexes, table
+from capyard.ownership import graph, indexes
 from capyard.ownership.table import Flags
 
 CONDITION = "CertificatesAvailable"
@@ -72,7 +72,7 @@ def _pair(view: View, cluster: Key, purpose: str, needs_key: bool) -> KeyPair | 
     secret = view.cluster_secret(cluster, purpose)
     if secret is None:
         return None
-    if is_abandoned(view, secret):
+    if graph.is_abandoned(view, secret):
         return f"Waiting for Secret {secret.name}, whose owner is gone, to be collected. If it stays, delete it"
     found = KeyPair(secret.data.get(CERT, b""), secret.data.get(KEY, b""))
     if not found.cert or (needs_key and not found.key):
@@ -83,18 +83,6 @@ def _pair(view: View, cluster: Key, purpose: str, needs_key: bool) -> KeyPair | 
         except pki.PkiError as error:
             return f"The {CERT} of Secret {secret.name} is {error}. Correct it"
     return found
-
-
-def is_abandoned(view: View, obj: Resource) -> bool:
-    """Whether all its owners are gone, so that the garbage collector is about to take it."""
-
-    def is_dead(ref: OwnerReference) -> bool:
-        if (model := table.OWNERS.get(ref.group_kind)) is None:
-            return False
-        owner = view.spec_of(model, Key(obj.namespace, ref.name))
-        return owner is None or owner.metadata.uid != ref.uid
-
-    return bool(obj.metadata.owner_references) and all(map(is_dead, obj.metadata.owner_references))
 
 
 def _keys_are_in_use(view: View, cluster: Cluster) -> bool:

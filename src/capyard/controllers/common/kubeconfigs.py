@@ -68,7 +68,7 @@ def upkeep(view: View, cluster: Cluster, owner: Resource, flags: Flags, now: dat
 def _renewable(view: View, cluster: Key) -> tuple[Config, datetime] | None:
     """Our kubeconfig, and when it is due. One that does not log in with a certificate is not of our making."""
     secret = view.cluster_secret(cluster, keys.KUBECONFIG)
-    if secret is None or secret.type != keys.SECRET_TYPE or certificates.is_abandoned(view, secret):
+    if secret is None or secret.type != keys.SECRET_TYPE or graph.is_abandoned(view, secret):
         return None
     try:
         config = kubeconfig.from_bytes(secret.data.get("value", b""))

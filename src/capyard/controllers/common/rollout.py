@@ -8,12 +8,11 @@ from msgspec.structs import replace
 from capyard.api import keys, versions
 from capyard.api.common import ContractRef
 from capyard.api.deployment import MachineDeployment
-from capyard.api.machine import MachineSpec
+from capyard.api.machine import DEFAULT_NODE_DELETION_SECONDS, MachineSpec
 from capyard.api.machineset import MachineSet
 from capyard.kube.objects import Json, Resource, to_json
 from capyard.kube.patches import diff, without_empty
 
-_DEFAULT_NODE_DELETION_SECONDS = 10
 _IN_PLACE = ("minReadySeconds", "readinessGates", "taints", "deletion")
 
 
@@ -76,10 +75,10 @@ def outdated(machine_set: MachineSet, deployment: MachineDeployment, now: dateti
 def in_place_changes(have: MachineSpec, want: MachineSpec) -> Json:
     """The merge patch of a Machine's spec, or of a set's template, for the fields that need no new host."""
     if want.deletion.node_deletion_timeout_seconds is None and (
-        have.deletion.node_deletion_timeout_seconds == _DEFAULT_NODE_DELETION_SECONDS
+        have.deletion.node_deletion_timeout_seconds == DEFAULT_NODE_DELETION_SECONDS
     ):
         want = replace(
-            want, deletion=replace(want.deletion, node_deletion_timeout_seconds=_DEFAULT_NODE_DELETION_SECONDS)
+            want, deletion=replace(want.deletion, node_deletion_timeout_seconds=DEFAULT_NODE_DELETION_SECONDS)
         )
     if _in_place(have) == _in_place(want):
         return {}

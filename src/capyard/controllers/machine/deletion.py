@@ -10,7 +10,7 @@ from typing import NamedTuple
 from capyard.api import conditions, keys
 from capyard.api.common import ContractRef
 from capyard.api.contract import Missing, ProviderObject, group_kind
-from capyard.api.machine import Machine
+from capyard.api.machine import DEFAULT_NODE_DELETION_SECONDS, Machine
 from capyard.controllers.common import supervision
 from capyard.controllers.machine import drain, stages, volumes
 from capyard.controllers.machine.facts import Facts, NotOurs
@@ -25,7 +25,6 @@ from capyard.ownership import graph, indexes
 
 # Long enough for a kubeconfig Secret that is being replaced to come back.
 _KUBECONFIG_GRACE = timedelta(seconds=20)
-_NODE_DELETION_SECONDS = 10
 
 
 class _Chore(NamedTuple):
@@ -194,7 +193,7 @@ def _remove_node(facts: Facts, view: View, now: datetime) -> Progress | None:
     """Tries for as long as the timeout allows, counted from when the host went or the cluster fell silent."""
     machine, sighting = facts.machine, facts.sighting
     timeout = machine.spec.deletion.node_deletion_timeout_seconds
-    timeout = _NODE_DELETION_SECONDS if timeout is None else timeout
+    timeout = DEFAULT_NODE_DELETION_SECONDS if timeout is None else timeout
     host = conditions.find(machine.status.conditions, "InfrastructureReady")
     host_went = host.last_transition_time if host and host.status != conditions.TRUE else now
     starts = (machine.metadata.deletion_timestamp, host_went, sighting.since if isinstance(sighting, Unknown) else None)
