@@ -25,7 +25,7 @@ bench: .venv/installed
 LOCK := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 lock:
 	$(LOCK) --group build -o requirements.lock
-	$(LOCK) --group build --group dev -c requirements.lock -o requirements-dev.lock
+	$(LOCK) --group build --group dev --all-extras -c requirements.lock -o requirements-dev.lock
 
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
