@@ -47,6 +47,8 @@ class Query:
     namespace: str = ""
     labels: str = ""
     fields: str = ""
+    metadata_only: bool = False
+    """The server may then leave out the rest of each object, its apiVersion and kind included."""
 
 
 class Listing(NamedTuple):

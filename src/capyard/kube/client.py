@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _M = TypeVar("_M", bound=Model)
 
 _JSON = "application/json"
+_ANYTHING = f"{_JSON}, */*"
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
@@ -100,7 +101,7 @@ class Client:
             timeout=_TIMEOUT,
             headers={
                 "User-Agent": f"capyard/{__version__}",
-                "Accept": f"{_JSON}, */*",
+                "Accept": _ANYTHING,
                 "Accept-Encoding": "identity" if network.is_loopback(server.host or "") else "gzip",
             },
         )
@@ -134,8 +135,9 @@ class Client:
         """
         path, selectors = _collection_path(query.kind, query.namespace), _selectors(query)
 
-        async def read(params: Mapping[str, object]) -> _List:
-            return self._decode(await self._call("GET", path, params), _List)
+        async def read(params: Mapping[str, object], retries: int = _RETRIES) -> _List:
+            accept = _accept(query, "PartialObjectMetadataList")
+            return self._decode(await self._call("GET", path, params, accept=accept, retries=retries), _List)
 
         # Any selector but a name would have the server scan etcd until something matches.
         probe_selectors = selectors if query.namespace and query.fields.startswith("metadata.name=") else {}
@@ -146,7 +148,7 @@ class Client:
         if probe.metadata.more and (remaining is None or remaining > _FEW_OBJECTS):
             fresh = {"resourceVersion": probe.metadata.resource_version, "resourceVersionMatch": "NotOlderThan"}
             try:
-                return self._decode(await self._call("GET", path, selectors | fresh, retries=0), _List).listing()
+                return (await read(selectors | fresh, retries=0)).listing()
             except ApiError as error:
                 if error.code not in (429, 504):
                     raise
@@ -164,7 +166,8 @@ class Client:
         }
         try:
             path = _collection_path(query.kind, query.namespace)
-            async with await self._open("GET", path, params, None, _JSON, timeout, _RETRIES) as response:
+            headers = {"Accept": _accept(query, "PartialObjectMetadata")}
+            async with await self._open("GET", path, params, None, headers, timeout, _RETRIES) as response:
                 pending = bytearray()
                 async for chunk in response.content.iter_any():
                     pending += chunk
@@ -245,12 +248,14 @@ class Client:
         body: object = None,
         *,
         content_type: str = _JSON,
+        accept: str = _ANYTHING,
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
         retries: int = _RETRIES,
     ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
+        headers = {"Accept": accept} | ({"Content-Type": content_type} if data else {})
         try:
-            async with await self._open(method, path, params, data, content_type, timeout, retries) as response:
+            async with await self._open(method, path, params, data, headers, timeout, retries) as response:
                 return await response.read()
         except _NETWORK_ERRORS as error:
             raise network.unreachable(self.config.server, error) from None
@@ -261,7 +266,7 @@ class Client:
         path: str,
         params: Mapping[str, object] | None,
         data: bytes | None,
-        content_type: str,
+        headers: Mapping[str, str],
         timeout: aiohttp.ClientTimeout,
         retries: int,
     ) -> aiohttp.ClientResponse:
@@ -274,7 +279,7 @@ class Client:
                 method,
                 url,
                 data=data,
-                headers=(*credential.headers, ("Content-Type", content_type)) if data else credential.headers,
+                headers=(*credential.headers, *headers.items()),
                 ssl=credential.tls,
                 server_hostname=self._server_name,
                 timeout=timeout,
@@ -330,6 +335,10 @@ def _failure(status: _Status) -> ApiError:
 
 def _write_options(manager: str, dry_run: bool) -> dict[str, str]:
     return {"fieldManager": manager} | ({"dryRun": "All", "fieldValidation": "Strict"} if dry_run else {})
+
+
+def _accept(query: Query, partial_kind: str) -> str:
+    return f"{_JSON};as={partial_kind};g=meta.k8s.io;v=v1, {_JSON}" if query.metadata_only else _ANYTHING
 
 
 def _selectors(query: Query) -> dict[str, Any]:
