@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager
 import pytest
 
 from capyard.kube import pki
-from capyard.kube.etcd import EtcdError, Gateway
+from capyard.kube.etcd import EtcdError, Gateway, tunnelled
 from capyard.plane import binaries
 from tests.support.loopback import authority
 
@@ -77,7 +77,7 @@ async def eventually(attempt, check=lambda result: True):
 
 
 async def test_members_are_surveyed_led_and_removed_and_no_quorum_is_an_error(members):
-    gateway = Gateway(members, authority())
+    gateway = Gateway(tunnelled(members, authority()))
 
     def survey(nodes=NAMES):
         return lambda: gateway.survey(nodes)
@@ -91,7 +91,7 @@ async def test_members_are_surveyed_led_and_removed_and_no_quorum_is_an_error(me
     with pytest.raises(EtcdError, match="not leader"):
         await gateway.move_leader(third, heir)
     with pytest.raises(EtcdError, match="connection failed"):
-        await Gateway(members, pki.new_ca("other", algorithm="ECDSA-P256")).survey(NAMES)
+        await Gateway(tunnelled(members, pki.new_ca("other", algorithm="ECDSA-P256"))).survey(NAMES)
 
     await gateway.move_leader(old, heir)
     members.stop(old.name)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakValueDictionary
@@ -50,14 +49,8 @@ class _Poll:
 
 
 class Caches:
-    def __init__(
-        self,
-        connections: Connections,
-        tasks: asyncio.TaskGroup,
-        clock: Callable[[], datetime],
-        wake: Callable[[Any], None],
-    ) -> None:
-        self.connections, self._tasks, self.clock = connections, tasks, clock
+    def __init__(self, connections: Connections, tasks: asyncio.TaskGroup, wake: Callable[[Any], None]) -> None:
+        self.connections, self._tasks, self.clock = connections, tasks, connections.outside.now
         self.dependencies = Dependencies(self, wake)
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._watches: dict[Feed, _Watch] = {}
@@ -125,20 +118,26 @@ class Caches:
 
     async def sweep(self) -> NoReturn:
         """Stops what was unread at two sweeps in a row."""
-        unread: set[Hashable] = set()
+        unread: dict[Hashable, None] = {}
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            running = (*self._watches.keys() - self._followers.keys(), *self._polls)
-            before, unread = unread, {topic for topic in running if not self.dependencies.is_read(topic)}
-            for topic in unread & before:
-                self._stop(topic)
+            running = (*(feed for feed in self._watches if feed not in self._followers), *self._polls)
+            before, unread = unread, {topic: None for topic in running if not self.dependencies.is_read(topic)}
+            for topic in unread:
+                if topic in before:
+                    self._stop(topic)
             await self.connections.close_all_but({each.target for each in self._polls if isinstance(each, Reachable)})
+
+    def close(self) -> None:
+        """The tasks are about to be cancelled, and what they do on their way out must start no new ones."""
+        self._polls.clear()
+        self.dependencies.clear()
 
     def _watching(self, target: Target | None, obj: Resource) -> dict[Feed, _Watch]:
         return self._by_kind.get((target, obj.api_version, obj.kind), {})
 
     def _start_watch(self, feed: Feed) -> _Watch:
-        api = self.connections.api(feed.target)
+        api = self.connections(feed.target)
         watch = self._watches[feed] = _Watch(feed, partial(self._object_changed, feed))
         self._by_kind.setdefault((feed.target, feed.kind.api_version, feed.kind.kind), {})[feed] = watch
         informer = Informer(api, feed.query, feed.model, watch.store, partial(self._list_ended, feed))
@@ -180,7 +179,7 @@ class Caches:
                 async with asyncio.timeout(_LONGEST_READ):
                     if isinstance(observation, Reachable):
                         await self.connections.open(observation.target)
-                    value = await observation.read(self.connections.api)
+                    value = await observation.read(self.connections)
             except Exception as error:
                 log.debug("cannot observe %s", observation, exc_info=True)
                 poll.result = self._unknown(str(error) or type(error).__name__, before)

@@ -1,25 +1,19 @@
 """Clients for the management cluster and for each workload cluster that a decision has asked about."""
 
-from collections.abc import Callable, Collection
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import Collection
+from contextlib import AsyncExitStack
 from typing import Self
 
 from capyard.engine.knowledge import Target
+from capyard.engine.outside import Outside
 from capyard.kube import kubeconfig
 from capyard.kube.api import Api, Unreachable
-from capyard.kube.client import Client
 from capyard.kube.objects import Kind
-
-Connect = Callable[[Target], AbstractAsyncContextManager[Api]]
-
-
-def connect_with_kubeconfig(target: Target) -> AbstractAsyncContextManager[Api]:
-    return Client(kubeconfig.from_bytes(target.kubeconfig, f"the kubeconfig Secret of {target.cluster}"))
 
 
 class Connections:
-    def __init__(self, management: Api, connect: Connect) -> None:
-        self._connect = connect
+    def __init__(self, management: Api, outside: Outside) -> None:
+        self.outside = outside
         self._apis: dict[Target | None, Api] = {None: management}
         self._kinds: dict[Target | None, dict[tuple[str, str], Kind]] = {}
         self._closers: dict[Target, AsyncExitStack] = {}
@@ -33,10 +27,11 @@ class Connections:
     async def open(self, target: Target) -> None:
         if target not in self._apis:
             closer = AsyncExitStack()
-            self._apis[target] = await closer.enter_async_context(self._connect(target))
+            config = kubeconfig.from_bytes(target.kubeconfig, f"the kubeconfig Secret of {target.cluster}")
+            self._apis[target] = await closer.enter_async_context(self.outside.connect(config))
             self._closers[target] = closer
 
-    def api(self, target: Target | None) -> Api:
+    def __call__(self, target: Target | None) -> Api:
         if (api := self._apis.get(target)) is None:
             raise Unreachable("the connection to the workload cluster has been closed")
         return api
@@ -44,7 +39,7 @@ class Connections:
     async def discover(self, target: Target | None, api_version: str, kind: str) -> Kind:
         known = self._kinds.setdefault(target, {})
         if (api_version, kind) not in known:
-            known[api_version, kind] = await self.api(target).discover(api_version, kind)
+            known[api_version, kind] = await self(target).discover(api_version, kind)
         return known[api_version, kind]
 
     async def close_all_but(self, needed: Collection[Target]) -> None:

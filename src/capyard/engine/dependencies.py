@@ -38,6 +38,10 @@ class Dependencies:
                 if isinstance(topic, Derived):
                     self._forget(topic)
 
+    def clear(self) -> None:
+        for known in (self._readers, self._topics, self._results, self._outdated):
+            known.clear()
+
     def is_read(self, topic: Hashable) -> bool:
         return topic in self._readers
 

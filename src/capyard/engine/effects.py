@@ -9,6 +9,7 @@ import msgspec
 
 from capyard.engine.caches import Caches
 from capyard.engine.knowledge import Observation, Target
+from capyard.engine.outside import Outside
 from capyard.kube.api import Api, Conflict, NotFound
 from capyard.kube.objects import Json, Key, Kind, Resource
 from capyard.kube.patches import merge_patch
@@ -26,7 +27,7 @@ class Stale(Exception):
 class Writer:
     def __init__(self, caches: Caches, target: Target | None, written: dict[str, Resource]) -> None:
         self._caches, self._target, self._written = caches, target, written
-        self.api: Api = caches.connections.api(target)
+        self.api: Api = caches.connections(target)
 
     async def kind_of(self, obj: Resource) -> Kind:
         return obj.KIND if hasattr(obj, "KIND") else await self.discover(obj.api_version, obj.kind)
@@ -116,6 +117,10 @@ class Effects:
     def refresh(self, observation: Observation[Any]) -> None:
         """Call after changing what an observation reads: no decision sees its old value again."""
         self._caches.refresh(observation)
+
+    @property
+    def outside(self) -> Outside:
+        return self._caches.connections.outside
 
     def now(self) -> datetime:
         return self._caches.clock().replace(microsecond=0)

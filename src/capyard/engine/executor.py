@@ -16,6 +16,13 @@ log = logging.getLogger(__name__)
 
 _CHAINS_AT_ONCE = 8
 
+Journal = Callable[[Resource, Step], None]
+"""Is told of each step that has been performed, and of the object whose decision it was."""
+
+
+def log_step(subject: Resource, step: Step) -> None:
+    log.log(step.log_level, "%s: %s", subject, step.why)
+
 
 @dataclass
 class Report:
@@ -27,8 +34,10 @@ class Report:
 class Executor:
     """Performs the steps of one decision."""
 
-    def __init__(self, subject: Resource, held: bool, record: Callable[[Resource, Event], None]) -> None:
-        self._subject, self._held, self._record = subject, held, record
+    def __init__(
+        self, subject: Resource, held: bool, record: Callable[[Resource, Event], None], journal: Journal = log_step
+    ) -> None:
+        self._subject, self._held, self._record, self._journal = subject, held, record, journal
         self.report = Report()
 
     async def run(self, steps: Steps, io: Effects) -> bool:
@@ -65,7 +74,7 @@ class Executor:
                 step.event_on or self._subject, Event(step.failure_event or "StepFailed", failure, warning=True)
             )
             return False
-        log.log(step.log_level, "%s: %s", self._subject, step.why)
+        self._journal(self._subject, step)
         if step.event:
             self._record(step.event_on or self._subject, Event(step.event, step.why[:1].upper() + step.why[1:]))
         return True

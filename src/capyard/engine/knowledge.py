@@ -4,11 +4,11 @@ Whatever lies outside the management cluster is `Known` or `Unknown`, and unknow
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from capyard.engine.outside import Outside
 from capyard.kube.api import Api, Query
 from capyard.kube.objects import Key, Kind, Resource
 
@@ -60,7 +60,12 @@ class Feed(NamedTuple):
         return Query(self.kind, self.namespace, self.labels, self.fields)
 
 
-Dial = Callable[[Target], Api]
+class Dial(Protocol):
+    """An observation's access to the world."""
+
+    outside: Outside
+
+    def __call__(self, target: Target) -> Api: ...
 
 
 class Observation(ABC, Generic[T]):

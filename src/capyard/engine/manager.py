@@ -5,7 +5,7 @@ import logging
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,12 +13,13 @@ from msgspec.structs import replace
 
 from capyard.api import conditions
 from capyard.engine.caches import Caches
-from capyard.engine.connections import Connect, Connections, connect_with_kubeconfig
+from capyard.engine.connections import Connections
 from capyard.engine.controller import Controller, Outcome
 from capyard.engine.effects import Effects
 from capyard.engine.events import Recorder
-from capyard.engine.executor import Executor, Report
+from capyard.engine.executor import Executor, Journal, Report, log_step
 from capyard.engine.knowledge import NotLoaded, Observation, Unreadable
+from capyard.engine.outside import Outside
 from capyard.engine.status import StatusWriter
 from capyard.engine.steps import flatten
 from capyard.engine.view import View, feed_of
@@ -59,17 +60,18 @@ class Manager:
         api: Api,
         controllers: Sequence[Controller[Any]],
         *,
-        connect: Connect = connect_with_kubeconfig,
-        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
-        seeds: random.Random | None = None,
+        outside: Outside | None = None,
+        journal: Journal = log_step,
     ) -> None:
+        outside = outside or Outside()
         self.ready = asyncio.Event()
-        self._controllers, self._clock, self._seeds = controllers, clock, seeds or random.Random()
+        self._controllers, self._clock, self._journal = controllers, outside.now, journal
+        self._seeds = random.Random(outside.chance.getrandbits(128))
         self._tasks = asyncio.TaskGroup()
         self._queue: WorkQueue[_Item] = WorkQueue()
-        self._connections = Connections(api, connect)
-        self._caches = Caches(self._connections, self._tasks, clock, self._queue.add)
-        self._recorder = Recorder(api, clock)
+        self._connections = Connections(api, outside)
+        self._caches = Caches(self._connections, self._tasks, self._queue.add)
+        self._recorder = Recorder(api, outside.now)
         self._workers = asyncio.Semaphore(_WORKERS)
         self._progress: dict[_Item, _Progress] = {}
 
@@ -79,19 +81,25 @@ class Manager:
 
     async def run(self) -> NoReturn:
         async with self._connections, self._tasks:
-            self._tasks.create_task(self._recorder.run())
-            self._tasks.create_task(self._caches.sweep())
-            for controller in self._controllers:
-                self._caches.follow(feed_of(controller.model), partial(self._subject_changed, controller))
-            for controller in self._controllers:
-                await self._caches.listed(feed_of(controller.model))
-            self.ready.set()
-            while True:
-                await self._workers.acquire()
-                self._tasks.create_task(self._work(await self._queue.take()))
-                # Lets watches and webhooks in between decisions.
-                await asyncio.sleep(0)
+            try:
+                await self._dispatch()
+            finally:
+                self._caches.close()
         raise AssertionError("a task group ends only by raising")
+
+    async def _dispatch(self) -> NoReturn:
+        self._tasks.create_task(self._recorder.run())
+        self._tasks.create_task(self._caches.sweep())
+        for controller in self._controllers:
+            self._caches.follow(feed_of(controller.model), partial(self._subject_changed, controller))
+        for controller in self._controllers:
+            await self._caches.listed(feed_of(controller.model))
+        self.ready.set()
+        while True:
+            await self._workers.acquire()
+            self._tasks.create_task(self._work(await self._queue.take()))
+            # Lets watches and webhooks in between decisions.
+            await asyncio.sleep(0)
 
     def _subject_changed(self, controller: Controller[Any], key: Key, is_news: bool) -> None:
         self._queue.add(_Item(controller, key), urgent=is_news)
@@ -137,7 +145,8 @@ class Manager:
         if steps:
             # Proposed first as well, so that a long batch does not keep the status from being written.
             progress.status.propose(obj, _status(item, obj, outcome, progress, now), outcome.events)
-            executor = Executor(obj, bool(outcome.hold), partial(self._recorder.record, item.controller.name))
+            record = partial(self._recorder.record, item.controller.name)
+            executor = Executor(obj, bool(outcome.hold), record, self._journal)
             await executor.run(outcome.steps, Effects(self._caches, step_aside, {}))
             report = executor.report
         self._take_note(item, progress, outcome, report)

@@ -5,11 +5,12 @@ Every member is asked for itself: the list of members says nothing of which ones
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 import aiohttp
@@ -25,6 +26,11 @@ T = TypeVar("T")
 _PORT = 2379
 _READ_SECONDS = 8
 _CHANGE_SECONDS = 20
+
+Post = Callable[[str, Json], Awaitable[tuple[int, bytes]]]
+"""From a path and a body to the answer's status and body."""
+Line = Callable[[str], AbstractAsyncContextManager[Post]]
+"""Connects to the member on a Node."""
 
 
 class EtcdError(KubeError):
@@ -86,8 +92,8 @@ class _Refusal(Model):
 
 
 class Gateway:
-    def __init__(self, api: Api, ca: pki.KeyPair) -> None:
-        self._api, self._ca = api, ca
+    def __init__(self, line: Line) -> None:
+        self._line = line
 
     async def survey(self, nodes: Sequence[str]) -> Roster:
         """Asks the etcd Pod of each Node. Raises EtcdError unless one of them can show that there is quorum."""
@@ -97,15 +103,15 @@ class Gateway:
 
         async def ask(node: str, *, even_if_follower: bool = False) -> None:
             try:
-                async with self._connection(node, _READ_SECONDS) as session:
-                    status = await _call(session, "maintenance/status", {}, _Status)
+                async with self._connection(node, _READ_SECONDS) as post:
+                    status = await _call(post, "maintenance/status", {}, _Status)
                     if not status.leader:
                         raise EtcdError("it has no leader")
                     answered[status.header.member_id] = node
                     if even_if_follower or status.leader == status.header.member_id:
                         # Reading alarms goes through the log, so it proves quorum and brings the member up to date.
-                        alarms = await _call(session, "maintenance/alarm", {"action": "GET"}, _Alarms)
-                        members = await _call(session, "cluster/member/list", {}, _Members)
+                        alarms = await _call(post, "maintenance/alarm", {"action": "GET"}, _Alarms)
+                        members = await _call(post, "cluster/member/list", {}, _Members)
                         found.append((status.leader, members, alarms))
             except KubeError as error:
                 troubles[node] = str(error)
@@ -125,25 +131,38 @@ class Gateway:
         return Roster(tuple(members), leader)
 
     async def move_leader(self, leader: Member, heir: Member) -> None:
-        async with self._connection(leader.node, _CHANGE_SECONDS) as session:
-            await _call(session, "maintenance/transfer-leadership", {"targetID": str(heir.id)}, Model)
+        async with self._connection(leader.node, _CHANGE_SECONDS) as post:
+            await _call(post, "maintenance/transfer-leadership", {"targetID": str(heir.id)}, Model)
 
     async def remove(self, member: Member, *, through: Member) -> None:
-        async with self._connection(through.node, _CHANGE_SECONDS) as session:
-            await _call(session, "cluster/member/remove", {"ID": str(member.id)}, Model)
+        async with self._connection(through.node, _CHANGE_SECONDS) as post:
+            await _call(post, "cluster/member/remove", {"ID": str(member.id)}, Model)
 
     @asynccontextmanager
-    async def _connection(self, node: str, seconds: int) -> AsyncIterator[aiohttp.ClientSession]:
-        tls = await asyncio.to_thread(_client_context, self._ca)
+    async def _connection(self, node: str, seconds: int) -> AsyncIterator[Post]:
         try:
-            async with asyncio.timeout(seconds), AsyncExitStack() as tunnels:
-                connector = _Connector(self._api, Key("kube-system", f"etcd-{node}"), tls, tunnels)
-                async with aiohttp.ClientSession(connector=connector) as session:
-                    yield session
+            async with asyncio.timeout(seconds), self._line(node) as post:
+                yield post
         except TimeoutError:
             raise EtcdError(f"no answer came within {seconds} s") from None
         except (OSError, aiohttp.ClientError) as error:
             raise EtcdError(f"the connection failed: {str(error) or type(error).__name__}") from error
+
+
+def tunnelled(api: Api, ca: pki.KeyPair) -> Line:
+    @asynccontextmanager
+    async def connect(node: str) -> AsyncIterator[Post]:
+        async def post(path: str, body: Json) -> tuple[int, bytes]:
+            async with session.post(f"http://localhost{path}", json=body, allow_redirects=False) as response:
+                return response.status, await response.read()
+
+        tls = await asyncio.to_thread(_client_context, ca)
+        async with AsyncExitStack() as tunnels:
+            connector = _Connector(api, Key("kube-system", f"etcd-{node}"), tls, tunnels)
+            async with aiohttp.ClientSession(connector=connector) as session:
+                yield post
+
+    return connect
 
 
 class _Connector(aiohttp.BaseConnector):
@@ -160,16 +179,15 @@ class _Connector(aiohttp.BaseConnector):
         return protocol
 
 
-async def _call(session: aiohttp.ClientSession, path: str, body: Json, answer: type[T]) -> T:
-    async with session.post(f"http://localhost/v3/{path}", json=body, allow_redirects=False) as response:
-        content = await response.read()
+async def _call(post: Post, path: str, body: Json, answer: type[T]) -> T:
+    status, content = await post(f"/v3/{path}", body)
     try:
-        if not response.ok:
-            raise EtcdError(msgspec.json.decode(content, type=_Refusal).message or f"it answered {response.status}")
+        if status >= HTTPStatus.BAD_REQUEST:
+            raise EtcdError(msgspec.json.decode(content, type=_Refusal).message or f"it answered {status}")
         # Not strict, because the gateway writes 64-bit numbers as strings.
         return msgspec.json.decode(content, type=answer, strict=False)
     except msgspec.DecodeError:
-        raise EtcdError(f"the answer to /v3/{path} ({response.status}) is not that of etcd's JSON gateway") from None
+        raise EtcdError(f"the answer to /v3/{path} ({status}) is not that of etcd's JSON gateway") from None
 
 
 def _alarms_of(member: int, raised: _Alarms) -> tuple[str, ...]:

@@ -25,10 +25,10 @@ from cryptography.hazmat.primitives.serialization import (
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 Usage = Literal["client", "server"]
-_PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
+PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
 
 DEFAULT_ALGORITHM = "RSA-2048"
-_GENERATORS: dict[str, Callable[[], _PrivateKey]] = {
+_GENERATORS: dict[str, Callable[[], PrivateKey]] = {
     "RSA-2048": lambda: rsa.generate_private_key(65537, 2048),
     "RSA-3072": lambda: rsa.generate_private_key(65537, 3072),
     "RSA-4096": lambda: rsa.generate_private_key(65537, 4096),
@@ -49,9 +49,25 @@ class KeyPair:
     key: bytes = field(repr=False)
 
 
-def generate_key(algorithm: str = DEFAULT_ALGORITHM) -> bytes:
+class Mint:
+    """Where all that is random about a key or a certificate comes from."""
+
+    def key(self, algorithm: str) -> PrivateKey:
+        if algorithm not in _GENERATORS:
+            raise PkiError(f"unknown key algorithm {algorithm!r}: use one of {', '.join(_GENERATORS)}")
+        return _GENERATORS[algorithm]()
+
+    def sign(self, unsigned: x509.CertificateBuilder, key: PrivateKey) -> x509.Certificate:
+        """Gives it its serial number, too."""
+        return unsigned.serial_number(x509.random_serial_number()).sign(key, hashes.SHA256())
+
+
+SECURE = Mint()
+
+
+def generate_key(algorithm: str = DEFAULT_ALGORITHM, mint: Mint = SECURE) -> bytes:
     """A new private key, by kubeadm's name for the algorithm. RSA takes long enough to belong in a thread."""
-    return _pem(_generate(algorithm))
+    return _pem(mint.key(algorithm))
 
 
 def public_key(key: bytes) -> bytes:
@@ -65,16 +81,16 @@ def new_ca(
     algorithm: str = DEFAULT_ALGORITHM,
     validity: timedelta = timedelta(days=3650),
     now: datetime | None = None,
+    mint: Mint = SECURE,
 ) -> KeyPair:
-    key = _generate(algorithm)
+    key = mint.key(algorithm)
     name = _name(common_name, ())
-    signed = (
+    builder = (
         _builder(name, key, validity, now, is_ca=True)
         .issuer_name(name)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key()), critical=False)
-        .sign(key, hashes.SHA256())
     )
-    return KeyPair(signed.public_bytes(Encoding.PEM), _pem(key))
+    return KeyPair(mint.sign(builder, key).public_bytes(Encoding.PEM), _pem(key))
 
 
 def issue(
@@ -87,12 +103,13 @@ def issue(
     algorithm: str = DEFAULT_ALGORITHM,
     validity: timedelta = timedelta(days=365),
     now: datetime | None = None,
+    mint: Mint = SECURE,
 ) -> KeyPair:
     """A new key and its certificate. Each of `sans` is a host name or an IP address."""
     issuer, issuer_key = certificate(ca.cert), _private_key(ca.key)
     if issuer.public_key() != issuer_key.public_key():
         raise PkiError("the CA's key does not belong to its certificate")
-    key = _generate(algorithm)
+    key = mint.key(algorithm)
     builder = (
         _builder(_name(common_name, organizations), key, validity, now, is_ca=False)
         .issuer_name(issuer.subject)
@@ -101,7 +118,7 @@ def issue(
     )
     if names := [_alternative_name(san) for san in dict.fromkeys(sans)]:
         builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
-    return KeyPair(builder.sign(issuer_key, hashes.SHA256()).public_bytes(Encoding.PEM), _pem(key))
+    return KeyPair(mint.sign(builder, issuer_key).public_bytes(Encoding.PEM), _pem(key))
 
 
 def certificates(pem: bytes) -> list[x509.Certificate]:
@@ -191,19 +208,13 @@ def _piped(data: bytes) -> Iterator[str]:
         os.close(read)
 
 
-def _generate(algorithm: str) -> _PrivateKey:
-    if algorithm not in _GENERATORS:
-        raise PkiError(f"unknown key algorithm {algorithm!r}: use one of {', '.join(_GENERATORS)}")
-    return _GENERATORS[algorithm]()
-
-
-def _private_key(pem: bytes) -> _PrivateKey:
+def _private_key(pem: bytes) -> PrivateKey:
     try:
         # The full check tests primes, and costs as much as a new key. Like Go, we check only the arithmetic.
         key = load_pem_private_key(pem, password=None, unsafe_skip_rsa_key_validation=True)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise PkiError("not an unencrypted PEM private key") from None
-    if not isinstance(key, _PrivateKey):
+    if not isinstance(key, PrivateKey):
         raise PkiError("not an RSA or ECDSA key")
     if isinstance(key, rsa.RSAPrivateKey) and not _adds_up(key.private_numbers()):
         raise PkiError("a damaged RSA key")
@@ -219,7 +230,7 @@ def _adds_up(key: rsa.RSAPrivateNumbers) -> bool:
     )
 
 
-def _pem(key: _PrivateKey) -> bytes:
+def _pem(key: PrivateKey) -> bytes:
     return key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
 
 
@@ -235,7 +246,7 @@ def _alternative_name(san: str) -> x509.GeneralName:
         return x509.DNSName(san)
 
 
-def _authority_identifier(issuer: x509.Certificate, key: _PrivateKey) -> x509.AuthorityKeyIdentifier:
+def _authority_identifier(issuer: x509.Certificate, key: PrivateKey) -> x509.AuthorityKeyIdentifier:
     # Tools derive a key's identifier in different ways, and a chain is built only if both sides agree.
     try:
         identifier = issuer.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
@@ -245,7 +256,7 @@ def _authority_identifier(issuer: x509.Certificate, key: _PrivateKey) -> x509.Au
 
 
 def _builder(
-    subject: x509.Name, key: _PrivateKey, validity: timedelta, now: datetime | None, *, is_ca: bool
+    subject: x509.Name, key: PrivateKey, validity: timedelta, now: datetime | None, *, is_ca: bool
 ) -> x509.CertificateBuilder:
     now = now or datetime.now(UTC)
     usage = x509.KeyUsage(
@@ -263,7 +274,6 @@ def _builder(
         x509.CertificateBuilder()
         .subject_name(subject)
         .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
         .not_valid_before(now - _CLOCK_SKEW)
         .not_valid_after(now + validity)
         .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)

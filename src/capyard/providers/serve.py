@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 from capyard.engine.controller import Controller
+from capyard.engine.executor import Journal, log_step
 from capyard.engine.manager import Manager
+from capyard.engine.outside import Outside
 from capyard.kube.api import Api
 from capyard.providers.api import Provider
 from capyard.providers.contract import common, hosts, pools, sites
@@ -21,10 +23,17 @@ def controllers(driver: Driver) -> list[Controller[Any]]:
     ]
 
 
-async def serve(api: Api, provider: Provider[Any, Any], ready: asyncio.Event) -> None:
+async def serve(
+    api: Api,
+    provider: Provider[Any, Any],
+    ready: asyncio.Event,
+    *,
+    outside: Outside | None = None,
+    journal: Journal = log_step,
+) -> None:
     """Until cancelled."""
     driver = Driver(provider)
-    manager = Manager(api, controllers(driver))
+    manager = Manager(api, controllers(driver), outside=outside, journal=journal)
 
     def changed(site_id: str, host: str | None) -> None:
         manager.refresh(SiteSeen(driver, site_id) if host is None else HostSeen(driver, site_id, host))

@@ -114,11 +114,20 @@ def test_init_skips_phases(skipped, proxy, dns):
     assert bool(world.get(kinds.DEPLOYMENT, "coredns", "kube-system")) is dns
 
 
-def test_a_second_init_fails_even_after_the_first_host_is_gone():
+def test_a_second_init_fails_while_a_control_plane_host_exists_even_a_stopped_one():
     world = World("cp0")
-    world.do(world.cluster.destroy_host, "cp0")
+    world.do(world.cluster.set_power, "cp0", False)
     assert "second init" in world.boot("cp1", init_data(PORT)).message
     assert world.events("init", "boot-failed") == [("init", "cp0"), ("boot-failed", "cp1")]
+
+
+def test_an_init_after_the_last_control_plane_host_is_gone_makes_a_new_cluster_and_the_ledger_shows_both():
+    world = World("cp0", "w0")
+    world.do(world.cluster.destroy_host, "cp0")
+    assert world.boot("cp1", init_data(PORT)).state is HostState.RUNNING
+    assert world.events("init", "boot-failed") == [("init", "cp0"), ("init", "cp1")]
+    assert [key_of(node).name for node in world.cluster.store.all(kinds.NODE)] == ["cp1"]
+    assert [member.name for member in world.cluster.etcd.members] == ["cp1"]
 
 
 @pytest.mark.parametrize(

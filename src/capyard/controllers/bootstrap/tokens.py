@@ -4,7 +4,6 @@ A token is first recorded in the KubeadmConfig's spec and only then created from
 """
 
 import re
-import secrets
 import string
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -116,7 +115,7 @@ class RecordToken(Step):
     join_configuration: Json = field(default_factory=dict)
 
     async def perform(self, io: Effects) -> None:
-        token = ".".join("".join(secrets.choice(_ALPHABET) for _ in range(length)) for length in (6, 16))
+        token = ".".join("".join(io.outside.chance.choice(_ALPHABET) for _ in range(length)) for length in (6, 16))
         patch = merge_patch(self.join_configuration, {"discovery": {"bootstrapToken": {"token": token}}})
         metadata = {"annotations": {DRAWN: "true"}}
         await io.cluster().patch(self.config, {"metadata": metadata, "spec": {"joinConfiguration": patch}})

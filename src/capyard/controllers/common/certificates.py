@@ -174,12 +174,12 @@ class GenerateKeys(Step):
     validity: timedelta
 
     async def perform(self, io: Effects) -> None:
-        made = await asyncio.to_thread(self._generate, io.now())
+        made = await asyncio.to_thread(self._generate, io.now(), io.outside.mint)
         key = Key(self.cluster.namespace, keys.named_after(self.cluster.name, self.purpose))
         await io.cluster().create(secret_body(key, self.cluster.name, self.owner, {CERT: made.cert, KEY: made.key}))
 
-    def _generate(self, now: datetime) -> KeyPair:
+    def _generate(self, now: datetime, mint: pki.Mint) -> KeyPair:
         if self.purpose != keys.SERVICE_ACCOUNT:
-            return pki.new_ca("kubernetes", algorithm=self.algorithm, validity=self.validity, now=now)
-        key = pki.generate_key(self.algorithm)
+            return pki.new_ca("kubernetes", algorithm=self.algorithm, validity=self.validity, now=now, mint=mint)
+        key = pki.generate_key(self.algorithm, mint)
         return KeyPair(pki.public_key(key), key)

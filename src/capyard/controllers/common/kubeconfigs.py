@@ -100,14 +100,14 @@ class IssueKubeconfig(Step):
     replaces: Secret | None
 
     async def perform(self, io: Effects) -> None:
-        data = {"value": await asyncio.to_thread(self._issue, io.now())}
+        data = {"value": await asyncio.to_thread(self._issue, io.now(), io.outside.mint)}
         if self.replaces is not None:
             await io.cluster().patch(self.replaces, {"data": to_json(data)})
         else:
             key = Key(self.cluster.namespace, keys.named_after(self.cluster.name, keys.KUBECONFIG))
             await io.cluster().create(certificates.secret_body(key, self.cluster.name, self.owner, data))
 
-    def _issue(self, now: datetime) -> bytes:
+    def _issue(self, now: datetime, mint: pki.Mint) -> bytes:
         name = self.cluster.name
         try:
             admin = pki.issue(
@@ -118,6 +118,7 @@ class IssueKubeconfig(Step):
                 algorithm=self.algorithm,
                 validity=_VALIDITY,
                 now=now,
+                mint=mint,
             )
         except pki.PkiError as error:
             raise Failure(

@@ -1,7 +1,5 @@
 """When each Machine's certificates expire. Only its API server can tell, so it is asked once and the answer is kept."""
 
-import asyncio
-import ssl
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -20,7 +18,6 @@ from capyard.kube.objects import Key, to_json
 CONDITION = "CertificatesValid"
 
 _WARNING = timedelta(days=30)
-_HANDSHAKE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,15 +30,7 @@ class ServingExpiry(Observation[datetime]):
 
     async def read(self, dial: Dial) -> datetime:
         pod = Key(SYSTEM, f"{health.PROGRAMS[health.API_SERVER]}-{self.node}")
-        async with asyncio.timeout(_HANDSHAKE_SECONDS), dial(self.target).tunnel(pod, self.port) as sock:
-            # Nothing is sent, and an expired certificate must be read too.
-            tls = pki.client_context(None, verify=False)
-            _, writer = await asyncio.open_connection(sock=sock, ssl=tls, server_hostname="kubernetes.default")
-            try:
-                certificate = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
-            finally:
-                writer.transport.abort()
-        return pki.expiry(ssl.DER_cert_to_PEM_cert(certificate).encode())
+        return pki.expiry(await dial.outside.pod_handshake(dial(self.target), pod, self.port))
 
     def lasts(self, value: datetime) -> None:
         return None

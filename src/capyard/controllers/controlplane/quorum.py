@@ -40,7 +40,7 @@ class Survey(Observation[Roster]):
     """What can be watched of the members. When that changes this is another observation, and so is read at once."""
 
     async def read(self, dial: Dial) -> Roster:
-        return await Gateway(dial(self.target), self.ca).survey(self.nodes)
+        return await dial.outside.etcd(dial(self.target), self.ca).survey(self.nodes)
 
     def lasts(self, value: Roster) -> float:
         well = not unsound(value) and len(value.members) >= len(self.nodes)
@@ -62,7 +62,7 @@ class HandOver(Step):
         await self._hand_over(io, self._gateway(io))
 
     def _gateway(self, io: Effects) -> Gateway:
-        return Gateway(io.cluster(self.survey.target).api, self.survey.ca)
+        return io.outside.etcd(io.cluster(self.survey.target).api, self.survey.ca)
 
     async def _hand_over(self, io: Effects, gateway: Gateway) -> tuple[dict[int, Member], list[Member]]:
         """Returns the members by ID, and the sound ones that stay."""

@@ -1,7 +1,6 @@
 """The observations and steps through which decisions reach a provider."""
 
 import asyncio
-import secrets
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
 
@@ -86,7 +85,7 @@ class AssignSiteId(Step):
     async def perform(self, io: Effects) -> None:
         finalizers = list(dict.fromkeys((*self.obj.metadata.finalizers, self.finalizer)))
         await io.cluster().patch(
-            self.obj, {"metadata": {"finalizers": finalizers}, "spec": {"id": secrets.token_hex(6)}}
+            self.obj, {"metadata": {"finalizers": finalizers}, "spec": {"id": io.outside.chance.randbytes(6).hex()}}
         )
 
 

@@ -231,6 +231,8 @@ class Cluster:
         if setup is None:
             self._set_host(host.name, replace(booted, message="The bootstrap data runs no kubeadm, so no Node joins."))
             return
+        if setup.identity and self.facts.identity:
+            self._forget_cluster()
         booted = replace(booted, kubelet=setup.kubelet, control_plane=setup.control_plane)
         self._set_host(host.name, booted)
         self.note("init" if setup.identity else "join", host.name, setup.kubelet.version)
@@ -246,13 +248,25 @@ class Cluster:
         self.store.remove(kinds.NODE.plural, Key("", setup.kubelet.node))
         self._come_up(booted)
 
+    def _forget_cluster(self) -> None:
+        """Its objects went with its last control-plane host. Its workers run on, and never join the next one."""
+        for resource, held in list(self.store.resources().items()):
+            for key in list(held):
+                self.store.remove(resource, key)
+        for host in list(self.hosts.values()):
+            if host.kubelet:
+                self._set_host(host.name, replace(host, kubelet=None))
+
     def _run_bootstrap_data(self, host: SimHost) -> kubeadm.Setup | None:
         if host.fail_bootstrap:
             raise BootFailure("runcmd failed before kubeadm ran, because the host's spec sets failBootstrap")
         if (boot := userdata.read(host)) is None:
             return None
         facts, answering = self.facts, bool(self.api_servers())
-        around = kubeadm.Surroundings(self.store, facts.port, facts.identity, answering, facts.etcd, self._etcd_up())
+        exists = any(each.control_plane for each in self.hosts.values())
+        around = kubeadm.Surroundings(
+            self.store, facts.port, facts.identity, exists, answering, facts.etcd, self._etcd_up()
+        )
         return kubeadm.run(host, boot, around)
 
     def _new_id(self) -> int:

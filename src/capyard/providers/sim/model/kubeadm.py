@@ -62,6 +62,8 @@ class Surroundings(NamedTuple):
     store: Store
     port: int
     identity: Identity | None
+    has_control_plane: bool
+    """Whether a host of it still exists, running or not."""
     answering: bool
     etcd: Etcd | None
     etcd_up: Container[str]
@@ -82,7 +84,7 @@ def _failure(phase: str, why: str) -> BootFailure:
 
 
 def _init(host: SimHost, boot: Boot, around: Surroundings) -> Setup:
-    if around.identity:
+    if around.has_control_plane:
         raise _failure("preflight", "a cluster was initialized at this site already, and a second init would split it")
     text, kubeadm = boot.files[boot.config_path], _version(host.version)
     document = config.find(text, "ClusterConfiguration")

@@ -1,96 +1,18 @@
-"""etcd's JSON gateway, as far as membership goes. Numbers are decimal strings, and zero values are left out."""
+"""etcd's JSON gateway, over HTTP."""
 
-from typing import Annotated, Literal
-
-import msgspec
 from aiohttp import web
 
-from capyard.kube.objects import Json
 from capyard.providers.sim.live import Live
-from capyard.providers.sim.model.cluster import Cluster
-from capyard.providers.sim.model.etcd import Alarm, EtcdError, Member
+from capyard.providers.sim.model import gateway
 from capyard.providers.sim.server.answers import respond
-
-_HTTP_CODES = {2: 500, 5: 404, 14: 503}
-_Id = int | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,20}$")]
-
-
-class _Request(msgspec.Struct, rename={"id": "ID", "target": "targetID", "member": "memberID"}):
-    id: _Id = 0
-    target: _Id = 0
-    member: _Id = 0
-    action: Literal["GET", "ACTIVATE", "DEACTIVATE", 0] = "GET"
-    alarm: Literal["NONE", "NOSPACE", "CORRUPT", 0] = "NONE"
 
 
 async def handle(live: Live, host: str, request: web.BaseRequest) -> web.StreamResponse:
-    call = _CALLS.get(request.path)
-    if call is None or request.method != "POST":
-        return web.Response(status=405 if call else 404)
-    try:
-        asked = msgspec.json.decode(await request.read() or b"{}", type=_Request)
-        with live.change() as cluster:
-            if not (cluster.facts.etcd and (me := cluster.facts.etcd.member_on(host))):
-                raise EtcdError(14, "server stopped")
-            answer = call(cluster, me, asked)
-    except (EtcdError, msgspec.DecodeError) as error:
-        code = error.code if isinstance(error, EtcdError) else 3
-        return respond({"error": str(error), "code": code, "message": str(error)}, _HTTP_CODES.get(code, 400))
-    return respond({name: value for name, value in answer.items() if value})
-
-
-def _header(cluster: Cluster, me: Member) -> Json:
-    return {"cluster_id": str(cluster.etcd.id), "member_id": str(me.id), "raft_term": str(cluster.etcd.term)}
-
-
-def _list(cluster: Cluster, me: Member, asked: _Request) -> Json:
-    members = [
-        {
-            "ID": str(member.id),
-            "name": member.name,
-            "peerURLs": [f"https://{member.address}:2380"],
-            "clientURLs": [f"https://{member.address}:2379"],
-        }
-        for member in sorted(cluster.etcd.members, key=lambda member: member.id)
-    ]
-    return {"header": _header(cluster, me), "members": members}
-
-
-def _remove(cluster: Cluster, me: Member, asked: _Request) -> Json:
-    cluster.remove_member(int(asked.id))
-    return _list(cluster, me, asked)
-
-
-def _status(cluster: Cluster, me: Member, asked: _Request) -> Json:
-    etcd, index = cluster.etcd, str(cluster.store.version)
-    return {
-        "header": _header(cluster, me),
-        "version": "3.6.4",
-        "leader": etcd.leader and str(etcd.leader),
-        "raftIndex": index,
-        "raftAppliedIndex": index,
-        "raftTerm": str(etcd.term),
-        "errors": [f"memberID:{each.member} alarm:{each.alarm} " for each in etcd.alarms],
-    }
-
-
-def _alarm(cluster: Cluster, me: Member, asked: _Request) -> Json:
-    alarms = cluster.etcd.alarms
-    if asked.action in ("ACTIVATE", "DEACTIVATE") and asked.alarm in ("NOSPACE", "CORRUPT"):
-        alarms = (Alarm(member=int(asked.member), alarm=asked.alarm),)
-        cluster.set_alarm(alarms[0], active=asked.action == "ACTIVATE")
-    return {"alarms": [{"memberID": str(each.member), "alarm": each.alarm} for each in alarms]}
-
-
-def _transfer(cluster: Cluster, me: Member, asked: _Request) -> Json:
-    cluster.move_leader(int(asked.target), me)
-    return {}
-
-
-_CALLS = {
-    "/v3/cluster/member/list": _list,
-    "/v3/cluster/member/remove": _remove,
-    "/v3/maintenance/status": _status,
-    "/v3/maintenance/alarm": _alarm,
-    "/v3/maintenance/transfer-leadership": _transfer,
-}
+    if request.path not in gateway.CALLS:
+        return web.Response(status=404)
+    if request.method != "POST":
+        return web.Response(status=405)
+    body = await request.read()
+    with live.change() as cluster:
+        status, answer = gateway.answer(cluster, host, request.path, body)
+    return respond(answer, status)

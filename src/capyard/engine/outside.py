@@ -1,0 +1,56 @@
+"""All that the engine touches beside the management cluster: the time, chance, keys and the network.
+
+Steps and observations get at these here and nowhere else, so that a model can stand in for the whole of it.
+"""
+
+import asyncio
+import random
+import ssl
+from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
+from typing import Any
+
+from capyard.kube import etcd, kubeconfig, pki
+from capyard.kube.api import Api
+from capyard.kube.client import Client
+from capyard.kube.objects import Key
+
+_HANDSHAKE_SECONDS = 2
+_TUNNELLED_HANDSHAKE_SECONDS = 5
+
+
+class Outside:
+    """The real one."""
+
+    chance: random.Random = random.SystemRandom()
+    """Fit for secrets."""
+    mint = pki.SECURE
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def connect(self, config: kubeconfig.Config) -> AbstractAsyncContextManager[Api]:
+        return Client(config)
+
+    def etcd(self, api: Api, ca: pki.KeyPair) -> etcd.Gateway:
+        """The stacked etcd of the cluster behind `api`."""
+        return etcd.Gateway(etcd.tunnelled(api, ca))
+
+    async def handshake(self, host: str, port: int) -> bytes:
+        """The certificate that a server shows, as PEM. Raises OSError if there is none to be had within 2 s."""
+        async with asyncio.timeout(_HANDSHAKE_SECONDS):
+            return await _certificate(host=host.strip("[]"), port=port)
+
+    async def pod_handshake(self, api: Api, pod: Key, port: int) -> bytes:
+        """The same of an API server's Pod."""
+        async with asyncio.timeout(_TUNNELLED_HANDSHAKE_SECONDS), api.tunnel(pod, port) as sock:
+            return await _certificate(sock=sock, server_hostname="kubernetes.default")
+
+
+async def _certificate(**where: Any) -> bytes:
+    # Nothing is sent, and an expired certificate must be read too.
+    _, writer = await asyncio.open_connection(ssl=pki.client_context(None, verify=False), **where)
+    try:
+        return ssl.DER_cert_to_PEM_cert(writer.get_extra_info("ssl_object").getpeercert(binary_form=True)).encode()
+    finally:
+        writer.transport.abort()
