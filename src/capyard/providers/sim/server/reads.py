@@ -9,13 +9,14 @@ from datetime import UTC, datetime
 import msgspec
 from aiohttp import web
 
-from capyard.kube.api import ApiError, Expired
+from capyard.kube.api import ApiError, Expired, Query
 from capyard.kube.objects import Json, Key, Kind
 from capyard.kube.selectors import parse_fields, parse_labels
 from capyard.providers.sim.live import Live
 from capyard.providers.sim.model import refusals
 from capyard.providers.sim.model.cluster import Record
 from capyard.providers.sim.model.kinds import resource_of
+from capyard.providers.sim.model.selection import Selection
 from capyard.providers.sim.model.store import Change, Store, key_of, with_fields
 from capyard.providers.sim.server.answers import respond
 from capyard.providers.sim.server.tables import table
@@ -35,27 +36,8 @@ def flag(request: web.BaseRequest, name: str) -> bool:
     return request.query.get(name, "false").lower() not in ("false", "0")
 
 
-class Selection:
-    """The objects that a request to a collection is about."""
-
-    def __init__(self, request: web.BaseRequest, kind: Kind, namespace: str) -> None:
-        self.kind, self._namespace = kind, namespace
-        try:
-            self._labels = parse_labels(request.query.get("labelSelector", ""))
-            self._fields = parse_fields(request.query.get("fieldSelector", ""))
-        except ValueError as error:
-            raise refusals.bad_request(str(error)) from None
-
-    def has(self, obj: Json | None) -> bool:
-        return (
-            obj is not None
-            and self._namespace in ("", key_of(obj).namespace)
-            and self._labels.matches(obj["metadata"].get("labels", {}))
-            and self._fields.matches(obj)
-        )
-
-    def among(self, store: Store) -> list[Json]:
-        return sorted(filter(self.has, store.all(self.kind)), key=key_of)
+def selected(request: web.BaseRequest, kind: Kind, namespace: str) -> Selection:
+    return Selection(Query(kind, namespace, request.query.get("labelSelector", ""), request.query.get("fieldSelector", "")))
 
 
 def shown(request: web.BaseRequest, kind: Kind, obj: Json) -> Json:
@@ -139,17 +121,8 @@ class Watch:
     def _new_events(self) -> Iterator[tuple[str, Json]]:
         store, kind = self._live.cluster.store, self._selection.kind
         changes, self._version = store.changes_since(self._version), store.version
-        for change in changes:
-            if change.resource == resource_of(kind) and (event := self._event(change)):
-                yield event[0], shown(self._request, kind, event[1])
-
-    def _event(self, change: Change) -> tuple[str, Json] | None:
-        was = self._selection.has(change.old)
-        if change.new and self._selection.has(change.new):
-            return "MODIFIED" if was else "ADDED", change.new
-        if change.old and was:
-            return "DELETED", with_fields(change.old, "metadata", resourceVersion=str(change.version))
-        return None
+        for what, obj in filter(None, map(self._selection.event, changes)):
+            yield what, shown(self._request, kind, obj)
 
     def _bookmark(self, **more: Json) -> Iterator[tuple[str, Json]]:
         if flag(self._request, "allowWatchBookmarks"):

@@ -76,7 +76,7 @@ async def _route(live: Live, host: SimHost, dial: portforward.Dial, request: web
     if key.name:
         obj = rest.get(kind, key)
         return respond(_scale(obj) if subresource == "scale" else reads.shown(request, kind, obj))
-    selection = reads.Selection(request, kind, key.namespace)
+    selection = reads.selected(request, kind, key.namespace)
     if reads.flag(request, "watch"):
         return await reads.Watch(request, live, selection).serve()
     return reads.listing(request, live.cluster.store, selection)
@@ -147,7 +147,7 @@ def _delete(request: web.BaseRequest, store: Store, target: _Target, options: Js
     kind, key, _ = target
     rest = Rest(store, dry_run="dryRun" in request.query or "dryRun" in options)
     if not key.name:
-        for obj in reads.Selection(request, kind, key.namespace).among(store):
+        for obj in reads.selected(request, kind, key.namespace).among(store):
             rest.delete(kind, key_of(obj), options)
         return success()
     obj = rest.delete(kind, key, options)

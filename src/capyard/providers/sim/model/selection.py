@@ -1,0 +1,40 @@
+"""The objects that a request to a collection is about, and what a watch of them makes of a change."""
+
+from typing import Literal
+
+from capyard.kube.api import Query
+from capyard.kube.objects import Json
+from capyard.kube.selectors import parse_fields, parse_labels
+from capyard.providers.sim.model import refusals
+from capyard.providers.sim.model.kinds import resource_of
+from capyard.providers.sim.model.store import Change, Store, key_of, with_fields
+
+
+class Selection:
+    def __init__(self, query: Query) -> None:
+        self.kind, self._namespace, self._resource = query.kind, query.namespace, resource_of(query.kind)
+        try:
+            self._labels, self._fields = parse_labels(query.labels), parse_fields(query.fields)
+        except ValueError as error:
+            raise refusals.bad_request(str(error)) from None
+
+    def has(self, obj: Json | None) -> bool:
+        return (
+            obj is not None
+            and self._namespace in ("", obj["metadata"].get("namespace", ""))
+            and self._fields.matches(obj)
+            and self._labels.matches(obj["metadata"].get("labels", {}))
+        )
+
+    def among(self, store: Store) -> list[Json]:
+        return sorted(filter(self.has, store.all(self.kind)), key=key_of)
+
+    def event(self, change: Change) -> tuple[Literal["ADDED", "MODIFIED", "DELETED"], Json] | None:
+        if change.resource != self._resource:
+            return None
+        was = self.has(change.old)
+        if change.new and self.has(change.new):
+            return "MODIFIED" if was else "ADDED", change.new
+        if change.old and was:
+            return "DELETED", with_fields(change.old, "metadata", resourceVersion=str(change.version))
+        return None
