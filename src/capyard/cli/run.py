@@ -3,6 +3,7 @@
 import logging
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,7 @@ Only = Annotated[
     Parameter(
         metavar="PARTS",
         consume_multiple=False,
-        help="Some of `controllers` (with their webhooks), `providers`, `sim` and `local`, between commas.",
+        help="Some of `controllers` (with all webhooks), `guards`, `providers`, `sim` and `local`, between commas.",
     ),
 ]
 WebhookUrl = Annotated[
@@ -45,6 +46,7 @@ async def install(
     print_only
         Write them to stdout, without contacting a cluster.
     """
+    from capyard.api.admission import webhook_configurations
     from capyard.kube import yaml
     from capyard.kube.client import Client
     from capyard.operations import webhooks
@@ -56,7 +58,7 @@ async def install(
         webhooks.Address.of_url(webhook_url)
     crds = selection.crds()
     if print_only:
-        registrations = webhooks.configurations(webhook_url or webhooks.PRINTED_URL, None)
+        registrations = webhook_configurations(partial(webhooks.printed_client_config, webhook_url))
         sys.stdout.write(yaml.dump_all([*map(stamped, crds), *(registrations if selection.controllers else ())]))
         return
     config = target.resolve()
@@ -66,6 +68,7 @@ async def install(
         print(f"Installed {len(crds)} CRDs.")
         if selection.controllers:
             endpoint = await webhooks.publish(api, webhooks.placed(await webhooks.load(api), webhook_url))
+            await webhooks.register_admission(api, endpoint)
             print(f"Registered the webhooks at {endpoint.url}.")
             say("Cluster API objects can be written only while `capyard run` serves the webhooks.")
 

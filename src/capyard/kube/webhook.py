@@ -1,9 +1,9 @@
-"""Serves admission handlers to an API server. Every write waits for it, so it has no router and no access log."""
+"""Serves admission and conversion to an API server. Every write waits for it, so it has no router or access log."""
 
 import logging
 import socket
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 
 import msgspec
@@ -14,6 +14,8 @@ from capyard.kube.api import KubeError
 from capyard.kube.objects import Json, Model
 
 log = logging.getLogger(__name__)
+
+CONVERSION_PATH = "/convert"
 
 # A review holds two objects of up to 3 MiB, and JSON's escapes can take six bytes for one.
 _MAX_BODY = 40 << 20
@@ -28,19 +30,30 @@ _decode = msgspec.json.Decoder(_Review).decode
 
 @asynccontextmanager
 async def serve_webhooks(
-    handlers: Mapping[str, Handler], listener: socket.socket, tls: ssl.SSLContext
+    handlers: Mapping[str, Handler],
+    listener: socket.socket,
+    tls: ssl.SSLContext,
+    convert: Callable[[bytes], bytes] | None = None,
 ) -> AsyncIterator[None]:
-    """Answers AdmissionReviews at each handler's path, and `/healthz`, on a bound socket."""
+    """Answers AdmissionReviews at each handler's path, ConversionReviews, and `/healthz`, on a bound socket.
+
+    If `tls` asks for a client certificate, all but conversion needs one: no API server can show one for that.
+    """
+    authenticates = tls.verify_mode != ssl.CERT_NONE
 
     async def route(request: web.BaseRequest) -> web.Response:
-        if request.path == "/healthz":
-            return web.Response(text="ok")
-        if (handler := handlers.get(request.path)) is None:
-            return web.Response(status=404, text="no webhook is served at this path")
         try:
-            review = _decode(await request.clone(client_max_size=_MAX_BODY).read())
+            if convert and request.path == CONVERSION_PATH:
+                return web.Response(body=convert(await _body(request)), content_type="application/json")
+            if authenticates and not request.get_extra_info("peercert"):
+                return web.Response(status=401, text="a client certificate is required")
+            if request.path == "/healthz":
+                return web.Response(text="ok")
+            if (handler := handlers.get(request.path)) is None:
+                return web.Response(status=404, text="no webhook is served at this path")
+            review = _decode(await _body(request))
         except msgspec.DecodeError as error:
-            return web.Response(status=400, text=f"not an AdmissionReview: {error}")
+            return web.Response(status=400, text=f"not a review: {error}")
         verdict = await _judge(handler, review.request, request.path)
         return web.Response(body=_encode(review.request.uid, verdict), content_type="application/json")
 
@@ -51,6 +64,10 @@ async def serve_webhooks(
         yield
     finally:
         await runner.cleanup()
+
+
+async def _body(request: web.BaseRequest) -> bytes:
+    return await request.clone(client_max_size=_MAX_BODY).read()
 
 
 async def _judge(handler: Handler, request: Request, path: str) -> Verdict:

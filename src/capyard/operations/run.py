@@ -10,10 +10,9 @@ from capyard.api.cluster import Cluster
 from capyard.api.kinds import MODELS
 from capyard.api.machine import Machine
 from capyard.errors import Failure
-from capyard.kube import pki
 from capyard.kube.api import Api
 from capyard.kube.objects import Kind
-from capyard.operations import renewal, webhooks
+from capyard.operations import webhooks
 from capyard.operations.foreground import READY
 from capyard.operations.install import is_served
 from capyard.operations.selection import Selection
@@ -51,39 +50,20 @@ async def run(api: Api, selection: Selection, options: Options) -> None:
 
 
 async def _start_controllers(api: Api, options: Options, tasks: asyncio.TaskGroup) -> list[asyncio.Event]:
-    from capyard.controllers.registry import controllers  # A provider's process does without these.
+    from capyard.api.admission import handlers  # A provider's process does without these.
+    from capyard.controllers.registry import controllers
     from capyard.engine.manager import Manager
+    from capyard.operations import serving
 
     endpoint = webhooks.placed(await webhooks.load(api), options.webhook_url)
     endpoint, listener = await webhooks.listen(endpoint, options.webhook_listen)
-    serving = asyncio.Event()
-    tasks.create_task(_serve_webhooks(api, endpoint, listener, options, serving))
-    # Webhooks first: the controllers' own writes pass through them.
-    await serving.wait()
+    # Webhooks first: the controllers' own reads and writes pass through them.
+    endpoint = await serving.start(api, endpoint, listener, handlers(api), options.webhook_client_ca, tasks)
+    await webhooks.register_admission(api, endpoint)
+    await webhooks.confirm_reached(api, endpoint)
     manager = Manager(api, controllers())
     tasks.create_task(manager.run())
     return [manager.ready]
-
-
-async def _serve_webhooks(
-    api: Api, endpoint: webhooks.Endpoint, listener: socket.socket, options: Options, serving: asyncio.Event
-) -> None:
-    from capyard.api.admission import handlers
-    from capyard.kube.webhook import serve_webhooks
-
-    with listener:
-        while True:
-            endpoint = await webhooks.publish(api, endpoint)
-            assert endpoint.serving
-            certificate = endpoint.serving.cert
-            tls = pki.server_context(endpoint.serving, options.webhook_client_ca)
-            # On a copy of the socket, so that callers queue and are not refused while the certificate is changed.
-            async with serve_webhooks(handlers(api), listener.dup(), tls):
-                endpoint = await webhooks.confirm_reached(api, endpoint)
-                log.info("Serving webhooks at %s", endpoint.url)
-                serving.set()
-                while not renewal.is_due(certificate):
-                    await asyncio.sleep(renewal.CHECK_SECONDS)
 
 
 async def _answer_probes(listener: socket.socket, ready: asyncio.Event) -> None:

@@ -1,7 +1,7 @@
-"""Which of capyard's parts a command means: the controllers with their webhooks, and one part for each provider."""
+"""Which of capyard's parts a command means: the controllers with all webhooks, the guards alone, each provider."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from capyard.api.crds import all_crds
@@ -10,17 +10,20 @@ from capyard.kube.objects import Json
 from capyard.providers import kinds, registry
 from capyard.providers.api import Provider
 
-CONTROLLERS, PROVIDERS = "controllers", "providers"
+CONTROLLERS, GUARDS, PROVIDERS = "controllers", "guards", "providers"
 
 
 @dataclass(frozen=True, slots=True)
 class Selection:
     controllers: bool
+    guards: bool
+    """The controllers bring them along."""
     providers: dict[str, type[Provider[Any, Any]]]
 
     @property
     def parts(self) -> list[str]:
-        return [CONTROLLERS] * self.controllers + list(self.providers)
+        core = [CONTROLLERS] if self.controllers else [GUARDS] if self.guards else []
+        return [*core, *self.providers]
 
     def crds(self) -> list[Json]:
         core = all_crds() if self.controllers else []
@@ -31,7 +34,7 @@ class Selection:
         return {name: reason for name, provider in self.providers.items() if (reason := provider.unusable())}
 
     def without(self, names: dict[str, str]) -> "Selection":
-        return Selection(self.controllers, {name: each for name, each in self.providers.items() if name not in names})
+        return replace(self, providers={name: each for name, each in self.providers.items() if name not in names})
 
 
 def names_in(only: Sequence[str]) -> list[str]:
@@ -43,8 +46,8 @@ def select(only: Sequence[str] = ()) -> Selection:
     """Every part, if none is named."""
     installed = registry.installed()
     names = names_in(only) or [CONTROLLERS, PROVIDERS]
-    known = [CONTROLLERS, PROVIDERS, *installed]
+    known = [CONTROLLERS, GUARDS, PROVIDERS, *installed]
     if unknown := [name for name in names if name not in known]:
         raise BadInput(f"--only: there is no part named {unknown[0]!r}. Choose from {', '.join(known)}.")
     chosen = {name: provider for name, provider in installed.items() if name in names or PROVIDERS in names}
-    return Selection(CONTROLLERS in names, chosen)
+    return Selection(CONTROLLERS in names, CONTROLLERS in names or GUARDS in names, chosen)

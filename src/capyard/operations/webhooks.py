@@ -22,11 +22,14 @@ from capyard.operations.install import MANAGER
 
 NAMESPACE = "capyard-system"
 LOOPBACK = "127.0.0.1"
-PRINTED_URL = f"https://{LOOPBACK}:9443"
+
+ALL, GUARDS_ALONE = "capyard-webhooks", "capyard-guards"
+"""The endpoints, by the names of their Secrets."""
 
 _FORMAT = 1
-_SECRET, _KEY = Kind("", "v1", "Secret", "secrets"), Key(NAMESPACE, "capyard-webhooks")
+_SECRET = Kind("", "v1", "Secret", "secrets")
 _NAMESPACE = Kind("", "v1", "Namespace", "namespaces", namespaced=False)
+_PRINTED_URL = f"https://{LOOPBACK}:9443"
 _REACH_SECONDS = 10
 
 
@@ -37,6 +40,7 @@ class _Versioned(Model):
 class Endpoint(_Versioned):
     """Where the webhooks are and who they are, as the Secret holds it."""
 
+    name: str = ALL
     ca: pki.KeyPair
     url: str = ""
     chosen_by_user: bool = False
@@ -44,6 +48,9 @@ class Endpoint(_Versioned):
     reached: bool = False
     """Whether the API server has ever been seen to get through to this URL."""
     serving: pki.KeyPair | None = None
+
+    def client_config(self, path: str) -> Json:
+        return {"url": self.url + path, "caBundle": base64.b64encode(self.ca.cert).decode()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,20 +87,21 @@ def namespace() -> Json:
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
 
 
-def configurations(url: str, ca: bytes | None) -> list[Json]:
-    bundle = {"caBundle": base64.b64encode(ca).decode()} if ca else {}
-    return webhook_configurations(lambda path: {"url": url.rstrip("/") + path, **bundle})
+def printed_client_config(url: str | None, path: str) -> Json:
+    """Without a CA, which `run` fills in."""
+    return {"url": (url or _PRINTED_URL).rstrip("/") + path}
 
 
-async def load(api: Api) -> Endpoint:
+async def load(api: Api, name: str = ALL) -> Endpoint:
     """The first caller makes the authority, and any that race with it get the same one."""
+    key = Key(NAMESPACE, name)
     while True:
         with suppress(NotFound):
-            return _decode(await api.get(_SECRET, _KEY))
+            return _decode(await api.get(_SECRET, key), key)
         with suppress(Conflict):
             await api.create(_NAMESPACE, namespace(), manager=MANAGER)
-        new = Endpoint(version=_FORMAT, ca=renewal.new_authority("capyard-webhooks-ca"))
-        metadata = {"namespace": _KEY.namespace, "name": _KEY.name}
+        new = Endpoint(version=_FORMAT, name=name, ca=renewal.new_authority(f"{name}-ca"))
+        metadata = {"namespace": NAMESPACE, "name": name}
         with suppress(Conflict):
             await api.create(_SECRET, {"metadata": metadata, "data": _encode(new)}, manager=MANAGER)
 
@@ -133,23 +141,24 @@ async def listen(endpoint: Endpoint, address: Address | None) -> tuple[Endpoint,
 
 
 async def publish(api: Api, endpoint: Endpoint) -> Endpoint:
-    """Renew the certificate if it is due, and bring the Secret and the registrations in line. Writes only changes."""
+    """Renew the certificate if it is due, and bring the Secret in line. Writes only changes."""
     if not endpoint.serving or renewal.is_due(endpoint.serving.cert):
         host = Address.of_url(endpoint.url).host
-        serving = pki.issue(
-            endpoint.ca, "capyard-webhooks", usages=["server"], sans=[host], algorithm=renewal.ALGORITHM
-        )
+        serving = pki.issue(endpoint.ca, endpoint.name, usages=["server"], sans=[host], algorithm=renewal.ALGORITHM)
         endpoint = replace(endpoint, serving=serving)
     await _save(api, endpoint)
-    for configuration in configurations(endpoint.url, endpoint.ca.cert):
-        await _register(api, configuration)
     return endpoint
 
 
-async def confirm_reached(api: Api, endpoint: Endpoint) -> Endpoint:
+async def register_admission(api: Api, endpoint: Endpoint) -> None:
+    for configuration in webhook_configurations(endpoint.client_config):
+        await register(api, configuration)
+
+
+async def confirm_reached(api: Api, endpoint: Endpoint) -> None:
     """The first time at an address, send a dry run: webhooks that cannot be called would fail every write."""
     if endpoint.reached:
-        return endpoint
+        return
     kind = Cluster.KIND
     path = f"/apis/{kind.api_version}/namespaces/{NAMESPACE}/{kind.plural}?dryRun=All"
     body = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": "check"}, "spec": {"paused": True}}
@@ -166,9 +175,8 @@ async def confirm_reached(api: Api, endpoint: Endpoint) -> Endpoint:
                     ) from None
                 await asyncio.sleep(0.25)  # It takes a moment to notice a new registration.
                 continue
-        endpoint = replace(endpoint, reached=True)
-        await _save(api, endpoint)
-        return endpoint
+        await _save(api, replace(endpoint, reached=True))
+        return
 
 
 def updated_webhooks(present: list[Json], wanted: list[Json]) -> list[Json]:
@@ -183,7 +191,8 @@ def updated_webhooks(present: list[Json], wanted: list[Json]) -> list[Json]:
     return result
 
 
-async def _register(api: Api, wanted: Json) -> None:
+async def register(api: Api, wanted: Json) -> None:
+    """Create a webhook configuration, or update what is ours in it. Writes only changes."""
     group, version = wanted["apiVersion"].split("/")
     kind = Kind(group, version, wanted["kind"], f"{wanted['kind'].lower()}s", namespaced=False)
     key = Key("", wanted["metadata"]["name"])
@@ -219,19 +228,19 @@ async def _served_by_capyard(address: Address, endpoint: Endpoint) -> bool:
 
 
 async def _save(api: Api, endpoint: Endpoint) -> None:
-    if await load(api) != endpoint:
-        await api.patch(_SECRET, _KEY, {"data": _encode(endpoint)}, manager=MANAGER)
+    if await load(api, endpoint.name) != endpoint:
+        await api.patch(_SECRET, Key(NAMESPACE, endpoint.name), {"data": _encode(endpoint)}, manager=MANAGER)
 
 
 def _encode(endpoint: Endpoint) -> Json:
     return {"endpoint.json": base64.b64encode(msgspec.json.encode(endpoint)).decode()}
 
 
-def _decode(secret: bytes) -> Endpoint:
+def _decode(secret: bytes, key: Key) -> Endpoint:
     try:
         data = base64.b64decode(msgspec.json.decode(secret)["data"]["endpoint.json"])
         if (version := msgspec.json.decode(data, type=_Versioned).version) > _FORMAT:
-            raise Failure(f"Secret {_KEY} has format {version}, from a newer capyard. Upgrade capyard.")
+            raise Failure(f"Secret {key} has format {version}, from a newer capyard. Upgrade capyard.")
         return msgspec.json.decode(data, type=Endpoint)
     except (KeyError, msgspec.DecodeError):
-        raise Failure(f"Secret {_KEY} is damaged. Delete it, and new certificates will be made.") from None
+        raise Failure(f"Secret {key} is damaged. Delete it, and new certificates will be made.") from None
