@@ -49,6 +49,8 @@ class Query:
     fields: str = ""
     metadata_only: bool = False
     """The server may then leave out the rest of each object, its apiVersion and kind included."""
+    at: str = ""
+    """A resource version at which to list, exactly. The Listing's own says whether the server could."""
 
 
 class Listing(NamedTuple):

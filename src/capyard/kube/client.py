@@ -7,19 +7,21 @@ import re
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, Literal, Self, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from capyard import __version__
-from capyard.kube import network, tunnel
+from capyard.kube import discovery, network, tunnel
 from capyard.kube.api import ApiError, Conflict, Expired, Listing, NotFound, PatchType, Query, Unreachable, WatchEvent
 from capyard.kube.credentials import Credential, Credentials
 from capyard.kube.kubeconfig import Config
-from capyard.kube.objects import Json, Key, Kind, Model, group_of
+from capyard.kube.objects import Json, Key, Kind, Model
+from capyard.kube.paths import collection_path, object_path
 
 log = logging.getLogger(__name__)
 _M = TypeVar("_M", bound=Model)
@@ -41,6 +43,7 @@ _LONGEST_RETRY_SECONDS = 10
 _WATCH_SECONDS = (60, 90)
 _WATCH_GRACE_SECONDS = 10
 _FEW_OBJECTS = 500
+_PAGE = 1000
 
 
 class _Status(Model):
@@ -67,16 +70,6 @@ class _List(Model):
 class _Event(Model):
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
     object: msgspec.Raw
-
-
-class _Served(Model):
-    name: str
-    kind: str
-    namespaced: bool = False
-
-
-class _Discovery(Model):
-    resources: tuple[_Served, ...] | None = None
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
@@ -111,13 +104,7 @@ class Client:
         await self._session.close()
 
     async def kinds(self, api_version: str) -> tuple[Kind, ...]:
-        """All that the server serves at one API version, which may be nothing."""
-        group, version = group_of(api_version), api_version.rpartition("/")[2]
-        try:
-            found = self._decode(await self._call("GET", _prefix(group, version)), _Discovery).resources or ()
-        except NotFound:
-            return ()
-        return tuple(Kind(group, version, r.kind, r.name, r.namespaced) for r in found if "/" not in r.name)
+        return await discovery.kinds(partial(self._call, "GET"), api_version)
 
     async def discover(self, api_version: str, kind: str) -> Kind:
         for served in await self.kinds(api_version):
@@ -126,19 +113,28 @@ class Client:
         raise NotFound(404, "NotFound", f"the server does not serve {kind} at {api_version}")
 
     async def get(self, kind: Kind, key: Key) -> bytes:
-        return await self._call("GET", _object_path(kind, key))
+        return await self._call("GET", object_path(kind, key))
 
     async def list(self, query: Query) -> Listing:
         """Reads a few objects from etcd, and many from the server's cache once that has caught up.
 
         The cache of a quiet kind lags by seconds on an old etcd, while a read from etcd decodes every object.
         """
-        path, selectors = _collection_path(query.kind, query.namespace), _selectors(query)
+        path, selectors = collection_path(query.kind, query.namespace), _selectors(query)
 
         async def read(params: Mapping[str, object], retries: int = _RETRIES) -> _List:
             accept = _accept(query, "PartialObjectMetadataList")
             return self._decode(await self._call("GET", path, params, accept=accept, retries=retries), _List)
 
+        if query.at:
+            page = await read(
+                {**selectors, "limit": _PAGE, "resourceVersion": query.at, "resourceVersionMatch": "Exact"}
+            )
+            listing = page.listing()
+            while page.metadata.more:
+                page = await read({**selectors, "limit": _PAGE, "continue": page.metadata.more})
+                listing.items.extend(page.listing().items)
+            return listing
         # Any selector but a name would have the server scan etcd until something matches.
         probe_selectors = selectors if query.namespace and query.fields.startswith("metadata.name=") else {}
         probe = await read({**probe_selectors, "limit": 1})
@@ -165,7 +161,7 @@ class Client:
             "timeoutSeconds": seconds,
         }
         try:
-            path = _collection_path(query.kind, query.namespace)
+            path = collection_path(query.kind, query.namespace)
             headers = {"Accept": _accept(query, "PartialObjectMetadata")}
             async with await self._open("GET", path, params, None, headers, timeout, _RETRIES) as response:
                 pending = bytearray()
@@ -179,7 +175,7 @@ class Client:
             raise network.unreachable(self.config.server, error) from None
 
     async def create(self, kind: Kind, body: Json, *, manager: str = "", dry_run: bool = False) -> bytes:
-        path = _collection_path(kind, body.get("metadata", {}).get("namespace", ""))
+        path = collection_path(kind, body.get("metadata", {}).get("namespace", ""))
         return await self._call("POST", path, _write_options(manager, dry_run), body)
 
     async def patch(
@@ -196,13 +192,13 @@ class Client:
         params = _write_options(manager, dry_run)
         if how == "apply":
             params |= {"fieldManager": manager or "capyard", "force": "true", "fieldValidation": "Strict"}
-        path = _object_path(kind, key) + (f"/{subresource}" if subresource else "")
+        path = object_path(kind, key) + (f"/{subresource}" if subresource else "")
         return await self._call("PATCH", path, params, body, content_type=_PATCH_TYPES[how])
 
     async def delete(self, kind: Kind, key: Key, *, uid: str = "", resource_version: str = "") -> bytes:
         preconditions = {name: value for name, value in (("uid", uid), ("resourceVersion", resource_version)) if value}
         options = {"propagationPolicy": "Background", "preconditions": preconditions}
-        return await self._call("DELETE", _object_path(kind, key), body=options)
+        return await self._call("DELETE", object_path(kind, key), body=options)
 
     async def request(self, method: str, path: str, body: Json | None = None, *, timeout: float = 30) -> bytes:
         content_type = _PATCH_TYPES["merge"] if method == "PATCH" else _JSON
@@ -211,7 +207,7 @@ class Client:
 
     @asynccontextmanager
     async def tunnel(self, pod: Key, port: int) -> AsyncIterator[socket.socket]:
-        path = _object_path(Kind("", "v1", "Pod", "pods"), pod) + "/portforward"
+        path = object_path(Kind("", "v1", "Pod", "pods"), pod) + "/portforward"
         destination = f"port {port} of Pod {pod}"
         async with (
             await self._upgrade(self._url(path, {"ports": port}), destination) as stream,
@@ -343,23 +339,3 @@ def _accept(query: Query, partial_kind: str) -> str:
 
 def _selectors(query: Query) -> dict[str, Any]:
     return {name: value for name, value in (("labelSelector", query.labels), ("fieldSelector", query.fields)) if value}
-
-
-def _prefix(group: str, version: str) -> str:
-    return f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
-
-
-def _collection_path(kind: Kind, namespace: str) -> str:
-    scope = f"/namespaces/{_segment(namespace)}" if namespace and kind.namespaced else ""
-    return f"{_prefix(kind.group, kind.version)}{scope}/{kind.plural}"
-
-
-def _object_path(kind: Kind, key: Key) -> str:
-    return f"{_collection_path(kind, key.namespace)}/{_segment(key.name)}"
-
-
-def _segment(name: str) -> str:
-    # Names come from users' references. An empty one would turn a delete into that of the whole collection.
-    if name in ("", ".", "..") or "/" in name:
-        raise ApiError(400, "BadRequest", f"{name!r} is not a valid name")
-    return quote(name, safe=":")

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from capyard.kube.api import ApiError, NotFound
-from capyard.kube.client import Client
+from capyard.kube import discovery
+from capyard.kube.api import Api, ApiError, NotFound
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Key, Kind, group_of
 
@@ -41,13 +41,13 @@ async def each(items: Iterable[T], do: Callable[[T], Awaitable[R]]) -> list[R]:
 
 
 class Catalog:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Api) -> None:
         self._client = client
         self._answers: dict[object, Any] = {}
         self._asking: dict[object, asyncio.Lock] = {}
 
     async def kinds(self, api_version: str) -> tuple[Kind, ...]:
-        return await self._once(api_version, lambda: self._client.kinds(api_version))
+        return await self._once(api_version, lambda: discovery.kinds(self._read, api_version))
 
     async def exact(self, api_version: str, kind: str) -> Kind | None:
         return next((served for served in await self.kinds(api_version) if served.kind == kind), None)
@@ -56,7 +56,7 @@ class Catalog:
         """Each group's API versions, the preferred one first."""
 
         async def ask() -> dict[str, list[str]]:
-            groups = msgspec.json.decode(await self._client.request("GET", "/apis"))["groups"]
+            groups = msgspec.json.decode(await self._read("/apis"))["groups"]
             return {"": ["v1"]} | {g["name"]: [version["groupVersion"] for version in g["versions"]] for g in groups}
 
         return await self._once("/apis", ask)
@@ -104,6 +104,9 @@ class Catalog:
         if served := [each.api_version for each in await self.in_group(wanted.group) if each.kind == kind]:
             return "apiVersion", f"{api_version} is not served; write this {kind} as {' or '.join(served)}"
         return "kind", await self.why_not_served(wanted)
+
+    async def _read(self, path: str) -> bytes:
+        return await self._client.request("GET", path)
 
     async def _once(self, question: object, ask: Callable[[], Coroutine[Any, Any, R]]) -> R:
         async with self._asking.setdefault(question, asyncio.Lock()):

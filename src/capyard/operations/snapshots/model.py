@@ -1,27 +1,57 @@
 """What `doctor`, `backup`, `restore`, `move` and `plan` work on, wherever it came from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
+from typing import Any, Self
 
 import msgspec
 
 from capyard.kube.core import CustomResourceDefinition
-from capyard.kube.objects import GroupKind, Json, Resource
+from capyard.kube.objects import GroupKind, Json, Model, Resource
+from capyard.operations.snapshots.links import Link, Ref, links_of
 
 
-@dataclass(frozen=True, slots=True)
+class _WithSpec(Model):
+    spec: Any = None
+
+
+_decode_head = msgspec.json.Decoder(Resource).decode
+_decode_spec = msgspec.json.Decoder(_WithSpec).decode
+
+
+@dataclass(frozen=True)
 class Saved:
     """One object, whole, at the API version in which it was found. Bytes take a third of the room that dicts do."""
 
     head: Resource
     """Its type and metadata."""
-    raw: bytes
+    raw: bytes = field(repr=False)
     place: str = ""
     """The file or archive member that held it, for messages."""
 
+    @classmethod
+    def of(cls, obj: bytes | Json, place: str = "") -> Self:
+        raw = obj if isinstance(obj, bytes) else msgspec.json.encode(obj)
+        return cls(_decode_head(raw), raw, place)
+
+    def __str__(self) -> str:
+        return str(self.head)
+
     def body(self) -> Json:
         return msgspec.json.decode(self.raw)  # type: ignore[no-any-return]
+
+    def spec(self) -> Any:
+        return _decode_spec(self.raw).spec
+
+    @cached_property
+    def ref(self) -> Ref:
+        return Ref(self.head.group_kind, self.head.key)
+
+    @cached_property
+    def links(self) -> tuple[Link, ...]:
+        return links_of(self.head, self.spec()) if self.ref.kind.group else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +59,11 @@ class Snapshot:
     origin: str
     """The server or the backup, as a message should name it."""
     objects: Sequence[Saved]
+    """Neither Namespaces nor CRDs are among them."""
     definitions: Mapping[GroupKind, CustomResourceDefinition]
     """Without their schemas. Some backups hold none."""
     taken: datetime | None = None
+    namespaces: Mapping[str, Saved] = field(default_factory=dict)
+    """Some backups hold none."""
+    unread: frozenset[Ref] = frozenset()
+    """Referred to, and perhaps there, but the server would not let this user read them."""

@@ -1,0 +1,74 @@
+"""The flags that say which clusters a command is about, and whether it reads them from a server or a backup."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from capyard.cli.target import Target
+from capyard.cli.text import warner
+from capyard.errors import BadInput
+
+if TYPE_CHECKING:
+    from capyard.operations.snapshots.model import Snapshot
+    from capyard.operations.snapshots.scope import Scope
+
+Identities = Annotated[
+    Sequence[Path],
+    Parameter(
+        name="--identity",
+        alias="-i",
+        env_var="CAPYARD_IDENTITY",
+        metavar="FILE",
+        show_default=False,
+        help="An age or SSH private key that opens an encrypted backup. May be repeated.",
+    ),
+]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Which:
+    cluster: Annotated[str | None, Parameter(metavar="NAME")] = None
+    """Only this Cluster, and what it needs."""
+    namespace: Annotated[str | None, Parameter(alias="-n")] = None
+    """The namespace. By default, the kubeconfig context's; in a backup, all of them."""
+    all_namespaces: Annotated[bool, Parameter(alias="-A")] = False
+    """Every namespace."""
+
+    def scope(self, default_namespace: str = "") -> "Scope":
+        from capyard.operations.snapshots.scope import Scope
+
+        if self.all_namespaces and self.namespace:
+            raise BadInput("Pass either -n or -A, not both.")
+        # An unset shell variable must not widen the scope.
+        for flag, value in (("--cluster", self.cluster), ("-n", self.namespace)):
+            if value is not None and (not value or "/" in value):
+                raise BadInput(f"{flag}: {value!r} is not a name. Write, for example, `--cluster web -n prod`.")
+        return Scope("" if self.all_namespaces else self.namespace or default_namespace, self.cluster or "")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    location: Annotated[str | None, Parameter(name="--from", metavar="BACKUP", allow_leading_hyphen=True)] = None
+    """Read a backup instead of a server: capyard's archive, a Velero tarball, a clusterctl folder or a kubectl dump."""
+    identities: Identities = ()
+
+
+EVERYTHING, LIVE = Which(), Source()
+
+
+async def snapshot_of(source: Source, which: Which, target: Target, *, lean: bool = False) -> "Snapshot":
+    """For a command that only reads. `lean` leaves out a backup's managed fields, which are half its size."""
+    from capyard.kube.client import Client
+    from capyard.operations.snapshots import live, load, scope
+
+    if source.location is not None:
+        wanted = which.scope()
+        return scope.select(load.load(source.location, source.identities, lean=lean), wanted)
+    config = target.resolve()
+    async with Client(config, on_warning=warner()) as client:
+        return await live.take(client, which.scope(config.namespace), config.server)
