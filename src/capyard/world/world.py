@@ -1,0 +1,78 @@
+"""One management cluster in memory, with capyard installed, over hosts that it may share with others.
+
+Each party is a coroutine that runs until it is cancelled. Cancelling it is a crash, and calling it again a restart.
+"""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+from capyard.api.admission import handlers, webhook_configurations
+from capyard.api.crds import all_crds
+from capyard.controllers import registry
+from capyard.engine.controller import Controller
+from capyard.engine.executor import Journal, log_step
+from capyard.engine.manager import Manager
+from capyard.kube.objects import Json
+from capyard.providers import kinds
+from capyard.providers.serve import serve
+from capyard.world.collector import Collector
+from capyard.world.connection import Connection
+from capyard.world.hosts import Hosts
+from capyard.world.outside import WorldOutside, Wrap, unwrapped
+from capyard.world.provider import WorldSim
+from capyard.world.server import Server
+
+USER = "capyard"
+
+
+class World:
+    def __init__(self, rng: random.Random, hosts: Hosts | None = None, journal: Journal = log_step) -> None:
+        """On the virtual loop. `journal` hears of every step that any party performs."""
+        self.server, self.hosts = Server(rng), hosts or Hosts()
+        self._rng, self._journal = rng, journal
+        for crd in _definitions():
+            self.server.install(crd)
+        self.server.admit(webhook_configurations(lambda path: {"url": path}), handlers(self.api(USER)))
+
+    def api(self, user: str = "admin") -> Connection:
+        return Connection(self.server, user)
+
+    async def manager(
+        self,
+        wrap: Wrap = unwrapped,
+        wrap_workload: Wrap = unwrapped,
+        controllers: Sequence[Controller[Any]] | None = None,
+    ) -> None:
+        """capyard's own controllers, unless others are given."""
+        chosen = registry.controllers() if controllers is None else controllers
+        await Manager(wrap(self.api(USER)), chosen, outside=self._outside(wrap_workload), journal=self._journal).run()
+
+    async def provider(self, wrap: Wrap = unwrapped) -> None:
+        """Sim, through the adapter that serves any provider."""
+        api, outside = wrap(self.api(USER)), self._outside(unwrapped)
+        await serve(api, WorldSim(self.hosts), asyncio.Event(), outside=outside, journal=self._journal)
+
+    async def collector(self) -> None:
+        await Collector(self.server).run()
+
+    def _outside(self, wrap: Wrap) -> WorldOutside:
+        return WorldOutside(self.hosts, random.Random(self._rng.getrandbits(64)), wrap)
+
+
+@asynccontextmanager
+async def running(*parties: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Runs them for as long as the block does."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(party) for party in parties]
+        yield
+        for task in tasks:
+            task.cancel()
+
+
+@cache
+def _definitions() -> list[Json]:
+    return [*all_crds(), *kinds.crds(WorldSim)]
