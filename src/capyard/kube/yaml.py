@@ -5,7 +5,6 @@ No message quotes the input, which may be a Secret.
 """
 
 import base64
-import codecs
 import json
 import math
 import re
@@ -80,13 +79,20 @@ def load_all(data: bytes, source: str) -> list[Document]:
         while event := parser.get_event():
             builder.take(event)
     except yaml.MarkedYAMLError as error:
-        if (respelled := _json_as_yaml(data)) != data:
+        if (respelled := _json_as_yaml(text_of(data, source).encode())) != data:
             return load_all(respelled, source)
         raise _syntax_error(error, data, source) from None
     except yaml.reader.ReaderError as error:
-        line = data.count(b"\n", 0, error.position) + 1
-        raise YamlError(source, line, f"{error.reason}; save the file as UTF-8 text") from None
+        raise _not_text(error, data, source) from None
     return builder.documents
+
+
+def text_of(data: bytes, source: str) -> str:
+    """The text that the YAML library sees in a file, for what must be done to it before it is parsed."""
+    try:
+        return data.decode(str(yaml.reader.Reader(data).encoding)).removeprefix("\ufeff")
+    except yaml.reader.ReaderError as error:
+        raise _not_text(error, data, source) from None
 
 
 def load(data: bytes, source: str) -> Any:
@@ -108,7 +114,7 @@ def dump_all(values: Iterable[object]) -> str:
 
 def _json_as_yaml(data: bytes) -> bytes:
     """kubectl reads two things in JSON that YAML lacks: surrogate pairs, and one object after another, as jq prints."""
-    if not data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+    if not data.lstrip().startswith(b"{"):
         return data
 
     def escape(found: re.Match[bytes]) -> bytes:
@@ -116,6 +122,10 @@ def _json_as_yaml(data: bytes) -> bytes:
 
     data = re.sub(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})", escape, data)
     return re.sub(rb"(\}\s*\n)\{", rb"\1--- {", data)
+
+
+def _not_text(error: yaml.reader.ReaderError, data: bytes, source: str) -> YamlError:
+    return YamlError(source, data.count(b"\n", 0, error.position) + 1, f"{error.reason}; save the file as UTF-8 text")
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, source: str) -> YamlError:

@@ -31,6 +31,8 @@ _SET_BY_SERVER = frozenset(
 )
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _TEXT_MAPS = frozenset({"labels", "annotations", "matchLabels", "data", "stringData"})
+_OWN_GROUPS = frozenset(f"{prefix}cluster.x-k8s.io" for prefix in ("", "exp.", "bootstrap.", "controlplane."))
+_KUBERNETES_VERSIONS = frozenset({"version", "kubernetesVersion"})
 _API_VERSION = re.compile(r"([a-z0-9][a-z0-9.-]*/)?[a-z0-9][a-z0-9-]*")
 
 
@@ -108,26 +110,81 @@ def read(paths: Sequence[str | Path]) -> list[Manifest]:
     """The objects in files, in folders' own files and, for `-`, on standard input. Raises Rejected."""
     manifests: list[Manifest] = []
     problems: list[Problem] = []
-    for source in _sources(paths, problems):
-        name = "<stdin>" if source == STDIN else source
-        try:
-            documents = yaml.load_all(_bytes(source), name)
-        except OSError as error:
-            problems.append(Problem(name, 0, f"cannot be read: {error.strerror}"))
-        except yaml.YamlError as error:
-            problems.append(Problem(name, error.line, error.cause))
-        else:
-            for document in _objects(documents):
-                flaws = list(_flaws(document.value))
-                problems += [Problem(name, document.line_of(path), text) for path, text in flaws]
-                if not flaws:
-                    manifests.append(Manifest(_as_intent(document.value), document))
+    for name, data in contents(paths, problems):
+        for document in objects(documents(data, name, problems)):
+            flaws = [*flaws_of(document), *ambiguities(document)]
+            problems += flaws
+            if not flaws:
+                manifests.append(Manifest(_without_nulls(as_written(document.value)), document))
     if problems:
         raise Rejected(problems)
     if not manifests:
         names = ("standard input" if str(path) == STDIN else str(path) for path in paths)
         raise BadInput(f"There are no objects in {', '.join(names)}.")
     return manifests
+
+
+def contents(paths: Iterable[str | Path], problems: list[Problem]) -> Iterator[tuple[str, bytes]]:
+    """Each file's name for messages, and its bytes."""
+    for source in _sources(paths, problems):
+        name = "<stdin>" if source == STDIN else source
+        try:
+            yield name, _bytes(source)
+        except OSError as error:
+            problems.append(Problem(name, 0, f"cannot be read: {error.strerror}"))
+
+
+def documents(data: bytes, name: str, problems: list[Problem]) -> list[yaml.Document]:
+    try:
+        return yaml.load_all(data, name)
+    except yaml.YamlError as error:
+        problems.append(Problem(name, error.line, error.cause))
+        return []
+
+
+def objects(documents: Iterable[yaml.Document]) -> Iterator[yaml.Document]:
+    """With each list replaced by its items."""
+    for document in documents:
+        if not (str(dig(document.value, "kind")).endswith("List") and "items" in document.value):
+            yield document
+        elif isinstance(items := document.value["items"], list):
+            yield from objects(document.part("items").part(index) for index in range(len(items)))
+        elif items is not None:
+            yield document
+
+
+def flaws_of(document: yaml.Document, *, named: bool = True) -> list[Problem]:
+    """What keeps a document from being an object, or one that can be addressed by its name."""
+    return [Problem(document.source, document.line_of(path), text) for path, text in _flaws(document.value, named)]
+
+
+def ambiguities(document: yaml.Document) -> list[Problem]:
+    """Text that YAML has read as a number, so that nobody can tell 1.30 from 1.3 any more."""
+    group = group_of(str(dig(document.value, "apiVersion")))
+    cause = "YAML reads this as a number, which turns 1.30 into 1.3; put it in quotes"
+    return [
+        Problem(
+            document.source,
+            document.line_of(path),
+            f"{_subject(document.value)}: {spelled(path)}: must be text; {cause}"
+            + (", and write a Kubernetes version in full, as in v1.30.0" if path[-1] in _KUBERNETES_VERSIONS else ""),
+        )
+        for path, number in _numbers(document.value, ())
+        if _is_meant_as_text(group, path, number)
+    ]
+
+
+def as_written(value: Json) -> Json:
+    """Without what a server added, so that an export applies like the file that it came from."""
+    metadata = {name: field for name, field in value["metadata"].items() if name not in _SET_BY_SERVER}
+    if value["metadata"].get("uid"):
+        # An export's owners are dead UIDs anywhere else, for which the collector would delete the object.
+        metadata.pop("ownerReferences", None)
+    if isinstance(annotations := metadata.get("annotations"), dict):
+        metadata["annotations"] = {name: text for name, text in annotations.items() if name != _LAST_APPLIED}
+        if not metadata["annotations"]:
+            del metadata["annotations"]
+    return {name: field for name, field in value.items() if name != "status"} | {"metadata": metadata}
 
 
 def _sources(paths: Iterable[str | Path], problems: list[Problem]) -> Iterable[str]:
@@ -160,18 +217,31 @@ def _bytes(source: str) -> bytes:
         return file.read(yaml.MAX_BYTES + 1)
 
 
-def _objects(documents: Iterable[yaml.Document]) -> Iterator[yaml.Document]:
-    for document in documents:
-        if not (str(dig(document.value, "kind")).endswith("List") and "items" in document.value):
-            yield document
-        elif isinstance(items := document.value["items"], list):
-            yield from _objects(document.part("items").part(index) for index in range(len(items)))
-        elif items is not None:
-            yield document
+def _numbers(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, float]]:
+    if isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _numbers(item, (*path, step))
+    elif type(value) in (int, float) and len(path) > 1:
+        yield path, value
 
 
-def _flaws(value: Any) -> Iterator[tuple[FieldPath, str]]:
-    """What keeps a document from being addressed at all."""
+def _is_meant_as_text(group: str, path: FieldPath, number: float) -> bool:
+    """Elsewhere only a schema can tell, and a whole number at least keeps its digits."""
+    *_, parent, field = path
+    ours = group in _OWN_GROUPS and not {"variables", "patches"}.intersection(path)  # Those hold any JSON.
+    if ours and field in _KUBERNETES_VERSIONS and parent in ("spec", "topology", "clusterConfiguration"):
+        return True
+    for_kubeadm = ours and (field == "imageTag" or not {"extraArgs", "kubeletExtraArgs"}.isdisjoint(path))
+    in_text_map = parent in _TEXT_MAPS and (ours or not group or "metadata" in path)
+    return isinstance(number, float) and (for_kubeadm or in_text_map)
+
+
+def _subject(value: Any) -> str:
+    parts = (dig(value, "kind"), dig(value, "metadata", "name"))
+    return " ".join(part for part in parts if isinstance(part, str)) or "object"
+
+
+def _flaws(value: Any, named: bool) -> Iterator[tuple[FieldPath, str]]:
     if not isinstance(value, dict) or not {"apiVersion", "kind"} & value.keys():
         hint = "; separate objects with `---`, or put them in a `kind: List`" if isinstance(value, list) else ""
         yield (), f"not a Kubernetes object, which has apiVersion, kind and metadata{hint}"
@@ -179,10 +249,13 @@ def _flaws(value: Any) -> Iterator[tuple[FieldPath, str]]:
     if str(value.get("apiVersion")).startswith("kustomize.config.k8s.io/"):
         yield (), "this is input for kustomize; pipe the output of `kubectl kustomize` into `-f -`"
         return
-    subject = " ".join(part for part in (value.get("kind"), dig(value, "metadata", "name")) if isinstance(part, str))
-    for path in (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace")):
+    if not isinstance(value.get("metadata") or {}, dict):
+        yield ("metadata",), f"{_subject(value)}: metadata: must be a mapping; check the indentation"
+        return
+    names = (("metadata", "name"), ("metadata", "namespace")) if named else ()
+    for path in (("apiVersion",), ("kind",), *names):
         if flaw := _identifier_flaw(path[-1], dig(value, *path)):
-            yield path, f"{subject or 'object'}: {spelled(path)}: {flaw}"
+            yield path, f"{_subject(value)}: {spelled(path)}: {flaw}"
 
 
 def _identifier_flaw(field: str, value: object) -> str:
@@ -195,20 +268,6 @@ def _identifier_flaw(field: str, value: object) -> str:
     if field == "apiVersion":
         return "" if _API_VERSION.fullmatch(value) else f"{value!r} is not of the form group/version"
     return f"{value!r} is not a valid name" if re.search(r"[/%]|^\.\.?$", value) else ""
-
-
-def _as_intent(value: Json) -> Json:
-    """Without what a server added, so that an export applies like the file that it came from."""
-    body: Json = _without_nulls({name: field for name, field in value.items() if name != "status"})
-    metadata = body["metadata"]
-    if "uid" in metadata:
-        # An export's owners are dead UIDs anywhere else, for which the collector would delete the object.
-        metadata.pop("ownerReferences", None)
-    if isinstance(annotations := metadata.get("annotations"), dict):
-        annotations.pop(_LAST_APPLIED, None)
-        if not annotations:
-            del metadata["annotations"]
-    return body | {"metadata": {name: field for name, field in metadata.items() if name not in _SET_BY_SERVER}}
 
 
 def _without_nulls(value: Any, name: str = "") -> Any:

@@ -1,0 +1,1 @@
+"""Cluster templates, filled in as clusterctl fills them."""
