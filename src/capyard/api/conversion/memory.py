@@ -1,0 +1,86 @@
+"""The annotation in which a v1beta1 object carries its v1beta2 self, so that writing it back loses nothing."""
+
+from typing import Any
+
+import msgspec
+
+from capyard.kube.objects import Json, dig
+
+ANNOTATION = "cluster.x-k8s.io/conversion-data"
+KINDS = frozenset(
+    {
+        "Cluster",
+        "ClusterClass",
+        "Machine",
+        "MachineDeployment",
+        "MachinePool",
+        "MachineHealthCheck",
+        "KubeadmConfig",
+        "KubeadmConfigTemplate",
+        "KubeadmControlPlane",
+        "KubeadmControlPlaneTemplate",
+    }
+)
+_ANNOTATION_BYTES = 256 << 10
+
+# Sorted, so that an object which has not changed reads the same.
+encode = msgspec.json.Encoder(order="deterministic").encode
+
+
+def room(metadata: Json) -> int:
+    """The API server fails a conversion, and a whole list with it, over annotations that are too large together."""
+    others = (metadata.get("annotations") or {}) | {ANNOTATION: ""}
+    return _ANNOTATION_BYTES - len("".join([*others, *others.values()]).encode())
+
+
+def take(obj: Json) -> Json | None:
+    """Removes the annotation. Returns the object in it, or an empty one if it holds anything else."""
+    annotations = dig(obj, "metadata", "annotations")
+    if not isinstance(annotations, dict) or ANNOTATION not in annotations:
+        return None
+    text = annotations.pop(ANNOTATION)
+    if not annotations:
+        del obj["metadata"]["annotations"]
+    try:
+        return msgspec.json.decode(str(text), type=Json)
+    except (msgspec.DecodeError, RecursionError):
+        return {}
+
+
+def restore(written: Any, shown: Any, saved: Any) -> Any:
+    """What a client wrote, with whatever it could not see, and so did not mean to change, put back.
+
+    `saved` is the value that the annotation holds, and `shown` is what v1beta1 alone keeps of it. None is absent.
+    """
+    if type(saved) is dict and type(written or {}) is dict and type(shown or {}) is dict:
+        merged = {
+            name: value
+            for name in (written or {}) | saved
+            if (value := restore(dig(written, name), dig(shown, name), saved.get(name))) is not None
+        }
+        if written is None and shown is not None:
+            # The client removed this part, and a false that was hidden in it must not bring it back.
+            return merged if _says_something(merged) else None
+        return merged
+    if written == shown:
+        return written if isinstance(written, str) and saved is not None else saved
+    if type(written) is type(shown) is type(saved) is list:
+        shown_items, saved_items = _by_identity(shown), _by_identity(saved)
+        identities = (_identity(item, index) for index, item in enumerate(written))
+        return [
+            restore(item, shown_items[key], saved_items.get(key, item)) if key in shown_items else item
+            for key, item in zip(identities, written, strict=True)
+        ]
+    return written
+
+
+def _says_something(value: Any) -> bool:
+    return any(map(_says_something, value.values())) if type(value) is dict else bool(value)
+
+
+def _identity(item: Any, index: int) -> str:
+    return str(dig(item, "name") or dig(item, "path") or index)
+
+
+def _by_identity(items: list[Any]) -> Json:
+    return {_identity(item, index): item for index, item in enumerate(items)}

@@ -1,0 +1,192 @@
+"""The terms in which two API versions' differences are written down, and the one routine that follows them.
+
+"Up" is towards the newer version. A field that no rule names has the same place and form in both.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from capyard.kube.objects import GroupKind, Json, dig
+
+Names = tuple[str, ...]
+FieldPath = tuple[str | int, ...]
+ProviderVersions = Callable[[GroupKind], str | None]
+"""The version that a provider's CRD offers under the contract, if that is known."""
+
+
+class Context(NamedTuple):
+    """What a reference says in the older version, and leaves unsaid in the newer."""
+
+    namespace: str
+    provider_versions: ProviderVersions
+
+
+class Remark(NamedTuple):
+    """About a field of the object as it was given."""
+
+    path: FieldPath
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """A value that the versions write differently. Neither direction raises, and None stands for absent."""
+
+    up: Callable[[Any], Any]
+    down: Callable[[Any, Context], Any]
+    old_schema: Callable[[Json], Json] = lambda schema: schema
+    losses: Callable[[Any, str], Iterable[Remark]] = lambda value, namespace: ()
+    """What of an old value does not arrive, by paths within it."""
+    fault: Callable[[Any], str] = lambda value: ""
+    """Why an old value that its schema allows cannot be converted."""
+
+
+class Move(NamedTuple):
+    old: str
+    new: str
+    form: Form | None = None
+    items: "Table | None" = None
+    """The rules for each item, if the field is a list."""
+
+
+class Removed(NamedTuple):
+    old: str
+    why: str
+    schema: Json | None = None
+    """Needed where the older version is served."""
+
+
+class Added(NamedTuple):
+    new: str
+
+
+class Always(NamedTuple):
+    """The older version shows this field whenever it shows its parent, if only as a zero."""
+
+    old: str
+    zero: Any
+
+
+Rule = Move | Removed | Added | Always
+
+
+def within(old: str, *rules: Rule, new: str | None = None) -> Iterator[Rule]:
+    """The rules, for a part that lies at `old` in the older version, and there or at `new` in the newer."""
+    prefixes = {"old": old, "new": old if new is None else new}
+    for rule in rules:
+        paths: Json = {
+            side: f"{prefix}.{getattr(rule, side)}"
+            for side, prefix in prefixes.items()
+            if prefix and side in rule._fields
+        }
+        yield rule._replace(**paths)
+
+
+def names(path: str) -> Names:
+    return tuple(path.split("."))
+
+
+@dataclass(slots=True)
+class _Source:
+    """A place that rules take from, as a tree, so that a part which an object lacks costs one look-up."""
+
+    targets: list[tuple[Names, Move]] = field(default_factory=list)
+    taken: bool = False
+    children: dict[str, "_Source"] = field(default_factory=dict)
+
+    def at(self, path: str) -> "_Source":
+        source = self
+        for name in names(path):
+            source = source.children.setdefault(name, _Source())
+        source.taken = True
+        return source
+
+
+_Taken = list[tuple[Names, Move, Any]]
+
+
+class Table:
+    """The rules of one kind, or of one list's items. Both directions change the object in place.
+
+    A field that several Moves name goes to all their places, but the first Move alone brings it back.
+    """
+
+    def __init__(self, *rules: Rule) -> None:
+        self.moves = [rule for rule in rules if isinstance(rule, Move)]
+        self.removed = [rule for rule in rules if isinstance(rule, Removed)]
+        self.added = [rule for rule in rules if isinstance(rule, Added)]
+        self.moves_down = list({move.old: move for move in reversed(self.moves)}.values())
+        self._always = sorted((names(rule.old), rule.zero) for rule in rules if isinstance(rule, Always))
+        self._old, self._new = _Source(), _Source()
+        for move in self.moves:
+            self._old.at(move.old).targets.append((names(move.new), move))
+            self._new.at(move.new)
+        for move in self.moves_down:
+            self._new.at(move.new).targets.append((names(move.old), move))
+        for removed in self.removed:
+            self._old.at(removed.old)
+        for added in self.added:
+            self._new.at(added.new)
+
+    def up(self, obj: Json) -> None:
+        for path, move, value in _take_all(obj, self._old):
+            if move.items:
+                for _, item in objects_in(value):
+                    move.items.up(item)
+            put(obj, path, move.form.up(value) if move.form else value)
+
+    def down(self, obj: Json, context: Context) -> None:
+        for path, move, value in _take_all(obj, self._new):
+            if move.items:
+                for _, item in objects_in(value):
+                    move.items.down(item, context)
+            put(obj, path, move.form.down(value, context) if move.form else value)
+        for path, zero in self._always:
+            if type(parent := dig(obj, *path[:-1])) is dict and path[-1] not in parent:
+                parent[path[-1]] = {} if zero == {} else zero
+
+    def old_path(self, path: FieldPath) -> FieldPath:
+        """Where the older version has what the newer has at this path."""
+        for move in sorted(self.moves, key=lambda move: -len(move.new)):
+            new = names(move.new)
+            if path[: len(new)] == new:
+                rest = path[len(new) :]
+                return names(move.old) + (rest[:1] + move.items.old_path(rest[1:]) if move.items else rest)
+        return path
+
+
+def objects_in(items: Any) -> list[tuple[int, Json]]:
+    return [(index, item) for index, item in enumerate(items) if type(item) is dict] if type(items) is list else []
+
+
+def put(obj: Json, path: Names, value: Any) -> None:
+    if value is None:
+        return
+    for name in path[:-1]:
+        if type(obj.get(name)) is not dict:
+            obj[name] = {}
+        obj = obj[name]
+    obj[path[-1]] = value
+
+
+def _take_all(obj: Json, root: _Source) -> _Taken:
+    """All are taken before any is put, since fields swap places. Parents come before what goes into them."""
+    taken: _Taken = []
+    _take(obj, root, taken)
+    taken.sort(key=lambda each: len(each[0]))
+    return taken
+
+
+def _take(obj: Json, parent: _Source, taken: _Taken) -> None:
+    for name, source in parent.children.items():
+        if (value := obj.get(name)) is None:
+            continue
+        if source.children and value and type(value) is dict:
+            _take(value, source, taken)
+            if not value:
+                del obj[name]
+                continue
+        if source.taken:
+            del obj[name]
+            taken += [(path, move, value) for path, move in source.targets]
