@@ -11,6 +11,7 @@ from typing import ClassVar
 import msgspec
 
 from capyard.api.common import Condition, OldCondition
+from capyard.engine.causes import Difference
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.knowledge import Target
 from capyard.kube.api import NotFound
@@ -27,6 +28,8 @@ class Effect(Enum):
 class Step(ABC):
     why: str
     """A clause for logs, Events and conditions, such as `create Machine a to reach 3 replicas`."""
+    causes: Sequence[Difference] = field(default=(), repr=False)
+    """For the deletion of a Machine, the fields of its parent that ask for it."""
     event: str = ""
     """The reason of an Event to record on the decided object when the step succeeds."""
     failure_event: str = ""

@@ -1,7 +1,6 @@
 """Which changes replace a Machine and which are made in place. Meaning is compared, never spelling."""
 
 from datetime import datetime
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,23 +9,11 @@ from capyard.api.common import ContractRef
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import DEFAULT_NODE_DELETION_SECONDS, MachineSpec
 from capyard.api.machineset import MachineSet
+from capyard.engine.causes import Difference
 from capyard.kube.objects import Json, Resource, to_json
 from capyard.kube.patches import diff, without_empty
 
 _IN_PLACE = ("minReadySeconds", "readinessGates", "taints", "deletion")
-
-
-class Difference(NamedTuple):
-    """One reason to replace a Machine. The values are left empty where they are too long or too secret to show."""
-
-    field: str
-    old: str = ""
-    new: str = ""
-
-    def __str__(self) -> str:
-        if not self.old and not self.new:
-            return f"{self.field} has changed"
-        return f"{self.field} has changed from {self.old or 'nothing'} to {self.new or 'nothing'}"
 
 
 def template_differences(have: MachineSpec, want: MachineSpec) -> list[Difference]:

@@ -1,5 +1,6 @@
 """Letting a Machine go without harm: at our pre-terminate hook, after its drain, it leaves etcd."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from capyard.api import conditions, keys, versions
@@ -8,6 +9,7 @@ from capyard.controllers.controlplane import placement, quorum
 from capyard.controllers.controlplane.facts import Facts, Replica
 from capyard.controllers.controlplane.plan import Plan
 from capyard.controllers.controlplane.quorum import HandOver, RemoveMember
+from capyard.engine.causes import Difference
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Delete, Effect, Step
@@ -61,11 +63,17 @@ def risk(facts: Facts, replica: Replica) -> str:
     return ""
 
 
-def delete(facts: Facts, replica: Replica, why: str, failure_event: str) -> list[Step]:
+def delete(
+    facts: Facts, replica: Replica, why: str, failure_event: str, causes: Sequence[Difference] = ()
+) -> list[Step]:
     """Starts a departure that has no `risk`. etcd's leadership moves first, so that the drain disturbs a follower."""
     machine = replica.machine
     step = Delete(
-        machine, why=f"delete Machine {machine.name} {why}", event="SuccessfulDelete", failure_event=failure_event
+        machine,
+        why=f"delete Machine {machine.name} {why}",
+        causes=causes,
+        event="SuccessfulDelete",
+        failure_event=failure_event,
     )
     return [*_hand_over(facts, replica), step]
 

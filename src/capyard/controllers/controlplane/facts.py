@@ -16,9 +16,9 @@ from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kubeadm import ClusterConfiguration
 from capyard.api.machine import Machine
 from capyard.controllers.common import certificates, fleet, identity, kubeconfigs
-from capyard.controllers.common.rollout import Difference
 from capyard.controllers.controlplane import health, outdated
 from capyard.controllers.controlplane.quorum import Survey
+from capyard.engine.causes import Difference
 from capyard.engine.knowledge import Known, Unknown
 from capyard.engine.view import Collection, View, Workload, by_provider_id
 from capyard.kube.core import ConfigMap, Node, Pod

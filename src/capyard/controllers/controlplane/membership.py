@@ -7,6 +7,7 @@ from capyard.controllers.common import certificates, fleet
 from capyard.controllers.controlplane import departure, machines, placement, preflight, remediation, upkeep
 from capyard.controllers.controlplane.facts import Facts
 from capyard.controllers.controlplane.plan import Plan
+from capyard.engine.causes import REPLICAS
 from capyard.engine.view import View
 
 
@@ -80,4 +81,6 @@ def _shrink(facts: Facts) -> Plan:
     if prepared.obstacles:
         return prepared
     why = f"because {leaver.differences[0]}" if leaver.differences else f"to reach {facts.desired} replicas"
-    return Plan([*prepared.steps, *departure.delete(facts, leaver, why, "FailedScaleDown")])
+    return Plan(
+        [*prepared.steps, *departure.delete(facts, leaver, why, "FailedScaleDown", leaver.differences or [REPLICAS])]
+    )

@@ -13,7 +13,7 @@ from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kubeadm import InitConfiguration, JoinConfiguration, JoinControlPlane
 from capyard.api.machine import Machine
 from capyard.controllers.common import rollout
-from capyard.controllers.common.rollout import Difference
+from capyard.engine.causes import Difference
 from capyard.kube.objects import to_json
 
 LOCAL_MODE_GATE = "ControlPlaneKubeletLocalMode"
@@ -76,12 +76,13 @@ def differences(
     """Empty for a Machine that is up to date. What is missing is no evidence against it."""
     spec, found = control_plane.spec, []
     if machine.spec.version and not versions.same_version(machine.spec.version, spec.version):
-        found.append(Difference("spec.version", *map(versions.normalize, (machine.spec.version, spec.version))))
+        found.append(
+            Difference("spec.version", versions.normalize(machine.spec.version), versions.normalize(spec.version))
+        )
     if infrastructure is not None:
         found += _template_difference(control_plane, infrastructure)
     if config is not None:
-        fields = _config_differences(config.spec, spec.kubeadm_config_spec)
-        found += [Difference(f"spec.kubeadmConfigSpec.{field}") for field in fields]
+        found += _config_differences(config.spec, spec.kubeadm_config_spec)
     found += rollout.asked_to_roll(spec.rollout.after, machine, now)
     if (due := renewal_due(control_plane, machine, config)) and due <= now:
         found.append(_Expiring("spec.rollout.before.certificatesExpiryDays"))
@@ -134,9 +135,9 @@ def has_joined(spec: KubeadmConfigSpec) -> bool:
     return spec.join_configuration.control_plane is not None
 
 
-def _config_differences(have: KubeadmConfigSpec, want: KubeadmConfigSpec) -> list[str]:
-    def between(old: KubeadmConfigSpec, new: KubeadmConfigSpec) -> list[str]:
-        return [] if old == new else list(_paths(_meaning_of(old), _meaning_of(new)))
+def _config_differences(have: KubeadmConfigSpec, want: KubeadmConfigSpec) -> list[Difference]:
+    def between(old: KubeadmConfigSpec, new: KubeadmConfigSpec) -> list[Difference]:
+        return [] if old == new else list(_changes("spec.kubeadmConfigSpec", _meaning_of(old), _meaning_of(new)))
 
     if has_joined(have):
         return between(for_join(have), for_join(want))
@@ -177,10 +178,10 @@ def _meaning(value: Any) -> Any:
     return kept
 
 
-def _paths(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+def _changes(path: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Difference]:
     for name in sorted(old.keys() | new.keys()):
         before, after = old.get(name), new.get(name)
         if before != after and (isinstance(before, dict) or isinstance(after, dict)):
-            yield from (f"{name}.{path}" for path in _paths(before or {}, after or {}))
+            yield from _changes(f"{path}.{name}", before or {}, after or {})
         elif before != after:
-            yield name
+            yield Difference(f"{path}.{name}", before, after, private=True)

@@ -9,8 +9,8 @@ from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.controllers.common import rollout, scale_down
-from capyard.controllers.common.rollout import Difference
 from capyard.controllers.deployment.planner import Limits, Size
+from capyard.engine.causes import Difference
 from capyard.engine.view import View
 from capyard.ownership import graph
 

@@ -8,9 +8,10 @@ from capyard.api import conditions, keys
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
-from capyard.controllers.common import scale_down, supervision
+from capyard.controllers.common import rollout, scale_down, supervision
 from capyard.controllers.machineset import machines as making
 from capyard.controllers.machineset import preflight, remediation, status
+from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Outcome
 from capyard.engine.steps import Delete, Independent, Patch, Step, Steps
 from capyard.engine.view import View
@@ -35,7 +36,9 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
 
     order = scale_down.deletion_order(machine_set, machines, retiring=retiring) if shortfall < 0 else []
     why = f"to scale down to {machine_set.spec.replicas}"
-    by_machine: dict[str, Steps] = {each.name: [_delete(each, why)] for each in order[:-shortfall] if not each.deleting}
+    causes = (deployment and rollout.outdated(machine_set, deployment, now)) or [REPLICAS]
+    surplus = (each for each in order[:-shortfall] if not each.deleting)
+    by_machine: dict[str, Steps] = {each.name: [_delete(each, why, causes)] for each in surplus}
     staying = [each for each in machines if each.name not in by_machine]
     by_machine |= remediation.decide(staying, deployment, retiring, obstacles, now)
     for each in staying:
@@ -48,9 +51,13 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
     return Outcome(steps, status.of(machine_set, machines, obstacles + _conflicts(machine_set, view), now))
 
 
-def _delete(machine: Machine, why: str) -> Step:
+def _delete(machine: Machine, why: str, causes: Sequence[Difference] = ()) -> Step:
     return Delete(
-        machine, why=f"delete Machine {machine.name} {why}", event="SuccessfulDelete", failure_event="FailedDelete"
+        machine,
+        why=f"delete Machine {machine.name} {why}",
+        causes=causes,
+        event="SuccessfulDelete",
+        failure_event="FailedDelete",
     )
 
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from capyard.api import conditions, contract, keys, versions
 from capyard.api.common import Condition
 from capyard.api.pool import MachinePool
+from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Event, Outcome
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import ConfirmGone, ConfirmLive, Create, Delete, Independent, Patch, Repair, Step, Steps
@@ -97,15 +98,15 @@ def _serves(obj: InfraPool, pool: MachinePool) -> bool:
     return contract.refers_to(pool.spec.template.spec.infrastructure_ref, obj)
 
 
-def _rolling_out(causes: Mapping[str, Sequence[str]]) -> Condition:
+def _rolling_out(causes: Mapping[str, Sequence[Difference]]) -> Condition:
     if not causes:
         return conditions.false(_ROLLING_OUT, "NotRollingOut")
-    why = ", and ".join(sorted({cause for found in causes.values() for cause in found}))
+    why = ", and ".join(sorted({str(cause) for found in causes.values() for cause in found}))
     return conditions.true(_ROLLING_OUT, _ROLLING_OUT, f"Replacing {conditions.listing('host', causes)}, because {why}")
 
 
 def _bring_up(
-    scene: _Scene, causes: Mapping[str, Sequence[str]], view: View, now: datetime, rng: random.Random
+    scene: _Scene, causes: Mapping[str, Sequence[Difference]], view: View, now: datetime, rng: random.Random
 ) -> _Verdict:
     _, obj, pool, found = scene
     ready = conditions.true("Ready", "Ready")
@@ -210,13 +211,18 @@ def _readmit(scene: _Scene, host: HostSeen) -> Steps:
     return [Create(body, why=f"create {body['kind']} {host.name} for the host of that name", event="SuccessfulAdopt")]
 
 
-def _dismiss(member: Member, causes: Mapping[str, Sequence[str]], desired: int) -> Steps:
+def _dismiss(member: Member, causes: Mapping[str, Sequence[Difference]], desired: int) -> Steps:
     """One with no Machine waits for it: core may be making one at this moment, or a restore bringing it."""
     if member.machine is None:
         return []
-    cause = " and ".join(causes.get(member.obj.name, ()))
+    found = causes.get(member.obj.name, ())
+    cause = " and ".join(map(str, found))
     why = f"delete Machine {member.machine.name} " + (f"because {cause}" if cause else f"to scale down to {desired}")
-    return [Delete(member.machine, why=why, event="SuccessfulDelete", failure_event="FailedDelete")]
+    return [
+        Delete(
+            member.machine, why=why, causes=found or [REPLICAS], event="SuccessfulDelete", failure_event="FailedDelete"
+        )
+    ]
 
 
 def _sweep(scene: _Scene) -> list[Steps]:

@@ -12,6 +12,7 @@ from capyard.api import conditions, keys, versions
 from capyard.api.contract import group_kind, refers_to
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
+from capyard.engine.causes import Difference
 from capyard.engine.knowledge import Unknown
 from capyard.engine.view import View
 from capyard.kube.objects import Json, Key, Model, to_json
@@ -127,12 +128,14 @@ def host_fields(driver: Driver, spec: Model) -> Json:
     return dict(to_json(model(**own)))
 
 
-def differences(driver: Driver, member: Member, obj: InfraPool, pool: MachinePool) -> list[str]:
+def differences(driver: Driver, member: Member, obj: InfraPool, pool: MachinePool) -> list[Difference]:
     """Why a member must be replaced. A version that either side does not state is no reason."""
     has, wanted = host_fields(driver, member.obj.spec), host_fields(driver, obj.spec)
-    found = [f"spec.{name} has changed" for name in sorted(diff(has, wanted))]
+    found = [
+        Difference(f"spec.{name}", has.get(name), wanted.get(name), private=True) for name in sorted(diff(has, wanted))
+    ]
     runs = member.obj.annotations.get(VERSION) or (member.machine.spec.version if member.machine else "")
     version = pool.spec.template.spec.version
     if runs and version and not versions.same_version(runs, version):
-        found.append(f"the version has changed from {versions.normalize(runs)} to {versions.normalize(version)}")
+        found.append(Difference("spec.template.spec.version", versions.normalize(runs), versions.normalize(version)))
     return found
