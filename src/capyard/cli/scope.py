@@ -66,9 +66,13 @@ async def snapshot_of(source: Source, which: Which, target: Target, *, lean: boo
     from capyard.kube.client import Client
     from capyard.operations.snapshots import live, load, scope
 
+    warn = warner()
     if source.location is not None:
         wanted = which.scope()
-        return scope.select(load.load(source.location, source.identities, lean=lean), wanted)
+        snapshot = load.load(source.location, source.identities, lean=lean)
+        for remark in snapshot.remarks:
+            warn(remark)
+        return scope.select(snapshot, wanted)
     config = target.resolve()
-    async with Client(config, on_warning=warner()) as client:
+    async with Client(config, on_warning=warn) as client:
         return await live.take(client, which.scope(config.namespace), config.server)

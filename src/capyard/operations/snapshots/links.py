@@ -26,6 +26,7 @@ _NOT_SEARCHED = frozenset(
 )
 _SECRET_FIELD = re.compile(r"(secret(key)?(name|ref|reference)?s?|credentials?ref|^identityref|^(user|network)data)$")
 _CONFIG_MAP_FIELD = re.compile(r"configmap(key)?(name|ref|reference)?s?$")
+_DEEPEST = 32
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
@@ -62,7 +63,7 @@ def links_of(holder: Resource, spec: object) -> tuple[Link, ...]:
 
 def _search(holder: Resource, fields: Json, path: tuple[str, ...], found: list[Link]) -> None:
     for name, value in fields.items():
-        if name in _NOT_SEARCHED:
+        if name in _NOT_SEARCHED or len(path) > _DEEPEST:
             continue
         for item in value if type(value) is list else (value,):
             if type(item) is dict:

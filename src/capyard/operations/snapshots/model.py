@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Model, Resource
 from capyard.operations.snapshots.links import Link, Ref, links_of
+
+Writer = Literal["server", "capyard", "velero", "clusterctl", "kubectl"]
 
 
 class _WithSpec(Model):
@@ -67,3 +69,7 @@ class Snapshot:
     """Some backups hold none."""
     unread: frozenset[Ref] = frozenset()
     """Referred to, and perhaps there, but the server would not let this user read them."""
+    writer: Writer = "server"
+    """clusterctl pauses every Cluster that it saves, so there a pause is not the operator's."""
+    remarks: Sequence[str] = ()
+    """Oddities of the backup that the user should hear of, as warnings."""

@@ -1,0 +1,146 @@
+"""A management cluster run by upstream's controllers, with its development provider's in-memory hosts.
+
+    from tests.support.upstream import dev_cluster, upstream  # noqa: F401
+
+    @pytest.mark.e2e
+    def test_something(upstream):
+        kube = upstream.kube()
+        kube.apply(dev_cluster("c", workers=2))
+        wait_until_running(kube, machines=3)
+        upstream.run("doctor")
+
+Upstream's managers listen on every interface, so they get a network namespace with no route out. The test's thread
+enters it too, with every process that it starts: the shared `plane` is out of reach meanwhile, but a plane of the
+test's own is not, if `own_plane` comes after `upstream` among its arguments.
+"""
+
+import asyncio
+import ctypes
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from capyard.kube import kubeconfig
+from capyard.plane import binaries
+from tests.support import manifests
+from tests.support.kube import Kube, is_true, wait_until
+from tests.support.plane import Plane
+
+DEV = "infrastructure.cluster.x-k8s.io/v1beta2"
+MANAGERS = ("core", "bootstrap", "controlplane", "dev")
+_KUBE_PROGRAMS = (*binaries.SERVERS, binaries.KUBECTL)
+_FAST = ("--gates", "ReconcilerRateLimiting=false")
+
+
+class Upstream:
+    def __init__(self, folder, tool, programs):
+        self.kubeconfig = folder / "state/kubeconfig"
+        self._folder, self._tool, self._programs = folder, tool, programs
+        self._user = Plane(folder)
+
+    def kube(self, namespace="default"):
+        return Kube(kubeconfig.load([self.kubeconfig]), namespace, self.logs)
+
+    def run(self, *arguments, **options):
+        """`capyard ARGUMENTS`, aimed at this management cluster. Takes what `Plane.run` takes."""
+        return self._user.run(*arguments, env={"KUBECONFIG": self.kubeconfig} | options.pop("env", {}), **options)
+
+    def logs(self, tail=10):
+        files = (self._folder / f"state/{name}.log" for name in MANAGERS)
+        return "\n".join(
+            line[:300] for file in files if file.exists() for line in file.read_text().splitlines()[-tail:]
+        )
+
+    def pids(self):
+        return json.loads((self._folder / "state/pids.json").read_text())
+
+    def restart_managers(self):
+        """All but the development provider, whose memory holds the hosts."""
+        before = self.pids()
+        os.kill(before["launcher"], signal.SIGUSR1)
+        wait_until(lambda: self.pids() != before, "the managers to restart", explain=self.logs)
+
+    def another(self, only=MANAGERS[:-1]):
+        """A context manager for a second installation on the same network, to restore or move to."""
+        return _started(self._tool, self._programs, "--only", ",".join(only), "--base-port", "9500")
+
+
+@pytest.fixture
+def upstream(shared_data):
+    """Skips unless `$CAPYARD_TEST_UPSTREAM` names the folder of upstream's programs, with its source in `../src`."""
+    programs, tool = os.environ.get("CAPYARD_TEST_UPSTREAM"), shared_data.resolve().parent / "tools/upstream.py"
+    if not programs:
+        pytest.skip("CAPYARD_TEST_UPSTREAM does not name a folder of upstream's programs")
+    if os.geteuid():
+        pytest.skip("a network namespace for upstream's managers needs root")
+    asyncio.run(binaries.obtain(_KUBE_PROGRAMS, ""))
+    with _sealed_network(), _started(tool, Path(programs)) as started:
+        yield started
+
+
+def dev_cluster(name="c", control_planes=1, workers=2):
+    """What `sim_cluster` gives, on the development provider, with hosts that boot at once."""
+    objects = json.loads(json.dumps(manifests.sim_cluster(name, control_planes, workers)).replace('"Sim', '"Dev'))
+    at_once = {"provisioning": {"startupDuration": "0s", "startupJitter": "0"}}
+    for obj in objects:
+        if obj["kind"] == "DevCluster":
+            obj.update(apiVersion=DEV, spec={"backend": {"inMemory": {}}})
+            obj["metadata"]["annotations"] = {"example.com/any": ""}  # With none, the provider panics.
+        elif obj["kind"] == "DevMachineTemplate":
+            backend = {"inMemory": dict.fromkeys(("vm", "node", "apiServer", "etcd"), at_once)}
+            obj.update(apiVersion=DEV, spec={"template": {"spec": {"backend": backend}}})
+    return objects
+
+
+def wait_until_running(kube, machines, timeout=150):
+    def running():
+        found = kube.list("Machine")
+        return len(found) == machines and all(m["status"]["nodeRef"] and is_true(m, "Ready") for m in found)
+
+    kube.wait(running, f"{machines} Machines to be Ready", timeout)
+
+
+@contextmanager
+def _sealed_network():
+    name = f"capyard-upstream-{secrets.token_hex(3)}"
+    subprocess.run(["ip", "netns", "add", name], check=True)
+    try:
+        subprocess.run(["ip", "-n", name, "link", "set", "lo", "up"], check=True)
+        with Path("/proc/thread-self/ns/net").open() as outside, Path("/run/netns", name).open() as inside:
+            _enter(inside)
+            try:
+                yield
+            finally:
+                _enter(outside)
+    finally:
+        subprocess.run(["ip", "netns", "delete", name], check=True)
+
+
+def _enter(network):
+    if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), 0):
+        raise OSError(ctypes.get_errno(), "setns failed")
+
+
+@contextmanager
+def _started(tool, programs, *flags):
+    with tempfile.TemporaryDirectory(prefix="capyard-upstream-") as name:
+        folder = Path(name)
+        (folder / "bin").mkdir()
+        for program in _KUBE_PROGRAMS:
+            (folder / "bin" / program).symlink_to(binaries.path_of(program, ""))
+        command = [sys.executable, tool, programs.parent / "src", programs, folder / "bin", folder / "state"]
+        with subprocess.Popen([*command, *_FAST, *flags], stdout=subprocess.PIPE, text=True) as launcher:
+            started = Upstream(folder, tool, programs)
+            try:
+                assert launcher.stdout.readline(), f"Upstream did not start.\n{started.logs()}"
+                yield started
+            finally:
+                launcher.terminate()
