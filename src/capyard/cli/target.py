@@ -17,11 +17,11 @@ from capyard.plane.home import Home
 if TYPE_CHECKING:
     from capyard.kube.kubeconfig import Config
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)")
 
 
-def _seconds(_: type, tokens: Sequence[Token]) -> float:
+def seconds(_: type, tokens: Sequence[Token]) -> float:
     text = re.sub(r"^[\d.]+$", r"\g<0>s", tokens[0].value)
     if not text or _AMOUNT.sub("", text):
         raise ValueError("Write a duration such as 90s, 10m or 1h30m.")
@@ -33,7 +33,7 @@ Output = Annotated[Literal["json", "yaml"] | None, Parameter(alias="-o", help="P
 Timeout = Annotated[
     float,
     Parameter(
-        converter=_seconds,
+        converter=seconds,
         metavar="DURATION",
         show_default=lambda seconds: f"{seconds / 60:g}m",
         help="How long to wait, as in 90s or 10m.",

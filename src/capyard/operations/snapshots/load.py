@@ -13,7 +13,6 @@ from capyard.operations.snapshots.contents import Contents, is_wanted
 from capyard.operations.snapshots.intake import Intake
 from capyard.operations.snapshots.model import Snapshot
 
-STDIN = "-"
 _ARCHIVES = (".tar.gz", ".tgz", encryption.SUFFIX)
 _NOT_READ = {b"PK\x03\x04": "zip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 
@@ -25,7 +24,7 @@ def load(location: str, identities: Sequence[Path] = (), *, lean: bool = False) 
     """
     if not location:
         raise BadInput("The backup's name is empty.")
-    intake = Intake("standard input" if location == STDIN else location, lean=lean)
+    intake = Intake("standard input" if location == storage.STANDARD_STREAM else location, lean=lean)
     try:
         snapshot = _load(location, identities, intake)
     except OSError as error:
@@ -63,7 +62,7 @@ def read(stream: IO[bytes], intake: Intake, identities: Sequence[Path] = ()) -> 
 
 
 def _load(location: str, identities: Sequence[Path], intake: Intake) -> Snapshot:
-    if location == STDIN:
+    if location == storage.STANDARD_STREAM:
         return read(sys.stdin.buffer, intake, identities)
     if storage.is_url(location):
         bucket, name = storage.Bucket.at(location)

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from typing import Any, Protocol
 
 from capyard.errors import BadInput, Failure
 from capyard.operations.snapshots import packing
+
+STANDARD_STREAM = "-"
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+]*)://(?P<bucket>[^/]*)/?(?P<path>.*)", re.DOTALL)
 _SETTINGS = {
@@ -40,6 +43,8 @@ def is_url(location: str) -> bool:
 
 def shelf_for(location: str) -> tuple[Shelf, str]:
     """Where to write, and under which name. The name is empty if the location is a folder."""
+    if location == STANDARD_STREAM:
+        return _Pipe(), location
     if is_url(location):
         return Bucket.at(location)
     path = Path(location).expanduser()
@@ -52,6 +57,21 @@ def shelf_for(location: str) -> tuple[Shelf, str]:
     if not path.parent.is_dir():
         raise BadInput(f"There is no folder {path.parent} to write {path.name} in. Make it first.")
     return Folder(path.parent), path.name
+
+
+class _Pipe:
+    def where(self, name: str) -> str:
+        return "standard output"
+
+    def names(self) -> list[str]:
+        return []
+
+    def put(self, name: str, data: bytes) -> None:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+    def delete(self, name: str) -> None:
+        raise FileNotFoundError(name)
 
 
 class Folder:

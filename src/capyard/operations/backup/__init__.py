@@ -1,0 +1,1 @@
+"""`capyard backup`: one archive, or a schedule of them."""

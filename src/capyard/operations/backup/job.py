@@ -1,0 +1,93 @@
+"""A backup from the server to its place, once or on a schedule."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from capyard.errors import Failure
+from capyard.files import explain
+from capyard.kube.api import KubeError
+from capyard.kube.client import Client
+from capyard.kube.kubeconfig import Config
+from capyard.operations.backup import taking
+from capyard.operations.backup.series import Series
+from capyard.operations.snapshots import encryption
+from capyard.operations.snapshots.scope import Scope
+from capyard.operations.snapshots.storage import Shelf
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    location: str
+    taken: str
+    clusters: int
+    objects: int
+    bytes: int
+    encrypted: bool
+    warnings: Sequence[str]
+    deleted: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    scope: Scope
+    shelf: Shelf
+    name: str
+    dated: bool
+    """Whether `name` is only the start of each archive's name."""
+    keep: int | None
+    recipients: Sequence[encryption.Recipient]
+    connect: Callable[[], Config]
+    """Asked anew for each backup, since a kubeconfig may be renewed under a schedule."""
+    warn: Callable[[str], None]
+
+    async def run(self) -> Written:
+        config = self.connect()
+        async with Client(config, on_warning=self.warn) as client:
+            backup = await taking.make(client, self.scope, config.server, self.recipients)
+        series, encrypted = Series.of(self.name, config, self.scope), bool(self.recipients)
+        name = series.name(backup.taken, complete=not backup.warnings, encrypted=encrypted) if self.dated else self.name
+        self.shelf.put(name, backup.data)
+        return Written(
+            self.shelf.where(name),
+            f"{backup.taken:%Y-%m-%dT%H:%M:%SZ}",
+            backup.clusters,
+            backup.objects,
+            len(backup.data),
+            encrypted,
+            backup.warnings,
+            self._prune(series, name, self.keep) if self.keep else (),
+        )
+
+    async def repeat(self, seconds: float, done: Callable[[Written], None], failed: Callable[[str], None]) -> NoReturn:
+        clock = asyncio.get_running_loop().time
+        while True:
+            started, wait = clock(), seconds
+            try:
+                written = await self.run()
+            except Exception as error:
+                if not isinstance(error, Failure | KubeError | OSError):
+                    log.exception("A fault in capyard")  # Which must not end a schedule that nobody is watching.
+                wait = min(seconds, _RETRY_SECONDS)
+                cause = explain(error) if isinstance(error, OSError) else str(error)
+                failed(f"{cause.rstrip('.')}. No archive was deleted. Trying again within {wait:g}s.")
+            else:
+                done(written)
+            await asyncio.sleep(max(0, started + wait - clock()))
+
+    def _prune(self, series: Series, newest: str, keep: int) -> list[str]:
+        """The backup is safe by now, so a failure here is only a warning."""
+        deleted = []
+        try:
+            for name in series.surplus(self.shelf.names(), newest, keep):
+                self.shelf.delete(name)
+                deleted.append(self.shelf.where(name))
+        except (Failure, OSError) as error:
+            self.warn(f"older archives remain: {explain(error) if isinstance(error, OSError) else error}")
+        return deleted
