@@ -1,6 +1,7 @@
 import pytest
 
-from capyard.providers.sim.model.patches import apply_patch, json_patch, strategic_patch
+from capyard.providers.sim.model.fields import apply_patch
+from capyard.providers.sim.model.patches import json_patch, strategic_patch
 
 A, B = {"name": "a", "image": "1"}, {"name": "b", "image": "1"}
 

@@ -1,7 +1,6 @@
-"""JSON, strategic and apply patches. Each returns a new object, and raises ValueError for a patch that cannot apply."""
+"""JSON and strategic patches. Each returns a new object, and raises ValueError for a patch that cannot apply."""
 
 import copy
-import json
 from typing import Any
 
 from capyard.kube.objects import Json
@@ -19,11 +18,11 @@ _LIST_KEYS = {
     "volumeMounts": ("mountPath",),
     "volumes": ("name",),
 }
-_SETS = {"finalizers"}
+SETS = {"finalizers"}
 
 
 def json_patch(target: Json, operations: Any) -> Any:
-    root = {"": copy.deepcopy(target)}
+    root = {"": target}
     try:
         for operation in operations:
             _perform(root, operation)
@@ -36,7 +35,7 @@ def _perform(root: Json, operation: Json) -> None:
     verb = operation["op"]
     if verb in ("move", "copy"):
         parent, step = _locate(root, operation["from"])
-        value = parent.pop(step) if verb == "move" else copy.deepcopy(parent[step])
+        value = parent.pop(step) if verb == "move" else parent[step]
     else:
         value = operation.get("value")
     parent, step = _locate(root, operation["path"])
@@ -54,10 +53,13 @@ def _perform(root: Json, operation: Json) -> None:
 
 
 def _locate(root: Json, pointer: str) -> tuple[Any, Any]:
+    """Copies each container on the way, so the one that it returns may be changed."""
     *way, last = (step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/"))
     parent: Any = root
     for step in way:
-        parent = parent[int(step) if isinstance(parent, list) else step]
+        place = int(step) if isinstance(parent, list) else step
+        parent[place] = copy.copy(parent[place])
+        parent = parent[place]
     if isinstance(parent, list):
         return parent, len(parent) if last == "-" else int(last)
     return parent, last
@@ -83,9 +85,9 @@ def strategic_patch(target: Any, patch: Any, name: str = "") -> Any:
 
 
 def _merge_lists(target: list[Any], patch: list[Any], name: str) -> list[Any]:
-    if name in _SETS:
+    if name in SETS:
         return target + [item for item in patch if item not in target]
-    if (key := _list_key(name, target + patch)) is None:
+    if (key := list_key(name, target + patch)) is None:
         return [item for item in patch if item != {"$patch": "replace"}]
     merged = list(target)
     for item in patch:
@@ -99,55 +101,6 @@ def _merge_lists(target: list[Any], patch: list[Any], name: str) -> list[Any]:
     return merged
 
 
-def _list_key(name: str, items: list[Any]) -> str | None:
+def list_key(name: str, items: list[Any]) -> str | None:
     keys = _LIST_KEYS.get(name, ())
     return next((key for key in keys if all(isinstance(item, dict) and key in item for item in items)), None)
-
-
-def apply_patch(target: Json, applied: Json, manager: str) -> Json:
-    """Removes what this manager alone applied before and now leaves out. Every conflict goes the manager's way."""
-    entries = target.get("metadata", {}).get("managedFields", [])
-    others = [entry for entry in entries if entry.get("manager") != manager]
-    fields = _field_set(applied)
-    for entry in entries:
-        if entry not in others:
-            kept = [fields, *(other.get("fieldsV1", {}) for other in others)]
-            target = _without(target, entry.get("fieldsV1", {}), kept)
-    entry = {
-        "manager": manager,
-        "operation": "Apply",
-        "apiVersion": applied.get("apiVersion"),
-        "fieldsType": "FieldsV1",
-        "fieldsV1": fields,
-    }
-    merged: Json = strategic_patch(target, applied)
-    entries = sorted([*others, entry], key=lambda each: each.get("manager", ""))
-    return merged | {"metadata": merged["metadata"] | {"managedFields": entries}}
-
-
-def _members(value: Any, name: str) -> list[tuple[str, str, Any]]:
-    """The parts that can have an owner of their own: each one's `fieldsV1` label, field name and value."""
-    if isinstance(value, dict):
-        return [(f"f:{field}", field, part) for field, part in value.items()]
-    if isinstance(value, list) and name in _SETS:
-        return [(f"v:{json.dumps(item)}", "", item) for item in value]
-    if isinstance(value, list) and (key := _list_key(name, value)):
-        return [("k:" + json.dumps({key: item[key]}, separators=(",", ":")), "", item) for item in value]
-    return []
-
-
-def _field_set(value: Any, name: str = "") -> Json:
-    return {label: _field_set(part, field) for label, field, part in _members(value, name)}
-
-
-def _without(value: Any, owned: Json, kept: list[Json], name: str = "") -> Any:
-    if not owned or not (members := _members(value, name)):
-        return value
-    left = []
-    for label, field, part in members:
-        keepers = [fields[label] for fields in kept if label in fields]
-        rest = _without(part, owned.get(label, {}), keepers, field)
-        holds_others_fields = field and rest and owned.get(label)
-        if label not in owned or keepers or holds_others_fields:
-            left.append((field, rest))
-    return dict(left) if isinstance(value, dict) else [part for _, part in left]

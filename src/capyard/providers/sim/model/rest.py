@@ -8,14 +8,15 @@ from capyard.kube.api import ApiError, PatchType
 from capyard.kube.objects import Json, Key, Kind, dig
 from capyard.kube.patches import merge_patch
 from capyard.providers.sim.model import budgets, kinds, refusals
+from capyard.providers.sim.model.fields import apply_patch
 from capyard.providers.sim.model.kinds import Served, resource_of
-from capyard.providers.sim.model.patches import apply_patch, json_patch, strategic_patch
+from capyard.providers.sim.model.patches import json_patch, strategic_patch
 from capyard.providers.sim.model.shapes import checked
 from capyard.providers.sim.model.store import Store, key_of, timestamp, with_fields
 
-_SERVER_FIELDS = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation")
+SERVER_FIELDS = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation")
 _STALE = "the object has been modified; please apply your changes to the latest version and try again"
-_IMMORTAL_NAMESPACES = ("default", "kube-system", "kube-public")
+IMMORTAL_NAMESPACES = ("default", "kube-system", "kube-public")
 
 
 class Rest:
@@ -44,22 +45,22 @@ class Rest:
             raise refusals.bad_request("resourceVersion should not be set on objects to be created")
         if self._store.get(kind, key_of(obj)):
             raise refusals.already_exists(kind, name)
-        obj = with_fields(obj, "metadata", **dict.fromkeys(_SERVER_FIELDS))
+        obj = with_fields(obj, "metadata", **dict.fromkeys(SERVER_FIELDS))
         if self._has_status(kind) and kind != kinds.NODE:
-            obj["status"] = _first_status(kind, obj)
+            obj["status"] = first_status(kind, obj)
         if "spec" in obj and kind.group:
             obj = with_fields(obj, "metadata", generation=1)
         return self._put(kind, obj)
 
     def update(self, kind: Kind, key: Key, body: object, *, status: bool = False) -> Json:
         old, obj = self.get(kind, key), self._placed(kind, key, checked(kind, body))
-        _require(kind, old, obj["metadata"])
+        require(kind, old, obj["metadata"])
         if status:
             obj = old | {"status": obj.get("status", {})}
         elif self._has_status(kind):
             obj["status"] = old.get("status", {})
-        _refuse_forbidden_changes(kind, old, obj)
-        kept = {name: old["metadata"].get(name) for name in (*_SERVER_FIELDS, "resourceVersion")}
+        refuse_forbidden_changes(kind, old, obj)
+        kept = {name: old["metadata"].get(name) for name in (*SERVER_FIELDS, "resourceVersion")}
         if kept["generation"] and obj.get("spec") != old.get("spec"):
             kept["generation"] += 1
         obj = self._put(kind, with_fields(obj, "metadata", **kept))
@@ -84,8 +85,8 @@ class Rest:
     def delete(self, kind: Kind, key: Key, options: Json) -> Json:
         """Returns the object as it last was. It stays while it has finalizers, or until its kubelet has stopped it."""
         obj = self.get(kind, key)
-        _require(kind, obj, options.get("preconditions") or {})
-        if kind == kinds.NAMESPACE and key.name in _IMMORTAL_NAMESPACES:
+        require(kind, obj, options.get("preconditions") or {})
+        if kind == kinds.NAMESPACE and key.name in IMMORTAL_NAMESPACES:
             raise refusals.forbidden(kind, key.name, "this namespace may not be deleted")
         grace = _grace_period(kind, obj, options)
         if grace or obj["metadata"].get("finalizers") or kind == kinds.NAMESPACE:
@@ -101,7 +102,7 @@ class Rest:
 
     def evict(self, key: Key, options: Json) -> None:
         pod = self.get(kinds.POD, key)
-        _require(kinds.POD, pod, options.get("preconditions") or {})
+        require(kinds.POD, pod, options.get("preconditions") or {})
         budgets.allow_eviction(self._store, pod)
         self.delete(kinds.POD, key, options)
 
@@ -115,7 +116,7 @@ class Rest:
         if kind.namespaced and metadata.get("namespace", "") not in ("", key.namespace):
             raise refusals.bad_request("the namespace of the object does not match the namespace on the request")
         obj = with_fields(obj, "metadata", namespace=key.namespace if kind.namespaced else None)
-        return _defaulted(kind, obj | {"apiVersion": kind.api_version, "kind": kind.kind})
+        return defaulted(kind, obj | {"apiVersion": kind.api_version, "kind": kind.kind})
 
     def _put(self, kind: Kind, obj: Json) -> Json:
         return obj if self._dry_run else self._store.put(kind, obj)
@@ -127,7 +128,7 @@ class Rest:
             self._store.remove(resource_of(kind), key_of(obj))
 
 
-def _require(kind: Kind, obj: Json, wanted: Json) -> None:
+def require(kind: Kind, obj: Json, wanted: Json) -> None:
     metadata = obj["metadata"]
     if (uid := wanted.get("uid")) and uid != metadata["uid"]:
         why = f"Precondition failed: UID in precondition: {uid}, UID in object meta: {metadata['uid']}"
@@ -136,13 +137,15 @@ def _require(kind: Kind, obj: Json, wanted: Json) -> None:
         raise refusals.conflict(kind, metadata["name"], _STALE)
 
 
-def _refuse_forbidden_changes(kind: Kind, old: Json, new: Json) -> None:
+def refuse_forbidden_changes(kind: Kind, old: Json, new: Json) -> None:
     def refusal(field: str, why: str) -> ApiError:
         return refusals.invalid(kind, old["metadata"]["name"], field, f"Forbidden: {why}")
 
     added = set(new["metadata"].get("finalizers", ())) - set(old["metadata"].get("finalizers", ()))
     if added and "deletionTimestamp" in old["metadata"]:
         raise refusal("metadata.finalizers", "no new finalizers can be added if the object is being deleted")
+    if kind == kinds.SECRET and old.get("type") != new.get("type"):
+        raise refusal("type", "field is immutable")
     field = {kinds.NODE: "providerID", kinds.POD: "nodeName"}.get(kind)
     if field and dig(old, "spec", field) not in (None, "", dig(new, "spec", field)):
         raise refusal(f"spec.{field}", "may not be changed once it is set")
@@ -155,7 +158,7 @@ def _grace_period(kind: Kind, obj: Json, options: Json) -> int:
     return int(obj["spec"].get("terminationGracePeriodSeconds", 30) if asked is None else asked)
 
 
-def _defaulted(kind: Kind, obj: Json) -> Json:
+def defaulted(kind: Kind, obj: Json) -> Json:
     if kind == kinds.SECRET:
         plain = {name: base64.b64encode(text.encode()).decode() for name, text in obj.pop("stringData", {}).items()}
         return {"type": "Opaque"} | (with_fields(obj, "data", **plain) if plain else obj)
@@ -168,7 +171,7 @@ def _defaulted(kind: Kind, obj: Json) -> Json:
     return {"spec": {}} | obj if kind == kinds.NODE else obj
 
 
-def _first_status(kind: Kind, obj: Json) -> Json:
+def first_status(kind: Kind, obj: Json) -> Json:
     if kind == kinds.CRD:
         conditions = [{"type": name, "status": "True"} for name in ("NamesAccepted", "Established")]
         return {"acceptedNames": obj["spec"]["names"], "conditions": conditions}

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from capyard.kube.api import Query
-from capyard.kube.objects import Json
+from capyard.kube.objects import Json, Kind
 from capyard.kube.selectors import parse_fields, parse_labels
 from capyard.providers.sim.model import refusals
 from capyard.providers.sim.model.kinds import resource_of
@@ -17,6 +17,11 @@ class Selection:
             self._labels, self._fields = parse_labels(query.labels), parse_fields(query.fields)
         except ValueError as error:
             raise refusals.bad_request(str(error)) from None
+
+    @property
+    def name(self) -> str:
+        """The only name that it can select, if there is just one."""
+        return next((value for path, equal, value in self._fields.terms if equal and path == ("metadata", "name")), "")
 
     def has(self, obj: Json | None) -> bool:
         return (
@@ -38,3 +43,8 @@ class Selection:
         if change.old and was:
             return "DELETED", with_fields(change.old, "metadata", resourceVersion=str(change.version))
         return None
+
+
+def at_version(kind: Kind, obj: Json) -> Json:
+    """A custom kind's versions differ by name alone."""
+    return obj if obj["apiVersion"] == kind.api_version else obj | {"apiVersion": kind.api_version}

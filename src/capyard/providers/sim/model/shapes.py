@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -13,6 +13,7 @@ from capyard.providers.sim.model.refusals import bad_request, invalid
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 
+_M = TypeVar("_M", bound=Model)
 _Count = Annotated[int, msgspec.Meta(ge=0, le=10_000)]
 _Share = _Count | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,3}%$")] | None
 
@@ -154,24 +155,36 @@ _SHAPES: dict[Kind, type[Model]] = {
 def checked(kind: Kind, body: object) -> Json:
     """The object without its nulls, or an ApiError that names the field at fault."""
     obj: Json = _without_nulls(body)
-    try:
-        metadata = msgspec.convert(obj, _Object).metadata
-        msgspec.convert(obj, _SHAPES.get(kind, Model))
-    except msgspec.ValidationError as error:
-        raise bad_request(f"this cannot be handled as a {kind.kind}: {error}") from None
+    _convert(kind, obj, _Object)
+    _convert(kind, obj, _SHAPES.get(kind, Model))
     if obj.get("kind", kind.kind) != kind.kind:
         raise bad_request(f"a {obj['kind']} cannot be handled as a {kind.kind}")
+    name = check_metadata(kind, obj["metadata"])
+    if kind == kinds.CRD and name != f"{obj['spec']['names']['plural']}.{obj['spec']['group']}":
+        raise invalid(kind, name, "metadata.name", 'must be spec.names.plural+"."+spec.group')
+    return obj
+
+
+def check_metadata(kind: Kind, given: Json) -> str:
+    """Returns the name, or one like that which will be generated."""
+    metadata = _convert(kind, given, _Metadata)
     name = metadata.name or (metadata.generate_name and f"{metadata.generate_name}x")
     if not name:
         raise invalid(kind, name, "metadata.name", "Required value: name or generateName is required")
-    if "/" in name or (kind.group in ("", "apps") and kind.kind != "Event" and not is_subdomain(name)):
+    is_free = kind.kind == "Event" or kind.group == kinds.ROLE.group or kind.kind == "APIService"
+    if "/" in name or not (is_free or is_subdomain(name)):
         raise invalid(kind, name, "metadata.name", f'Invalid value: "{name}": must be a lowercase RFC 1123 subdomain')
     for value in metadata.labels.values():
         if not LABEL_VALUE.fullmatch(value):
             raise invalid(kind, name, "metadata.labels", f'Invalid value: "{value}": not a valid label value')
-    if kind == kinds.CRD and name != f"{obj['spec']['names']['plural']}.{obj['spec']['group']}":
-        raise invalid(kind, name, "metadata.name", 'must be spec.names.plural+"."+spec.group')
-    return obj
+    return name
+
+
+def _convert(kind: Kind, value: object, model: type[_M]) -> _M:
+    try:
+        return msgspec.convert(value, model)
+    except msgspec.ValidationError as error:
+        raise bad_request(f"this cannot be handled as a {kind.kind}: {error}") from None
 
 
 def is_subdomain(name: str) -> bool:

@@ -11,13 +11,11 @@ from aiohttp import web
 
 from capyard.kube.api import ApiError, Expired, Query
 from capyard.kube.objects import Json, Key, Kind
-from capyard.kube.selectors import parse_fields, parse_labels
 from capyard.providers.sim.live import Live
 from capyard.providers.sim.model import refusals
 from capyard.providers.sim.model.cluster import Record
-from capyard.providers.sim.model.kinds import resource_of
-from capyard.providers.sim.model.selection import Selection
-from capyard.providers.sim.model.store import Change, Store, key_of, with_fields
+from capyard.providers.sim.model.selection import Selection, at_version
+from capyard.providers.sim.model.store import Store, key_of
 from capyard.providers.sim.server.answers import respond
 from capyard.providers.sim.server.tables import table
 
@@ -37,12 +35,16 @@ def flag(request: web.BaseRequest, name: str) -> bool:
 
 
 def selected(request: web.BaseRequest, kind: Kind, namespace: str) -> Selection:
-    return Selection(Query(kind, namespace, request.query.get("labelSelector", ""), request.query.get("fieldSelector", "")))
+    return Selection(
+        Query(kind, namespace, request.query.get("labelSelector", ""), request.query.get("fieldSelector", ""))
+    )
 
 
 def shown(request: web.BaseRequest, kind: Kind, obj: Json) -> Json:
     """One object in the form that the client asks for."""
-    return _table(request, kind, [obj], {"resourceVersion": obj["metadata"]["resourceVersion"]}) or _as(kind, obj)
+    return _table(request, kind, [obj], {"resourceVersion": obj["metadata"]["resourceVersion"]}) or at_version(
+        kind, obj
+    )
 
 
 def listing(request: web.BaseRequest, store: Store, selection: Selection) -> web.Response:
@@ -63,7 +65,9 @@ def listing(request: web.BaseRequest, store: Store, selection: Selection) -> web
         objects = objects[:limit]
         metadata["continue"] = base64.urlsafe_b64encode(msgspec.json.encode((version, key_of(objects[-1])))).decode()
     plain = {"apiVersion": kind.api_version, "kind": f"{kind.kind}List", "metadata": metadata}
-    return respond(_table(request, kind, objects, metadata) or plain | {"items": [_as(kind, obj) for obj in objects]})
+    return respond(
+        _table(request, kind, objects, metadata) or plain | {"items": [at_version(kind, obj) for obj in objects]}
+    )
 
 
 class Watch:
@@ -135,11 +139,6 @@ def _require_reached(store: Store, version: int) -> None:
         causes = [{"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}]
         message = f"Timeout: Too large resource version: {version}, current: {store.version}"
         raise ApiError(504, "Timeout", message, {"causes": causes})
-
-
-def _as(kind: Kind, obj: Json) -> Json:
-    """A custom kind's versions differ by name alone."""
-    return obj if obj["apiVersion"] == kind.api_version else obj | {"apiVersion": kind.api_version}
 
 
 def _table(request: web.BaseRequest, kind: Kind, objects: list[Json], metadata: Json) -> Json | None:
