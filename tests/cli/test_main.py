@@ -7,34 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from capyard import __version__, places
-from capyard.cli.main import main
+from capyard import __version__
 from capyard.cli.target import Target
 from capyard.errors import Failure
 from capyard.plane import credentials
 from capyard.plane.binaries import SERVERS
 from capyard.plane.home import FORMAT, Home, Settings
 from tests.support.plane import Plane
-
-
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("CAPYARD_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.delenv("CAPYARD_BINARIES", raising=False)
-    return Home(places.home())
-
-
-@pytest.fixture
-def capyard(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr("sys.argv", ["capyard", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=exit_.value.code, out=out, err=err)
-
-    return run
 
 
 @pytest.fixture
