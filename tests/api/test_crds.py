@@ -3,7 +3,7 @@ from typing import Annotated
 
 import pytest
 
-from capyard.api.crds import Column, all_crds, crd
+from capyard.api.crds import Column, all_crds, crd, with_v1beta1
 from capyard.api.openapi import schema_of
 from capyard.api.schema import Schema, Text256
 from capyard.kube.objects import Kind, Model, Resource
@@ -39,14 +39,33 @@ def test_a_crd_has_upstreams_shape(shared_data, name):
     assert without_prose(CRDS[name]["spec"]) == without_prose(upstream)
 
 
+@each_crd
+def test_a_crd_that_serves_v1beta1_too_has_upstreams_shape(shared_data, name):
+    upstream = json.loads((shared_data / f"crds/{name}.json").read_text())["spec"]
+    upstream["versions"] = [version for version in upstream["versions"] if version["name"] != "v1alpha1"]
+    assert without_prose(with_v1beta1(CRDS[name])["spec"]) == without_prose(upstream)
+
+
+def test_only_the_kubeadm_kinds_gain_the_old_contracts_label_with_v1beta1():
+    labels = {name: with_v1beta1(definition)["metadata"]["labels"] for name, definition in CRDS.items()}
+    labelled = {name.split(".")[0] for name in CRDS if labels[name].get("cluster.x-k8s.io/v1beta1") == "v1beta1"}
+    assert labelled == {
+        "kubeadmconfigs",
+        "kubeadmconfigtemplates",
+        "kubeadmcontrolplanes",
+        "kubeadmcontrolplanetemplates",
+    }
+
+
 def test_every_kind_of_the_five_groups_has_a_crd(shared_data):
     missing = {path.stem for path in shared_data.glob("crds/*.json")} - set(CRDS)
     assert missing == {"extensionconfigs.runtime.cluster.x-k8s.io", "providers.clusterctl.cluster.x-k8s.io"}
 
 
 @each_crd
-def test_every_field_has_a_description(name):
-    schema = CRDS[name]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+@pytest.mark.parametrize("version", [0, 1])
+def test_every_field_has_a_description(name, version):
+    schema = with_v1beta1(CRDS[name])["spec"]["versions"][version]["schema"]["openAPIV3Schema"]
     assert schema["description"]
     assert [path for path, field in fields(schema) if not field.get("description")] == [".metadata"]
 

@@ -50,6 +50,10 @@ _AVAILABLE = condition("Available")
 _PHASE = Column("Phase", "string", ".status.phase", "The stage of its life")
 _REPLICAS = _counts(".spec.replicas", ".status")
 _TEMPLATE_VERSION = _version(".spec.template.spec")
+_NODE = Column("Node Name", "string", ".status.nodeRef.name", "The Machine's Node")
+_PROVIDER_ID = Column("Provider ID", "string", ".spec.providerID", "The provider's ID for the host", wide=True)
+_CHECKED = Column("Replicas", "integer", ".status.expectedMachines", "How many Machines are checked")
+_HEALTHY = Column("Healthy", "integer", ".status.currentHealthy", "How many are healthy")
 _POOL = (
     Column("Pool Name", "string", ".spec.poolRef.name", "The name of the address pool"),
     Column("Pool Kind", "string", ".spec.poolRef.kind", "The kind of the address pool"),
@@ -69,8 +73,8 @@ COLUMNS: dict[str, tuple[Column, ...]] = {
     "ClusterClass": (PAUSED, condition("Variables Ready", "VariablesReady"), AGE),
     "Machine": (
         _CLUSTER,
-        Column("Node Name", "string", ".status.nodeRef.name", "The Machine's Node"),
-        Column("Provider ID", "string", ".spec.providerID", "The provider's ID for the host", wide=True),
+        _NODE,
+        _PROVIDER_ID,
         Column("Failure domain", "string", ".status.failureDomain", "Where the host was placed"),
         condition("Ready"),
         _AVAILABLE,
@@ -88,8 +92,8 @@ COLUMNS: dict[str, tuple[Column, ...]] = {
     "MachinePool": (_CLUSTER, *_REPLICAS, PAUSED, _PHASE, AGE, _TEMPLATE_VERSION),
     "MachineHealthCheck": (
         _CLUSTER,
-        Column("Replicas", "integer", ".status.expectedMachines", "How many Machines are checked"),
-        Column("Healthy", "integer", ".status.currentHealthy", "How many are healthy"),
+        _CHECKED,
+        _HEALTHY,
         PAUSED,
         AGE,
     ),
@@ -119,4 +123,57 @@ COLUMNS: dict[str, tuple[Column, ...]] = {
     "ClusterResourceSetBinding": (_CLUSTER, AGE),
     "IPAddress": (Column("Address", "string", ".spec.address", "The address that was given out"), *_POOL, AGE),
     "IPAddressClaim": (*_POOL, AGE),
+}
+
+_OLD_DESIRED = _REPLICAS[0]._replace(wide=True)
+_OLD_REPLICAS = _REPLICAS[1]._replace(name="Replicas")
+_OLD_COUNTS = (_OLD_DESIRED, _OLD_REPLICAS, _REPLICAS[2]._replace(description="How many have a Ready Node"))
+_OLD_ROLLOUT = (
+    *_OLD_COUNTS,
+    Column("Updated", "integer", ".status.updatedReplicas", "How many match the spec"),
+    Column("Unavailable", "integer", ".status.unavailableReplicas", "How many more must become available"),
+)
+
+V1BETA1_COLUMNS: dict[str, tuple[Column, ...]] = {
+    **dict.fromkeys(COLUMNS, (AGE,)),
+    **{kind: COLUMNS[kind] for kind in ("MachineDrainRule", "IPAddress", "IPAddressClaim")},
+    "Cluster": (
+        COLUMNS["Cluster"][0]._replace(json_path=".spec.topology.class"),
+        _PHASE,
+        AGE,
+        _version(".spec.topology"),
+    ),
+    "Machine": (
+        _CLUSTER,
+        _NODE._replace(name="NodeName"),
+        _PROVIDER_ID._replace(name="ProviderID", wide=False),
+        _PHASE,
+        AGE,
+        _version(".spec"),
+    ),
+    "MachineSet": (
+        _CLUSTER,
+        *_OLD_COUNTS,
+        _REPLICAS[3]._replace(description="How many have had a Ready Node for minReadySeconds"),
+        AGE,
+        _TEMPLATE_VERSION,
+    ),
+    "MachineDeployment": (_CLUSTER, *_OLD_ROLLOUT, _PHASE, AGE, _TEMPLATE_VERSION),
+    "MachinePool": (_CLUSTER, _OLD_DESIRED, _OLD_REPLICAS._replace(type="string"), _PHASE, AGE, _TEMPLATE_VERSION),
+    "MachineHealthCheck": (
+        _CLUSTER,
+        _CHECKED._replace(name="ExpectedMachines"),
+        Column("MaxUnhealthy", "string", ".spec.maxUnhealthy", "How many may be unhealthy before repairs stop"),
+        _HEALTHY._replace(name="CurrentHealthy"),
+        AGE,
+    ),
+    "KubeadmConfig": (CLUSTER_BY_LABEL, AGE),
+    "KubeadmControlPlane": (
+        CLUSTER_BY_LABEL,
+        Column("Initialized", "boolean", ".status.initialized", "Whether init has finished"),
+        Column("API Server Available", "boolean", ".status.ready", "Whether any Machine is ready"),
+        *_OLD_ROLLOUT,
+        AGE,
+        _version(".spec"),
+    ),
 }

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from capyard.api.columns import COLUMNS, Column
+from capyard.api.columns import COLUMNS, V1BETA1_COLUMNS, Column
+from capyard.api.conversion.schemas import old_schema
 from capyard.api.kinds import MODELS
 from capyard.api.openapi import schema_of
 from capyard.kube.objects import Json, Resource, dig
 
-__all__ = ["Column", "all_crds", "crd"]
+__all__ = ["Column", "all_crds", "crd", "with_v1beta1"]
 
 _SHORT_NAMES = {
     "Cluster": ("cl",),
@@ -21,6 +22,7 @@ _SHORT_NAMES = {
 }
 # A contract label may name only versions that are served: readers of the contract ask for objects at them.
 _CONTRACT = {"cluster.x-k8s.io/v1beta2": "v1beta2"}
+_OLD_CONTRACT = {"cluster.x-k8s.io/v1beta1": "v1beta1"}
 _PROVIDER = "cluster.x-k8s.io/provider"
 _CORE_LABELS = {_PROVIDER: "cluster-api"}
 _GROUP_LABELS = {
@@ -40,6 +42,20 @@ def all_crds() -> list[Json]:
         )
         for model in MODELS
     ]
+
+
+def with_v1beta1(definition: Json) -> Json:
+    """One of `all_crds`, serving v1beta1 as well. The caller says where its conversion webhook is."""
+    spec, metadata = definition["spec"], definition["metadata"]
+    kind = spec["names"]["kind"]
+    old = _version("v1beta1", old_schema(kind), V1BETA1_COLUMNS[kind]) | {"storage": False, "deprecated": True}
+    if kind == "ClusterResourceSetBinding":
+        old["subresources"] = {"status": {}}  # As upstream has it, though there is no status.
+    labels = metadata["labels"] | (_OLD_CONTRACT if spec["group"] in _GROUP_LABELS else {})
+    return definition | {
+        "metadata": metadata | {"labels": labels},
+        "spec": spec | {"versions": [old, *spec["versions"]]},
+    }
 
 
 def crd(
@@ -70,15 +86,14 @@ def crd(
             "group": kind.group,
             "names": names | ({"shortNames": list(short_names)} if short_names else {}),
             "scope": "Namespaced" if kind.namespaced else "Cluster",
-            "versions": [_version(model, columns)],
+            "versions": [_version(kind.version, schema_of(model), columns)],
         },
     }
 
 
-def _version(model: type[Resource], columns: Sequence[Column]) -> Json:
-    schema = schema_of(model)
+def _version(name: str, schema: Json, columns: Sequence[Column]) -> Json:
     return {
-        "name": model.KIND.version,
+        "name": name,
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": schema},

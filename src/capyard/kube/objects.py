@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, dataclass_transform
 import msgspec
 
 Json = dict[str, Any]
+FieldPath = tuple[str | int, ...]
 
 
 class _ModelMeta(msgspec.StructMeta):
@@ -177,6 +178,11 @@ def dig(value: object, *path: str) -> Any:
         else:
             return None
     return value
+
+
+def spelled(path: FieldPath) -> str:
+    steps = (f".{step}" if isinstance(step, str) and "." not in step else f"[{step}]" for step in path)
+    return "".join(steps).removeprefix(".")
 
 
 @cache

@@ -9,12 +9,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from capyard.api.conversion import old_kind
 from capyard.errors import Failure
 from capyard.kube.api import ApiError, Conflict, KubeError, NotFound
 from capyard.kube.client import Client
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Key, Kind, dig
-from capyard.operations import references, refusals
+from capyard.operations import convert, references, refusals
 from capyard.operations.catalog import Catalog, each
 from capyard.operations.manifests import Manifest, Problem, Rejected
 from capyard.operations.references import DEFINITION, NAMESPACE, Reference
@@ -92,8 +93,9 @@ class _Check:
             provided = _PROVIDED.fullmatch(f"{manifest.kind}.{manifest.group_kind.group}")
             if provided and (why := unusable.get(provided[1].lower())):
                 raise Rejected([manifest.problem((), f"the {provided[1]} provider is off: {why}")])
-        kinds = await each(self._manifests, self._kind_of)
-        placed = [self._place(manifest, kind) for manifest, kind in zip(self._manifests, kinds, strict=True)]
+        manifests = await each(self._manifests, self._converted)
+        kinds = await each(manifests, self._kind_of)
+        placed = [self._place(manifest, kind) for manifest, kind in zip(manifests, kinds, strict=True)]
         changes = [Change(manifest, kind) for manifest, kind in zip(placed, kinds, strict=True) if kind]
 
         first = [change for change in changes if change.kind.group_kind in (NAMESPACE, DEFINITION)]
@@ -121,6 +123,17 @@ class _Check:
         if self._problems:
             raise Rejected(self._problems)
         return Checked(changes, sorted(self._warnings))
+
+    async def _converted(self, manifest: Manifest) -> Manifest:
+        """In the current API version, unless the target is so old that it serves only the manifest's."""
+        if not (kind := old_kind(manifest.body)) or manifest.group_kind in self._definitions:
+            return manifest
+        exact = self._catalog.exact
+        if not await exact(kind.api_version, kind.kind) and await exact(manifest.api_version, manifest.kind):
+            return manifest
+        if not manifest.key.namespace:
+            manifest = manifest.in_namespace(self._namespace or self._client.config.namespace)
+        return convert.manifest_to_current(manifest, self._problems, self._warnings)
 
     async def _kind_of(self, manifest: Manifest) -> Kind | None:
         if manifest.group_kind in self._definitions:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from capyard.api.conversion import path_as_given
 from capyard.errors import BadInput
 from capyard.kube import yaml
+from capyard.kube.objects import FieldPath as FieldPath
 from capyard.kube.objects import GroupKind, Json, Key, dig, group_of
-
-FieldPath = tuple[str | int, ...]
+from capyard.kube.objects import spelled as spelled
 
 STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -97,13 +98,10 @@ class Manifest:
         return Manifest(self.body | {"metadata": metadata}, self.document)
 
     def problem(self, path: FieldPath, text: str) -> Problem:
+        if self.api_version != dig(self.document.value, "apiVersion"):
+            path = path_as_given(self.document.value, path)
         field = f"{spelled(path)}: " if path else ""
         return Problem(self.document.source, self.document.line_of(path), f"{self}: {field}{text}")
-
-
-def spelled(path: FieldPath) -> str:
-    steps = (f".{step}" if isinstance(step, str) and "." not in step else f"[{step}]" for step in path)
-    return "".join(steps).removeprefix(".")
 
 
 def read(paths: Sequence[str | Path]) -> list[Manifest]:
@@ -166,7 +164,7 @@ def ambiguities(document: yaml.Document) -> list[Problem]:
         Problem(
             document.source,
             document.line_of(path),
-            f"{_subject(document.value)}: {spelled(path)}: must be text; {cause}"
+            f"{subject(document.value)}: {spelled(path)}: must be text; {cause}"
             + (", and write a Kubernetes version in full, as in v1.30.0" if path[-1] in _KUBERNETES_VERSIONS else ""),
         )
         for path, number in _numbers(document.value, ())
@@ -236,7 +234,7 @@ def _is_meant_as_text(group: str, path: FieldPath, number: float) -> bool:
     return isinstance(number, float) and (for_kubeadm or in_text_map)
 
 
-def _subject(value: Any) -> str:
+def subject(value: Any) -> str:
     parts = (dig(value, "kind"), dig(value, "metadata", "name"))
     return " ".join(part for part in parts if isinstance(part, str)) or "object"
 
@@ -250,12 +248,12 @@ def _flaws(value: Any, named: bool) -> Iterator[tuple[FieldPath, str]]:
         yield (), "this is input for kustomize; pipe the output of `kubectl kustomize` into `-f -`"
         return
     if not isinstance(value.get("metadata") or {}, dict):
-        yield ("metadata",), f"{_subject(value)}: metadata: must be a mapping; check the indentation"
+        yield ("metadata",), f"{subject(value)}: metadata: must be a mapping; check the indentation"
         return
     names = (("metadata", "name"), ("metadata", "namespace")) if named else ()
     for path in (("apiVersion",), ("kind",), *names):
         if flaw := _identifier_flaw(path[-1], dig(value, *path)):
-            yield path, f"{_subject(value)}: {spelled(path)}: {flaw}"
+            yield path, f"{subject(value)}: {spelled(path)}: {flaw}"
 
 
 def _identifier_flaw(field: str, value: object) -> str:

@@ -10,6 +10,7 @@ from capyard.api.admission import clusters, controlplane
 from capyard.api.admission.defaults import DEFAULTERS, default
 from capyard.api.admission.validation import Report, validate
 from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.conversion import admission as old_version
 from capyard.api.ipam import IPAddress, IPAddressClaim
 from capyard.api.kinds import MODELS
 from capyard.kube.admission import Handler, Request, Verdict, invalid_object
@@ -55,16 +56,22 @@ _SCALE = _Webhook(KubeadmControlPlane.KIND, scale=True)
 
 def webhook_configurations(client_config: Callable[[str], Json]) -> list[Json]:
     """The objects that register every webhook. `client_config` says how the API server reaches a path."""
+
+    def registered(*webhooks: _Webhook) -> list[Json]:
+        return [webhook.registration(client_config(webhook.path)) for webhook in webhooks]
+
+    # First, since it must see a write before the API server has converted it for another webhook.
+    first = old_version.registration(client_config(old_version.PATH))
     return [
         {
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": kind,
             "metadata": {"name": name},
-            "webhooks": [webhook.registration(client_config(webhook.path)) for webhook in webhooks],
+            "webhooks": webhooks,
         }
         for kind, name, webhooks in (
-            ("MutatingWebhookConfiguration", "capyard-defaults", _MUTATING),
-            ("ValidatingWebhookConfiguration", "capyard-validation", [*_VALIDATING, _SCALE]),
+            ("MutatingWebhookConfiguration", "capyard-defaults", [first, *registered(*_MUTATING)]),
+            ("ValidatingWebhookConfiguration", "capyard-validation", registered(*_VALIDATING, _SCALE)),
         )
     ]
 
@@ -76,6 +83,7 @@ def handlers(api: Api) -> dict[str, Handler]:
         **{webhook.path: partial(_validate, webhook.kind) for webhook in _VALIDATING},
         _Webhook(IPAddress.KIND).path: partial(_validate_address, api),
         _SCALE.path: partial(_validate_scale, api),
+        old_version.PATH: old_version.admit,
     }
 
 

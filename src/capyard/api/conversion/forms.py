@@ -10,7 +10,7 @@ from typing import Any
 from capyard.api import versions
 from capyard.api.conversion import durations
 from capyard.api.conversion.rules import Context, Form, Remark, objects_in
-from capyard.kube.objects import GroupKind, Json, group_of
+from capyard.kube.objects import GroupKind, Json, dig, group_of
 
 _MOST_SECONDS = 2**31 - 1
 _GUESSED_VERSION = "v1beta1"
@@ -28,7 +28,7 @@ def _seconds(text: object) -> int | None:
 
 def _duration_losses(text: object, namespace: str) -> Iterator[Remark]:
     if (seconds := _seconds(text)) != durations.parse(text):
-        yield Remark((), f"v1beta2 counts whole seconds in 32 bits, so this becomes {seconds}")
+        yield Remark((), f"cut to {seconds} s; v1beta2 counts whole seconds, in 32 bits")
 
 
 DURATION = Form(
@@ -43,7 +43,23 @@ DURATION = Form(
 PLAIN = Form(up=lambda value: value or None, down=lambda value, context: value or None)
 PLAIN_DURATION = replace(DURATION, up=lambda text: _seconds(text) if durations.parse(text) else None)
 
-VERSION = Form(up=_for(str, versions.normalize), down=_for(str, lambda version, context: versions.normalize(version)))
+
+def _with_v(version: str, context: Context | None = None) -> str:
+    """A template's `${KUBERNETES_VERSION}` brings its own."""
+    return versions.normalize(version) if version[:1].isdigit() else version
+
+
+VERSION = Form(up=_for(str, _with_v), down=_for(str, _with_v))
+
+# v1beta1 demands `layout` even beside `diskLayout`, and v1beta2 refuses the two together.
+PARTITIONS = Form(up=_for(list, lambda items: list(map(_one_layout, items))), down=lambda items, context: items)
+
+
+def _one_layout(partition: Any) -> Any:
+    if dig(partition, "diskLayout") and partition.get("layout") is False:
+        del partition["layout"]
+    return partition
+
 
 PHASE = Form(
     up=lambda phase: phase,
@@ -117,10 +133,10 @@ def _reference_schema(schema: Json) -> Json:
 def _reference_losses(ref: Any, namespace: str) -> Iterator[Remark]:
     if type(ref) is dict:
         if ref.get("namespace") not in (None, "", namespace):
-            yield Remark(("namespace",), "a reference always leads into the object's own namespace")
+            yield Remark(("namespace",), "dropped; a reference always leads into the object's own namespace")
         for name in ("uid", "resourceVersion", "fieldPath"):
             if ref.get(name):
-                yield Remark((name,), "a reference goes by kind and name alone")
+                yield Remark((name,), "dropped; a reference goes by kind and name alone")
 
 
 def _reference(up: Callable[[Json], Json], down: Callable[[Json, Context], Json]) -> Form:

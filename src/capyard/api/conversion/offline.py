@@ -6,11 +6,11 @@ from typing import Any
 
 from capyard.api import keys
 from capyard.api.conversion import memory, remarks, served, v1alpha, v1beta1
-from capyard.api.conversion.rules import FieldPath, Remark, Table, objects_in
+from capyard.api.conversion.rules import Remark, Table, objects_in
 from capyard.api.conversion.schemas import old_schema
 from capyard.api.kinds import MODELS
 from capyard.api.pool import MachinePool
-from capyard.kube.objects import GroupKind, Json, Kind, dig, to_json
+from capyard.kube.objects import FieldPath, GroupKind, Json, Kind, dig, to_json
 
 _KINDS = {model.KIND.group_kind: model.KIND for model in MODELS}
 _KINDS[GroupKind(v1alpha.OLD_POOL_GROUP, MachinePool.KIND.kind)] = MachinePool.KIND
@@ -73,7 +73,7 @@ def _alpha_rules(obj: Json) -> Table:
 def _unusable_memory(obj: Json, kind: Kind) -> Iterable[Remark]:
     saved = memory.take({"metadata": to_json(obj.get("metadata"))}) if kind.kind in memory.KINDS else None
     if saved is not None and saved.get("apiVersion") != kind.api_version:
-        yield Remark(("metadata", "annotations", memory.ANNOTATION), "it holds no v1beta2 object")
+        yield Remark(("metadata", "annotations", memory.ANNOTATION), "dropped; it holds no v1beta2 object")
 
 
 def _remove(obj: Any, path: FieldPath) -> None:

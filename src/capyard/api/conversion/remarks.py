@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from capyard.api.conversion.rules import FieldPath, Remark, Table, names, objects_in
-from capyard.kube.objects import Json, dig
+from capyard.api.conversion.rules import Remark, Table, names, objects_in
+from capyard.kube.objects import FieldPath, Json, dig
 
 _TYPES: dict[str, tuple[type, str]] = {
     "object": (dict, "a mapping"),
@@ -19,7 +19,7 @@ def losses(obj: Json, table: Table, namespace: str) -> Iterator[Remark]:
     for at, part, rules in _parts(obj, table):
         for removed in rules.removed:
             if dig(part, *names(removed.old)) not in (None, "", {}, []):
-                yield Remark(at + names(removed.old), removed.why)
+                yield Remark(at + names(removed.old), f"dropped; {removed.why}")
         for move in rules.moves_down:
             if move.form:
                 for path, text in move.form.losses(dig(part, *names(move.old)), namespace):
@@ -44,10 +44,10 @@ def unknown_fields(value: Any, schema: Json) -> Iterator[Remark]:
 
 
 def wrong_types(value: Any, schema: Json) -> Iterator[Remark]:
-    """Offline, no API server has checked these."""
+    """Offline, no API server has checked these. A template's variable may stand for anything."""
     for path, part, its_schema in _values(value, schema):
         type_, wanted = _TYPES.get(its_schema.get("type", ""), (type(part), ""))
-        if part is not None and type(part) is not type_:
+        if part is not None and type(part) is not type_ and not (type(part) is str and "${" in part):
             yield Remark(path, f"must be {wanted if type(part) not in (dict, list) else wanted.partition(';')[0]}")
 
 

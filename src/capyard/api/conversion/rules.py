@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from capyard.kube.objects import GroupKind, Json, dig
+from capyard.kube.objects import FieldPath, GroupKind, Json, dig, spelled
 
 Names = tuple[str, ...]
-FieldPath = tuple[str | int, ...]
 ProviderVersions = Callable[[GroupKind], str | None]
 """The version that a provider's CRD offers under the contract, if that is known."""
 
@@ -27,6 +26,9 @@ class Remark(NamedTuple):
 
     path: FieldPath
     text: str
+
+    def __str__(self) -> str:
+        return f"{spelled(self.path)}: {self.text}"
 
 
 @dataclass(frozen=True, slots=True)

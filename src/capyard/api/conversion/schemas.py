@@ -1,9 +1,9 @@
 """The v1beta1 schemas, which are v1beta2's with the conversion rules applied to them, and with looser limits."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from functools import cache
 
+from capyard.api.conversion.limits import loosen
 from capyard.api.conversion.rules import Names, Table, names
 from capyard.api.conversion.v1beta1 import TABLES
 from capyard.api.kinds import MODELS
@@ -11,12 +11,6 @@ from capyard.api.openapi import schema_of
 from capyard.kube.objects import Json, to_json
 
 _MODELS = {model.KIND.kind: model for model in MODELS}
-
-# What v1beta2 began to say of nearly every list and object, and the fields that came so late as to have it in both.
-_TIGHTENINGS = ("minItems", "minProperties")
-_AS_TIGHT: tuple[str, ...] = ()
-
-_LIMITS: dict[str, Json] = {}
 
 
 @cache
@@ -29,16 +23,7 @@ def old_schema(kind: str) -> Json:
     schema: Json = to_json(current_schema(kind))
     _rearrange(schema, TABLES[kind])
     for path, field in _fields(schema, kind):
-        if not any(fnmatchcase(path, pattern) for pattern in _AS_TIGHT):
-            for keyword in _TIGHTENINGS:
-                field.pop(keyword, None)
-            if field.get("x-kubernetes-list-type") == "atomic":
-                del field["x-kubernetes-list-type"]
-        for pattern, keywords in _LIMITS.items():
-            if fnmatchcase(path, pattern):
-                field.update(keywords)
-        for keyword in [keyword for keyword, value in field.items() if value is None]:
-            del field[keyword]
+        loosen(path, field)
     return schema
 
 
@@ -62,9 +47,8 @@ def _rearrange(schema: Json, table: Table) -> None:
 def _take(schema: Json, path: Names) -> tuple[Json, bool]:
     for name in path[:-1]:
         schema = schema["properties"][name]
-    required = path[-1] in (schema.get("required") or ())
-    if required:
-        schema["required"] = [name for name in schema["required"] if name != path[-1]] or None
+    if required := path[-1] in schema.get("required", ()):
+        schema["required"].remove(path[-1])
     _drop_hollow(field := schema["properties"].pop(path[-1]))
     return field, required
 
@@ -75,7 +59,7 @@ def _put(schema: Json, path: Names, field: Json, *, required: bool) -> None:
         schema = schema["properties"].setdefault(name, group)
     schema["properties"][path[-1]] = field
     if required:
-        schema["required"] = sorted([*(schema.get("required") or ()), path[-1]])
+        schema.setdefault("required", []).append(path[-1])
 
 
 def _drop_hollow(schema: Json) -> None:
@@ -91,4 +75,4 @@ def _fields(schema: Json, path: str) -> Iterator[tuple[str, Json]]:
     for name, field in schema.get("properties", {}).items():
         yield from _fields(field, f"{path}.{name}")
     if "items" in schema:
-        yield from _fields(schema["items"], f"{path}.item")
+        yield from _fields(schema["items"], f"{path}[]")

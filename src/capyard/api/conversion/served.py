@@ -1,4 +1,4 @@
-"""Between v1beta1 and v1beta2, as the API server needs it. Both functions use up the object that they are given."""
+"""Between v1beta1 and v1beta2, as the API server needs it. `up` and `down` use up the object that they are given."""
 
 from typing import Any
 
@@ -41,6 +41,12 @@ def up(obj: Json) -> Json:
             # v1beta1 has no Updating, so its clients cannot write the phase.
             put(body, ("status", "phase"), dig(saved, "status", "phase"))
     return head | body
+
+
+def same_spec(one: Json, other: Json) -> bool:
+    """Whether two v1beta1 objects ask for the same, however each spells it. Neither is changed."""
+    first, second = (_lifted(obj["kind"], {"spec": to_json(obj.get("spec"))}) for obj in (one, other))
+    return first == second
 
 
 def _lifted(kind: str, body: Json) -> Json:

@@ -295,7 +295,7 @@ _KUBEADM_SPEC = (
         *_always({}, "discovery", "controlPlane.localAPIEndpoint"),
     ),
     _each("files", *_written(forms.PLAIN, "append")),
-    _each("diskSetup.partitions", Always("layout", False)),
+    Move("diskSetup.partitions", "diskSetup.partitions", forms.PARTITIONS, Table(Always("layout", False))),
     *_written(forms.PLAIN, "ignition.containerLinuxConfig.strict"),
     Removed("useExperimentalRetryJoin", _UNUSED, {"type": "boolean"}),
 )

@@ -1,0 +1,22 @@
+"""`capyard convert`."""
+
+import sys
+
+from capyard.cli.apply import Files
+from capyard.cli.target import say
+from capyard.cli.text import printable
+
+
+def convert(*, filename: Files) -> None:
+    """Print v1alpha3, v1alpha4 and v1beta1 manifests as v1beta2, offline. Other documents stay as they are.
+
+    Each field that had to be dropped is named on standard error.
+    """
+    from capyard.operations.convert import rewrite
+
+    rewritten = rewrite(filename)
+    for warning in rewritten.warnings:
+        say(printable(f"warning: {warning}"))
+    if rewritten.exported:
+        say("note: status, UIDs and owner references were left out, as `apply` leaves them out of an export")
+    sys.stdout.buffer.write(rewritten.text.encode())
