@@ -61,6 +61,7 @@ class Scene:
     """Whether each of etcd's members is a learner, by name."""
     spec: dict
     annotations: dict = field(default_factory=dict)
+    cluster_annotations: dict = field(default_factory=dict)
     status: object = field(default_factory=dict)
     zones: str = ""
     has_run: bool = True
@@ -108,24 +109,28 @@ class Scene:
 
     def decide(self, *others, roster=None, now=NOW, seed=0, **metadata):
         """As after a failure, so that the outcome holds the next change even while Machines lack their conditions."""
+        view = self.view(*others, roster=roster, **metadata)
+        return decide(model_of(self.control_plane(**metadata)), view, now, seed)
+
+    def view(self, *others, roster=None, **metadata):
         control_plane = self.control_plane(**metadata)
         objects = [self._cluster(), control_plane, manifests.machine_template("c-cp"), *_secrets()]
         inside = [_inside("ConfigMap", "kubeadm-config", data={"ClusterConfiguration": KUBEADM_CONFIG})] * self.has_run
         for host in self.hosts.values():
             objects += _machine_and_parts(host)
             inside += _node_and_pods(host) if host.has_node else []
-        view = view_of(
+        return view_of(
             *(each for each in objects if (each["kind"], each["metadata"]["name"]) not in self.without),
             *others,
             workload=inside + self.inside if self.reachable else Unknown("refused", NOW),
             observed={Survey: roster or self.roster()},
             last_failure="any",
         )
-        return decide(model_of(control_plane), view, now, seed)
 
     def _cluster(self):
         body = manifests.cluster(controlPlaneEndpoint={"host": "127.0.0.1", "port": 1})
-        body["metadata"]["annotations"] = {f"{keys.STAMP}uid-Cluster-c": "c/hash" if self.has_run else "c"}
+        stamp = {f"{keys.STAMP}uid-Cluster-c": "c/hash" if self.has_run else "c"}
+        body["metadata"]["annotations"] = self.cluster_annotations or stamp
         zones = [{"name": zone, "controlPlane": True} for zone in self.zones]
         return body | {"status": {"initialization": {"infrastructureProvisioned": True}, "failureDomains": zones}}
 

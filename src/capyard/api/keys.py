@@ -38,7 +38,11 @@ NODE_OWNER_NAME = "cluster.x-k8s.io/owner-name"
 # Our own annotations, which are never passed on to a child
 OURS = "capyard.dev/"
 STAMP = f"{OURS}seen-"
+CUSTODY = f"{OURS}custody-"
 RESUME = f"{OURS}resume"
+AS_NEW = f"{OURS}as-new"
+RESTORE_WAIT = f"{OURS}restore-wait-seconds"
+RELEASED = f"{OURS}released"
 CREATING = f"{OURS}creating"
 MADE_AFTER = f"{OURS}made-after"
 

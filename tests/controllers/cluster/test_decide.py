@@ -1,5 +1,4 @@
 import re
-from datetime import timedelta
 
 import pytest
 
@@ -8,9 +7,9 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import ConfirmGone, Delete, Patch, Repair
 from tests.support import manifests as m
 from tests.support.objects import DELETED, conditions, decide, having, kept, machine, reported, secret, stamped
-from tests.support.views import NOW, crd_of, steps_of
+from tests.support.views import NOW, steps_of
 
-(CONTROLLER,) = CONTROLLERS
+CONTROLLER, _ = CONTROLLERS
 ENDPOINT = {"host": "127.0.0.1", "port": 1}
 CLUSTER = stamped(m.cluster())
 SITE = having(kept(m.infra_cluster(controlPlaneEndpoint=ENDPOINT), CLUSTER), {"initialization": {"provisioned": True}})
@@ -18,15 +17,10 @@ PLANE = having(kept(m.control_plane(), CLUSTER), {"initialization": {"controlPla
 FIRST = having(kept(machine("cp", labels={m.CONTROL_PLANE_LABEL: ""}), PLANE, True), spec={"providerID": "sim://s/cp"})
 KEYS = [secret(f"c-{purpose}") for purpose in ("ca", "etcd", "proxy", "sa")]
 WHOLE = [SITE, PLANE, FIRST, *m.standalone_machine("cp")[:2], *KEYS]
-RESTORED = having(kept(m.cluster(controlPlaneEndpoint=ENDPOINT)), annotations={"capyard.dev/seen-earlier": "c/abc"})
-
-
-def node(name):
-    return {"kind": "Node", "metadata": {"name": name, "annotations": {"cluster.x-k8s.io/machine": name}}}
 
 
 def stamps(outcome):
-    return [value for step in steps_of(outcome, Repair) for value in step.annotations.values()]
+    return [value for step in steps_of(outcome, Repair) for value in step.annotations.values() if value]
 
 
 def test_the_endpoint_is_copied_once_the_infrastructure_is_provisioned_and_never_again():
@@ -57,32 +51,6 @@ def test_a_short_outage_does_not_show():
     late = decide(CONTROLLER, cluster, *WHOLE, workload=down, now=early.wake_at)
     assert [reported(each, "RemoteConnectionProbe").status for each in (early, late)] == ["True", "False"]
     assert "refused" in reported(late, "Available").message
-
-
-def test_a_restored_cluster_is_stamped_once_it_is_whole():
-    assert len(stamps(decide(CONTROLLER, RESTORED, *WHOLE, workload=[node("cp")]))) == 1
-
-
-@pytest.mark.parametrize("missing", WHOLE, ids=lambda obj: f"{obj['kind']} {obj['metadata']['name']}")
-def test_a_restored_cluster_is_held_for_any_one_missing_object_and_names_it(missing):
-    crds = crd_of(m.SIM, "SimCluster"), crd_of(m.SIM, "SimMachine")
-    outcome = decide(CONTROLLER, RESTORED, *crds, *(obj for obj in WHOLE if obj is not missing), workload=[node("cp")])
-    assert stamps(outcome) == []
-    assert f"{missing['kind']} {missing['metadata']['name']}" in reported(outcome, "Held").message
-
-
-def test_a_set_that_is_short_holds_a_restored_cluster_for_two_minutes():
-    objects = [*WHOLE, having(kept(m.machine_set(), CLUSTER), creationTimestamp=NOW.isoformat())]
-    early = decide(CONTROLLER, RESTORED, *objects, workload=[])
-    assert (stamps(early), early.wake_at) == ([], NOW + timedelta(minutes=2))
-    assert stamps(decide(CONTROLLER, RESTORED, *objects, workload=[], now=early.wake_at))
-
-
-def test_resuming_takes_the_token_of_this_very_hold():
-    message = reported(decide(CONTROLLER, RESTORED, *WHOLE, workload=[node("unknown")]), "Held").message
-    resumed = having(RESTORED, annotations={"capyard.dev/resume": message.rpartition("=")[2]})
-    assert stamps(decide(CONTROLLER, resumed, *WHOLE, workload=[node("unknown")]))
-    assert not stamps(decide(CONTROLLER, resumed, *WHOLE, workload=[node("another")]))
 
 
 def deleted(*objects):

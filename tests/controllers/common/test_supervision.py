@@ -45,7 +45,7 @@ def busy(model):
         pytest.param([stamped(m.cluster(), f"c/{HASH}"), RUNNING], "CAMissing", id="CA lost"),
         pytest.param([stamped(m.cluster(), f"c/{HASH}"), ca(OTHER_CA), RUNNING], "CAChanged", id="CA swapped"),
         pytest.param([stamped(m.cluster(), f"c/{HASH}"), ca()], "NoControlPlane", id="Machines lost"),
-        pytest.param([having(exported(f"c/{HASH}"), deletionTimestamp=DELETED)], None, id="being deleted"),
+        pytest.param([having(stamped(m.cluster(), f"c/{HASH}"), deletionTimestamp=DELETED)], None, id="being deleted"),
     ],
 )
 def test_the_hold(objects, reason):

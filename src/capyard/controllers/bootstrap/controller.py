@@ -15,7 +15,7 @@ from capyard.engine.controller import Outcome
 from capyard.engine.steps import Independent, Steps
 from capyard.engine.view import View
 from capyard.kube.core import Secret
-from capyard.ownership import graph
+from capyard.ownership import custody, graph
 
 
 def decide(config: KubeadmConfig, view: View, now: datetime, seed: int) -> Outcome:
@@ -82,7 +82,8 @@ def _request(view: View, config: KubeadmConfig, owner: Owner | None) -> data.Req
 
 
 def _is_initialised(cluster: Cluster) -> bool:
-    return identity.has_run(cluster) or conditions.is_true(cluster.status.conditions, "ControlPlaneInitialized")
+    reported = conditions.is_true(cluster.status.conditions, "ControlPlaneInitialized")
+    return identity.has_run(cluster) or (reported and not custody.starts_anew(cluster))
 
 
 def _upkeep(

@@ -2,7 +2,8 @@
 
 from capyard.api.cluster import Cluster
 from capyard.controllers.cluster.decide import decide
+from capyard.controllers.cluster.stamping import note_replacement
 from capyard.controllers.cluster.status import milestone
 from capyard.engine.controller import Controller
 
-CONTROLLERS = (Controller(Cluster, decide, milestone),)
+CONTROLLERS = (Controller(Cluster, decide, milestone), Controller(Cluster, note_replacement, side_job="custody"))

@@ -26,7 +26,8 @@ def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
     stamp, held, stamp_at = stamping.decide(known, view, now)
     kubeconfig_at = None
     if cluster.deleting:
-        steps, deleting = deletion.decide(known, view)
+        teardown, deleting = deletion.decide(known, view)
+        steps: Steps = [*stamp, *teardown]
     else:
         kubeconfig: Steps = []
         if known.control_plane is None and contract.is_endpoint(cluster.spec.control_plane_endpoint):

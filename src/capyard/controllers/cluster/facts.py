@@ -12,6 +12,8 @@ from capyard.api.machineset import MachineSet
 from capyard.api.pool import MachinePool
 from capyard.controllers.common import identity
 from capyard.engine.view import View
+from capyard.kube.objects import Resource
+from capyard.ownership import custody
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Facts:
     pools: Sequence[MachinePool]
 
     @property
+    def machines(self) -> list[Machine]:
+        return [*self.control_plane_machines, *self.workers]
+
+    @property
+    def everything(self) -> list[Resource]:
+        return [*self.pools, *self.deployments, *self.sets, *self.machines]
+
+    @property
     def provisioned(self) -> bool:
         if self.infrastructure is None or self.cluster.status.initialization.infrastructure_provisioned:
             return True
@@ -36,7 +46,8 @@ class Facts:
     def initialized(self) -> bool:
         if identity.has_run(self.cluster):
             return True
-        if self.control_plane is None:
+        # After a new start, the control plane's status may still be that of its earlier life.
+        if self.control_plane is None or custody.starts_anew(self.cluster):
             return any(machine.status.node_ref for machine in self.control_plane_machines)
         return isinstance(self.control_plane, ProviderObject) and self.control_plane.control_plane_initialized
 

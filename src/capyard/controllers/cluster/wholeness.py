@@ -5,19 +5,25 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from capyard.api import keys
-from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding
 from capyard.api.contract import Missing, ProviderObject
+from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.api.pool import MachinePool
+from capyard.controllers.addons import sources
 from capyard.controllers.cluster.facts import Facts
-from capyard.controllers.common import identity
+from capyard.controllers.common import evidence, identity
+from capyard.controllers.controlplane import facts as control_plane_facts
 from capyard.engine.knowledge import Unknown
 from capyard.engine.view import View
-from capyard.kube.objects import Resource, dig
-from capyard.ownership import graph, table
+from capyard.kube import kubeconfig, pki
+from capyard.kube.core import Node, Secret
+from capyard.kube.objects import Key, Resource, dig
+from capyard.ownership import graph, indexes, table
 
-_QUIET = timedelta(minutes=2)
+_QUIET_SECONDS = 120
+_LONGEST_QUIET_SECONDS = 86_400
 
 
 class Finding(NamedTuple):
@@ -27,6 +33,8 @@ class Finding(NamedTuple):
     until: datetime | None = None
     identity: str = ""
     """What stays the same while the text varies."""
+    node: str = ""
+    """The Node that is released if the operator goes on without its Machine."""
 
 
 def has_run(known: Facts) -> bool:
@@ -38,51 +46,85 @@ def has_run(known: Facts) -> bool:
 
 
 def of_identity(known: Facts, view: View) -> list[Finding]:
-    """Against the CA that the Cluster's own stamp records."""
+    """Of a Cluster that is this plane's own, against the CA that its stamp records."""
     cluster, findings = known.cluster, []
     stamp, found = identity.own_stamp(cluster), identity.ca_hash(view, cluster.key)
     secret = keys.named_after(cluster.name, keys.CLUSTER_CA)
     if stamp and stamp.ca_hash not in (identity.NO_CA, found):
         text = f"Secret {secret} holds the CA {found}, not {stamp.ca_hash}" if found else f"Secret {secret} is missing"
         findings.append(Finding(f"{text}. Restore it", waivable=found is not None))
-    return findings + list(_control_plane_machines(known, view))
+    strays = view.derive(evidence.ready_without_machine, cluster.key)
+    return [*findings, *_control_plane_machines(known, view), *map(_of_node, strays)]
 
 
-def of_arrival(known: Facts, view: View, now: datetime) -> list[Finding]:
-    findings = [*_references(known, view), *_key_secrets(known, view), *_control_plane_machines(known, view)]
-    return [*findings, *_parents(known, view), *_nodes(known, view), *_late_arrivals(known, view, now)]
+def of_arrival(known: Facts, view: View, nodes: list[Node] | Unknown, now: datetime) -> list[Finding]:
+    lost = [*missing_keys(known, view), *_control_plane_machines(known, view)]
+    findings = [*lost, *_references(known, view), *_parents(known, view), *_bindings(known, view)]
+    if isinstance(nodes, Unknown):
+        findings.append(Finding(f"The cluster's API cannot be reached: {nodes.reason}", identity="unreachable"))
+    else:
+        strays = evidence.unknown_nodes(nodes, known.machines, known.pools)
+        findings += map(_of_node, strays)
+        if not lost:
+            excused = {each.name for each in strays} | {
+                each.name for each in nodes if keys.RELEASED in each.annotations
+            }
+            findings += [*_other_ca(known, view), *_etcd_members(known, view, excused, now)]
+    return [*findings, *_late_arrivals(known, view, now)]
+
+
+def _of_node(node: evidence.UnknownNode) -> Finding:
+    return Finding(str(node), node=node.name)
 
 
 def _control_plane_machines(known: Facts, view: View) -> Iterator[Finding]:
-    if identity.lacks_control_plane_machines(view, known.cluster):
-        text = "There is no control-plane Machine. Restore them, or delete the Cluster and create it anew"
-        yield Finding(text, waivable=False)
+    if identity.lacks_control_plane_machines(view, known.cluster.key):
+        yield Finding("There is no control-plane Machine. Restore them", waivable=False)
 
 
-def _everything(known: Facts) -> list[Resource]:
-    return [*known.pools, *known.deployments, *known.sets, *known.control_plane_machines, *known.workers]
+def _kubeadm_control_plane(known: Facts) -> list[KubeadmControlPlane]:
+    found = known.control_plane
+    return [found.obj] if isinstance(found, ProviderObject) and isinstance(found.obj, KubeadmControlPlane) else []
 
 
 def _references(known: Facts, view: View) -> Iterator[Finding]:
-    for holder in (known.cluster, *_everything(known)):
-        for row in table.REFERENCED:
-            ref = dig(holder, *row.path) if isinstance(holder, row.holder) and not row.template else None
-            if ref and not holder.deleting and isinstance(found := view.resolve(holder.namespace, ref), Missing):
+    for holder in (known.cluster, *_kubeadm_control_plane(known), *known.everything):
+        # People delete the templates of a deployment's old sets.
+        is_revision = isinstance(holder, MachineSet) and keys.DEPLOYMENT_NAME in holder.labels
+        for row in table.REFERENCED if not holder.deleting and not is_revision else ():
+            ref = dig(holder, *row.path) if isinstance(holder, row.holder) else None
+            if ref and isinstance(found := view.resolve(holder.namespace, ref), Missing):
                 yield Finding(f"{holder.kind} {holder.name}: {found.message}")
 
 
-def _key_secrets(known: Facts, view: View) -> Iterator[Finding]:
-    refs = (machine.spec.bootstrap.config_ref for machine in known.control_plane_machines)
-    by_kubeadm = any(ref and ref.kind == KubeadmConfig.KIND.kind for ref in refs)
-    if identity.has_kubeadm_control_plane(known.cluster) or (known.control_plane is None and by_kubeadm):
+def missing_keys(known: Facts, view: View) -> Iterator[Finding]:
+    if identity.has_our_keys(known.cluster, known.control_plane_machines):
         for purpose in keys.KEY_SECRETS:
             if view.cluster_secret(known.cluster.key, purpose) is None:
                 name = keys.named_after(known.cluster.name, purpose)
                 yield Finding(f"Secret {name} is missing. Restore it", waivable=False)
 
 
+def kubeconfig_of_another_ca(known: Facts, view: View) -> Secret | None:
+    """A generated kubeconfig that does not trust the cluster's CA Secret, so that one of them is not the cluster's."""
+    config, ca = (view.cluster_secret(known.cluster.key, each) for each in (keys.KUBECONFIG, keys.CLUSTER_CA))
+    if config is None or ca is None or config.type != keys.SECRET_TYPE:
+        return None
+    try:
+        trusted = kubeconfig.from_bytes(config.data.get("value", b"")).ca
+        return config if trusted and set(pki.pins(trusted)).isdisjoint(pki.pins(ca.data.get("tls.crt", b""))) else None
+    except (kubeconfig.KubeconfigError, pki.PkiError):
+        return None
+
+
+def _other_ca(known: Facts, view: View) -> Iterator[Finding]:
+    if identity.has_our_keys(known.cluster, known.control_plane_machines) and kubeconfig_of_another_ca(known, view):
+        name = keys.named_after(known.cluster.name, keys.CLUSTER_CA)
+        yield Finding(f"Secret {name} holds another CA than the one under which the cluster answers. Restore it")
+
+
 def _parents(known: Facts, view: View) -> Iterator[Finding]:
-    for child in _everything(known):
+    for child in known.everything:
         named = [(row, child.labels[row.label]) for row in graph.member_rows(child) if row.label in child.labels]
         if named and child.controller is None and graph.adopter(view, child, restoring=True) is None:
             row, name = named[0]
@@ -90,36 +132,48 @@ def _parents(known: Facts, view: View) -> Iterator[Finding]:
                 yield Finding(f"{child.kind} {child.name} has lost its {row.parent.KIND.kind} {name}")
 
 
-def _nodes(known: Facts, view: View) -> Iterator[Finding]:
-    workload = view.workload(known.cluster.key)
-    nodes = workload if isinstance(workload, Unknown) else workload.nodes()
-    if isinstance(nodes, Unknown):
-        yield Finding(f"The cluster's API cannot be reached: {nodes.reason}", identity="unreachable")
-        return
-    machines = (*known.control_plane_machines, *known.workers)
-    names, provider_ids = {machine.name for machine in machines}, {machine.spec.provider_id for machine in machines}
-    pools = {pool.name for pool in known.pools}
-    for node in nodes.all():
-        owner, machine = node.annotations.get(keys.NODE_OWNER_NAME), node.annotations.get(keys.NODE_MACHINE)
-        if node.annotations.get(keys.NODE_OWNER_KIND) == MachinePool.KIND.kind:
-            if owner not in pools:
-                yield Finding(f"Node {node.name} points at MachinePool {owner}, which does not exist")
-        elif machine and machine not in names and node.spec.provider_id not in provider_ids - {""}:
-            yield Finding(f"Node {node.name} points at Machine {machine}, which does not exist")
+def _bindings(known: Facts, view: View) -> Iterator[Finding]:
+    """The binding is the only record of what has been applied once."""
+    cluster = known.cluster
+    sets = view.lookup(ClusterResourceSet, indexes.by_namespace, cluster.namespace)
+    once = [each.name for each in sets if sources.selects(each, cluster) and not sources.reconciles(each)]
+    if once and view.get(ClusterResourceSetBinding, cluster.key) is None:
+        yield Finding(
+            f"ClusterResourceSetBinding {cluster.name} is missing, so {', '.join(once)} would be applied again",
+            identity="binding",
+        )
+
+
+def _etcd_members(known: Facts, view: View, excused: set[str], now: datetime) -> Iterator[Finding]:
+    """A host joins etcd before its Node points at anything."""
+    for control_plane in _kubeadm_control_plane(known):
+        found = control_plane_facts.gather(control_plane, view, now)
+        if isinstance(found.etcd, Unknown):
+            yield Finding(f"The members of etcd cannot be read: {found.etcd.reason}", identity="etcd")
+        joining = sum(not replica.node_name for replica in found.replicas)
+        unclaimed = [member for member in found.unclaimed if (member.node or member.name) not in excused]
+        for member in unclaimed if len(unclaimed) > joining else ():
+            yield Finding(f"The etcd member {member.name or f'{member.id:x}'} has no Machine")
 
 
 def _late_arrivals(known: Facts, view: View, now: datetime) -> Iterator[Finding]:
-    """Machines with no Node yet leave no other trace, so a parent that is short waits until the restore has ended."""
-    control_plane = known.control_plane
+    """What leaves no other trace, such as a Machine with no Node yet, is waited for until the restore has ended."""
     wanted = [(each, each.spec.replicas, len(graph.members(view, each, Machine))) for each in known.sets]
     short: list[Resource] = [each for each, replicas, found in wanted if found < (replicas or 0)]
     short += [each for each in known.deployments if each.spec.replicas and not graph.members(view, each, MachineSet)]
-    if isinstance(control_plane, ProviderObject) and identity.has_kubeadm_control_plane(known.cluster):
-        replicas = control_plane.field(int, "spec", "replicas") or 0
-        short += [control_plane.obj] if len(known.control_plane_machines) < replicas else []
-    arrivals = (each.metadata.creation_timestamp for each in (known.cluster, *_everything(known)))
-    until = max(filter(None, arrivals), default=now) + _QUIET
-    for each in short if now < until else ():
-        yield Finding(
-            f"{each.kind} {each.name} is short of replicas. Waiting two minutes for more to arrive", until=until
-        )
+    short += [
+        each for each in _kubeadm_control_plane(known) if len(known.control_plane_machines) < (each.spec.replicas or 0)
+    ]
+    lacking = [f"{each.kind} {each.name} is short of replicas" for each in short]
+    lacking += [
+        f"Secret {name}, the bootstrap data of {pool.kind} {pool.name}, is missing"
+        for pool in known.pools
+        if (name := pool.spec.template.spec.bootstrap.data_secret_name)
+        and view.named(Secret, Key(pool.namespace, name)) is None
+    ]
+    given = known.cluster.annotations.get(keys.RESTORE_WAIT, "")
+    seconds = min(int(given), _LONGEST_QUIET_SECONDS) if given.isdecimal() and len(given) < 10 else _QUIET_SECONDS
+    arrivals = (each.metadata.creation_timestamp for each in (known.cluster, *known.everything))
+    until = max(filter(None, arrivals), default=now) + timedelta(seconds=seconds)
+    for text in lacking if now < until else ():
+        yield Finding(f"{text}. Waiting until nothing has arrived for {seconds} s", until=until, identity=text)

@@ -27,25 +27,25 @@ def supervised(controller: Controller[R]) -> Controller[R]:
     def decide(obj: R, view: View, now: datetime, seed: int) -> Outcome:
         if graph.is_orphaning(obj) or (obj.deleting and keys.DELETE_FOR_MOVE in obj.annotations):
             return Outcome()
-        held = identity.hold(view, indexes.cluster_key(obj)) if contract.cluster_name(obj) else None
         if controller.side_job:
-            return _under(held, obj, controller.decide(obj, view, now, seed))
+            return _under_hold(view, obj, controller.decide(obj, view, now, seed))
 
         paused = contract.paused(obj, view.cluster_of(obj))
         if paused.status == conditions.TRUE:
             unchanged = Fix(obj, obj.metadata.owner_references)
             return Outcome(_own_repair(view, unchanged), _with(dig(obj, "status"), paused, obj, now))
 
-        own = _own_repair(view, repair.fix_own(view, obj, restoring=held is not None))
+        restoring = bool(contract.cluster_name(obj)) and identity.hold(view, indexes.cluster_key(obj)) is not None
+        own = _own_repair(view, repair.fix_own(view, obj, restoring=restoring))
         # The stamp waits for nothing, or a quick Machine could make a new cluster look like one that has run.
         if own and isinstance(obj, Cluster) and identity.own_stamp(obj) is None and not view.last_failure:
             return Outcome(own)
-        others = [_repair(fix) for fix in repair.fix_held(view, obj, restoring=held is not None)]
+        others = [_repair(fix) for fix in repair.fix_held(view, obj, restoring=restoring)]
         repairs = [chain for chain in (own, *others) if chain]
         # Repairs come first, but one that keeps failing must not stop everything else.
         if repairs and (not view.last_failure or repair.missing_finalizer(obj)):
             return Outcome([Independent(repairs)])
-        outcome = _under(held, obj, controller.decide(obj, view, now, seed))
+        outcome = _under_hold(view, obj, controller.decide(obj, view, now, seed))
         steps = [Independent([*repairs, outcome.steps])] if repairs else outcome.steps
         status = _with(outcome.status or dig(obj, "status"), paused, obj, now)
         return dataclasses.replace(outcome, steps=steps, status=status)
@@ -71,9 +71,8 @@ def foreign_finalizers(obj: Resource) -> str:
     return f"{obj.kind} {obj.name} stays until {', '.join(others)} is removed from its finalizers by whoever added it"
 
 
-def _under(held: identity.Hold | None, obj: Resource, outcome: Outcome) -> Outcome:
-    """A hold never blocks a deletion that was asked for."""
-    return dataclasses.replace(outcome, hold=held.message) if held and not obj.deleting else outcome
+def _under_hold(view: View, obj: Resource, outcome: Outcome) -> Outcome:
+    return dataclasses.replace(outcome, hold=why) if (why := identity.restraint(view, obj)) else outcome
 
 
 def _with(status: Any, condition: Condition, obj: Resource, now: datetime) -> Model | None:

@@ -25,7 +25,7 @@ from capyard.kube.core import ConfigMap, Node, Pod
 from capyard.kube.etcd import Member, Roster
 from capyard.kube.objects import Key
 from capyard.kube.pki import KeyPair
-from capyard.ownership import graph, indexes
+from capyard.ownership import custody, graph, indexes
 
 SYSTEM = "kube-system"
 KUBEADM_CONFIG = Key(SYSTEM, "kubeadm-config")
@@ -168,7 +168,8 @@ def _initialized(
     view: View, control_plane: KubeadmControlPlane, cluster: Cluster | None, machines: Sequence[Machine], now: datetime
 ) -> tuple[bool, datetime | None]:
     """Whether `kubeadm init` has ever finished, and if not, when to look again."""
-    if control_plane.status.initialization.control_plane_initialized or (cluster and identity.has_run(cluster)):
+    was = control_plane.status.initialization.control_plane_initialized
+    if (was and not (cluster and custody.starts_anew(cluster))) or (cluster and identity.has_run(cluster)):
         return True, None
     # A first Machine that is about to be replaced must not make the cluster one that has run.
     lasting = [each for each in machines if len(machines) > 1 or not (each.deleting or fleet.needs_remediation(each))]

@@ -1,0 +1,141 @@
+"""What a running cluster shows of itself, whatever has become of the objects that describe it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cryptography import x509
+
+from capyard.api import contract, keys
+from capyard.api.cluster import Cluster
+from capyard.api.contract import ProviderObject
+from capyard.api.machine import Machine
+from capyard.api.pool import MachinePool
+from capyard.engine.knowledge import Dial, Known, Observation, Unknown
+from capyard.engine.view import View
+from capyard.kube import pki
+from capyard.kube.core import Node
+from capyard.kube.objects import Key
+
+QUESTION = keys.NODE_CLUSTER_NAMESPACE
+"""The back-pointer that is removed to see whether some manager puts it back. No verdict rests on its value."""
+
+_CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
+
+
+class UnknownNode(NamedTuple):
+    name: str
+    points_at: str
+    """The object that is missing, such as `Machine a`."""
+    owner: tuple[str, str]
+    """The kind and name of what made that Machine. Both are empty for one that stood alone."""
+
+    def __str__(self) -> str:
+        return f"Node {self.name} points at {self.points_at}, which does not exist"
+
+
+class _Known(NamedTuple):
+    machines: frozenset[str]
+    provider_ids: frozenset[str]
+    pools: frozenset[str] = frozenset()
+
+
+def unknown_nodes(
+    nodes: Iterable[Node], machines: Sequence[Machine], pools: Iterable[MachinePool]
+) -> list[UnknownNode]:
+    """The Nodes that point back at a Machine or a pool that is not among these. One that joined by hand is nobody's."""
+    known = _known(machines)._replace(pools=frozenset(pool.name for pool in pools))
+    return [_unknown(node, missing) for node in nodes if (missing := _missing(node, known))]
+
+
+def ready_without_machine(view: View, cluster: Key) -> tuple[UnknownNode, ...]:
+    """What a store that went back in time shows. A pool makes its Nodes' Machines again, so those do not count."""
+    if isinstance(nodes := nodes_of(view, cluster), Unknown):
+        return ()
+    known = view.derive(_machines_in, cluster)
+    suspects = (node for node in nodes if node.metadata.annotations.get(keys.NODE_MACHINE) not in known.machines)
+    return tuple(
+        _unknown(node, missing)
+        for node in suspects
+        if not _pool_of(node) and not node.deleting and node.ready and (missing := _missing(node, known))
+    )
+
+
+def witness(nodes: Iterable[Node], machines: Sequence[Machine], pools: Iterable[MachinePool]) -> Node | None:
+    """The Node that another manager is the surest to look after: one that this plane knows too, and that lasts."""
+    known = _known(machines)._replace(pools=frozenset(pool.name for pool in pools))
+    tended = (node for node in nodes if node.annotations.get(keys.NODE_MACHINE) or _pool_of(node))
+    return min(
+        tended,
+        key=lambda node: (
+            not node.ready or node.deleting or node.spec.unschedulable,
+            bool(_missing(node, known)),
+            _CONTROL_PLANE_ROLE not in node.labels,
+            node.name,
+        ),
+        default=None,
+    )
+
+
+def nodes_of(view: View, cluster: Key) -> list[Node] | Unknown:
+    workload = view.workload(cluster)
+    nodes = workload if isinstance(workload, Unknown) else workload.nodes()
+    return nodes if isinstance(nodes, Unknown) else nodes.all()
+
+
+def _known(machines: Sequence[Machine]) -> _Known:
+    names = frozenset([machine.metadata.name for machine in machines])
+    return _Known(names, frozenset([machine.spec.provider_id for machine in machines]) - {""})
+
+
+def _machines_in(view: View, cluster: Key) -> _Known:
+    return _known(view.in_cluster(Machine, cluster))
+
+
+def _pool_of(node: Node) -> str:
+    is_pools = node.annotations.get(keys.NODE_OWNER_KIND) == MachinePool.KIND.kind
+    return node.annotations.get(keys.NODE_OWNER_NAME, "") if is_pools else ""
+
+
+def _missing(node: Node, known: _Known) -> str:
+    if machine := node.annotations.get(keys.NODE_MACHINE):
+        return "" if machine in known.machines or node.spec.provider_id in known.provider_ids else f"Machine {machine}"
+    return f"MachinePool {pool}" if (pool := _pool_of(node)) and pool not in known.pools else ""
+
+
+def _unknown(node: Node, missing: str) -> UnknownNode:
+    owner = node.annotations.get(keys.NODE_OWNER_KIND, ""), node.annotations.get(keys.NODE_OWNER_NAME, "")
+    return UnknownNode(node.name, missing, owner)
+
+
+@dataclass(frozen=True)
+class ServesKubernetes(Observation[bool]):
+    """A TLS handshake, which needs no credential. A load balancer or a web server at the address does not count."""
+
+    host: str
+    port: int
+    provisioned: bool
+    """So that the answer on which keys are generated is no older than the infrastructure."""
+
+    async def read(self, dial: Dial) -> bool:
+        try:
+            shown = pki.certificate(await dial.outside.handshake(self.host, self.port))
+            names = shown.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        except (OSError, TimeoutError, ValueError, x509.ExtensionNotFound):
+            return False
+        return "kubernetes.default" in names.get_values_for_type(x509.DNSName)
+
+    def lasts(self, value: bool) -> float:
+        return 10
+
+
+def answers_at_its_endpoint(view: View, cluster: Cluster) -> bool:
+    endpoint, ref = cluster.spec.control_plane_endpoint, cluster.spec.infrastructure_ref
+    if not contract.is_endpoint(endpoint):
+        infrastructure = view.resolve(cluster.namespace, ref) if ref else None
+        if not isinstance(infrastructure, ProviderObject) or infrastructure.endpoint is None:
+            return False
+        endpoint = infrastructure.endpoint
+    provisioned = bool(cluster.status.initialization.infrastructure_provisioned)
+    answer = view.observe(ServesKubernetes(endpoint.host.strip("[]"), endpoint.port or 0, provisioned))
+    return isinstance(answer, Known) and answer.value
