@@ -12,6 +12,7 @@ import pytest
 from capyard.providers.local.provider import Local
 from tests.support.kube import Refused, wait_until
 from tests.support.plane import temporary_plane
+from tests.support.upstream import upstream  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 
@@ -87,7 +88,7 @@ def _clear(kube):
     for obj in kube.cluster_api_objects():
         metadata = obj["metadata"]
         foreign = [name for name in metadata.get("finalizers", []) if "cluster.x-k8s.io" not in name]
-        blocking = [name for name in metadata.get("annotations", {}) if re.search(r"/paused$|\.hook\.", name)]
+        blocking = [name for name in metadata.get("annotations", {}) if re.search(r"/paused$|/protect$|\.hook\.", name)]
         with suppress(Refused):
             if obj["kind"] == "Cluster" and obj.get("spec", {}).get("paused"):
                 _patch(kube, obj, {"spec": {"paused": False}})

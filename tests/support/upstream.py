@@ -1,6 +1,6 @@
 """A management cluster run by upstream's controllers, with its development provider's in-memory hosts.
 
-    from tests.support.upstream import dev_cluster, upstream  # noqa: F401
+    from tests.support.upstream import dev_cluster
 
     @pytest.mark.e2e
     def test_something(upstream):

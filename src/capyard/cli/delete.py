@@ -1,13 +1,11 @@
 """`capyard delete`."""
 
-import signal
-import sys
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from capyard.cli.target import DEFAULT_TARGET, Namespace, Target, Timeout, announce
-from capyard.cli.text import DEFAULT_TIMEOUT, warner
+from capyard.cli.text import DEFAULT_TIMEOUT, confirmed, warner
 from capyard.errors import Failure
 
 app = App(name="delete", help="Delete a cluster.")
@@ -44,7 +42,7 @@ async def cluster(
     announce(config)
     async with Client(config, on_warning=warner()) as client:
         found = await lookup.cluster(client, Key(namespace or config.namespace, name))
-        if not (yes or found.deleting or _confirmed(f"Delete {found} and destroy all its machines?")):
+        if not (yes or found.deleting or confirmed(f"Delete {found} and destroy all its machines?")):
             raise Failure("Nothing was deleted.")
         if wait:
             with progress() as report:
@@ -52,15 +50,3 @@ async def cluster(
         else:
             await delete.delete(client, found)
     print(f"{found} {'deleted' if wait else 'is being deleted'}")
-
-
-def _confirmed(question: str) -> bool:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return True
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    # The event loop's own handler would let Ctrl-C wait for the end of the line.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
-    finally:
-        signal.signal(signal.SIGINT, handler)

@@ -1,6 +1,7 @@
 """Plain text for people and scripts."""
 
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
@@ -28,6 +29,23 @@ def warner() -> Callable[[str], None]:
             say(printable(f"warning: {text}"))
 
     return warn
+
+
+def is_interactive() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def confirmed(question: str, *, unattended: bool = True) -> bool:
+    """Asks on a terminal. Without one, the answer is `unattended`."""
+    if not is_interactive():
+        return unattended
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    # The event loop's own handler would let Ctrl-C wait for the end of the line.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def span(time: timedelta) -> str:
