@@ -30,7 +30,9 @@ async def apply(world, objects):
 
 
 def versions(world):
-    return [each["status"]["nodeInfo"]["kubeletVersion"] for each in world.server.objects("cluster.x-k8s.io", "Machine")]
+    return [
+        each["status"]["nodeInfo"]["kubeletVersion"] for each in world.server.objects("cluster.x-k8s.io", "Machine")
+    ]
 
 
 async def life(seed):
@@ -62,7 +64,9 @@ def test_a_cluster_is_made_upgraded_and_deleted_with_one_init_and_no_loss_of_quo
 
 def test_a_seed_gives_the_same_writes_keys_included_in_any_process():
     script = "from tests.world.test_world import digest; print(digest(7))"
-    other = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "12"}, text=True)
+    other = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "12"}, text=True
+    )
     assert other.strip() == digest(7)
 
 

@@ -41,7 +41,9 @@ class SeededMint(pki.Mint):
 
     def sign(self, unsigned: x509.CertificateBuilder, key: pki.PrivateKey) -> x509.Certificate:
         numbered = unsigned.serial_number(self._rng.randrange(1, 2**63))
-        return numbered.sign(key, hashes.SHA256(), ecdsa_deterministic=isinstance(key, ec.EllipticCurvePrivateKey) or None)
+        return numbered.sign(
+            key, hashes.SHA256(), ecdsa_deterministic=isinstance(key, ec.EllipticCurvePrivateKey) or None
+        )
 
 
 class WorldOutside(Outside):

@@ -27,7 +27,7 @@ class WorldSim(Provider[SiteSpec, HostSpec]):
 
     async def site(self, site_id: str) -> Site | None:
         site = self._hosts.sites.get(site_id)
-        return site and Site(site.endpoint, site.cluster.facts.failure_domains)
+        return Site(site.endpoint, site.cluster.facts.failure_domains) if site else None
 
     async def ensure_site(self, request: SiteRequest[SiteSpec]) -> None:
         site, named = self._hosts.sites.get(request.id), request.endpoint
@@ -35,14 +35,16 @@ class WorldSim(Provider[SiteSpec, HostSpec]):
             raise ProviderError(f"this site cannot be served at {named.host}:{named.port}")
         site = site or self._hosts.found(request.id, request.cluster, named or self._hosts.free_endpoint())
         with site.change() as cluster:
-            cluster.facts = replace(cluster.facts, cluster=request.cluster, failure_domains=request.spec.failure_domains)
+            cluster.facts = replace(
+                cluster.facts, cluster=request.cluster, failure_domains=request.spec.failure_domains
+            )
 
     async def destroy_site(self, site_id: str) -> None:
         self._hosts.destroy(site_id)
 
     async def host(self, site_id: str, name: str) -> Host | None:
         site = self._hosts.sites.get(site_id)
-        return site and site.cluster.report(name)
+        return site.cluster.report(name) if site else None
 
     async def create_host(self, site_id: str, request: HostRequest[HostSpec]) -> None:
         if (site := self._hosts.sites.get(site_id)) is None:

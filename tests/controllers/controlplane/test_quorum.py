@@ -27,6 +27,7 @@ class World:
         self.rng = random.Random(seed)
         self.scene = Scene.of(*self.rng.choice(["a", "abc", "abc", "abcde"]))
         self.cached_roster, self.now, self.done = None, NOW, Counter()
+        self.outside = SimpleNamespace(etcd=lambda api, ca: self)
 
     async def survey(self, nodes):
         if isinstance(roster := self.scene.roster(), Unknown):
@@ -144,11 +145,10 @@ async def play(world):
     pytest.fail(f"it never settled: {world.scene}\n{outcome.status.conditions}")
 
 
-async def test_no_failures_or_edits_make_us_cost_quorum_and_a_mended_control_plane_settles(monkeypatch):
+async def test_no_failures_or_edits_make_us_cost_quorum_and_a_mended_control_plane_settles():
     done = Counter()
     for seed in range(20):
         world = World(seed)
-        monkeypatch.setattr(quorum, "Gateway", lambda api, ca, world=world: world)
         try:
             await play(world)
         except BaseException as error:
