@@ -20,7 +20,7 @@ from capyard.kube import pki
 from capyard.kube.api import NotFound
 from capyard.kube.objects import Json, Key, OwnerReference, Resource, to_json
 from capyard.kube.pki import KeyPair
-from capyard.ownership import graph, indexes
+from capyard.ownership import custody, graph, indexes
 from capyard.ownership.table import Flags
 
 CONDITION = "CertificatesAvailable"
@@ -87,6 +87,8 @@ def _pair(view: View, cluster: Key, purpose: str, needs_key: bool) -> KeyPair | 
 
 def _keys_are_in_use(view: View, cluster: Cluster) -> bool:
     """The first host has its keys well before the cluster is known to have run."""
+    if custody.starts_anew(cluster):
+        return False
     return identity.has_run(cluster) or any(
         machine.spec.bootstrap.data_secret_name
         for machine in view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key)
