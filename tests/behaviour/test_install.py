@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from capyard.api.conversion import convert
+from capyard.api.crds import all_crds
 from capyard.plane import binaries, credentials
 from capyard.plane.home import FORMAT, Home, Settings
 from capyard.plane.ports import free_ports
@@ -18,6 +20,8 @@ from tests.support.kube import names, wait_until
 from tests.support.plane import Plane
 
 CRD, DEFAULTS = "CustomResourceDefinition", "MutatingWebhookConfiguration"
+OLD_CLUSTER = "cluster.x-k8s.io/v1beta1/Cluster"
+INJECT_CA = "cert-manager.io/inject-ca-from"
 
 
 @pytest.fixture
@@ -72,10 +76,10 @@ def test_install_and_run_need_only_a_kubeconfig(bare, tmp_path):
     # Another installation's CRD stops everything, before the first write.
     schema = {"openAPIV3Schema": {"type": "object"}}
     spec = {"group": "cluster.x-k8s.io", "scope": "Namespaced", "names": {"kind": "Machine", "plural": "machines"}}
-    spec["versions"] = [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}]
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
     kube.create(manifests.manifest("apiextensions.k8s.io/v1", CRD, "machines.cluster.x-k8s.io", spec))
     refusal = user.run("install", *target, check=False)
-    assert (refusal.returncode, "(v1beta1)" in refusal.stderr) == (1, True)
+    assert (refusal.returncode, "(v1)" in refusal.stderr) == (1, True)
     assert (names(kube.list(CRD)), kube.list(DEFAULTS)) == (["machines.cluster.x-k8s.io"], [])
     kube.delete(CRD, "machines.cluster.x-k8s.io")
     kube.wait_gone(CRD, "machines.cluster.x-k8s.io")
@@ -99,6 +103,7 @@ def test_install_and_run_need_only_a_kubeconfig(bare, tmp_path):
         assert stored["spec"]["template"]["spec"]["version"] == "v1.34.3"
         kube.apply(manifests.cluster(control_plane=False), manifests.infra_cluster())
         kube.wait_for("Cluster", "c", "InfrastructureReady")
+        assert kube.get(OLD_CLUSTER, "c")["spec"]["infrastructureRef"]["apiVersion"] == manifests.SIM
     assert [webhook["namespaceSelector"] for webhook in kube.list(DEFAULTS)[0]["webhooks"]] == [selector] * len(
         webhooks
     )
@@ -117,4 +122,69 @@ def test_printed_manifests_install_and_an_unreachable_webhook_address_is_reporte
 
     with running(user, tmp_path / "run.log", *target, "--webhook-url", f"https://{right}"):
         stored = kube.create(manifests.deployment(version="1.34.3"), dry_run=True)
+        kube.apply(manifests.cluster(paused=True))
+        assert kube.get(OLD_CLUSTER, "c")["spec"]["paused"]
+        # As a GitOps tool would, applying what was printed once more.
+        wanted = kube.get(CRD, "clusters.cluster.x-k8s.io")["spec"]["conversion"]
+        printed = {"webhook": {"clientConfig": {"url": f"https://{wrong}/convert", "caBundle": None}}}
+        kube.patch(CRD, "clusters.cluster.x-k8s.io", {"spec": {"conversion": printed}})
+        kube.wait(lambda: kube.get(CRD, "clusters.cluster.x-k8s.io")["spec"]["conversion"] == wanted)
     assert stored["spec"]["template"]["spec"]["version"] == "v1.34.3"
+
+
+def old_crd(ours, stored):
+    """As an old release of upstream's left it, with a webhook that is gone."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [
+        {"name": name, "served": True, "storage": name == stored, "schema": schema} for name in ("v1alpha4", "v1beta1")
+    ]
+    metadata = {"labels": {"cluster.x-k8s.io/v1alpha4": "v1alpha4"}, "annotations": {INJECT_CA: "capi-system/cert"}}
+    return ours | {
+        "metadata": metadata | {"name": ours["metadata"]["name"]},
+        "spec": ours["spec"] | {"versions": versions},
+    }
+
+
+@pytest.mark.e2e
+def test_install_takes_over_from_an_upstream_that_stored_old_versions(bare, tmp_path):
+    user, kube, target = Plane(tmp_path), bare.kube(), ("--kubeconfig", bare.kubeconfig)
+    (ours,) = (crd for crd in all_crds() if crd["spec"]["names"]["kind"] == "MachineDeployment")
+    name = ours["metadata"]["name"]
+
+    def store(version):
+        kube.apply(old_crd(ours, version), manager="clusterctl")
+        old = convert(manifests.deployment(name=version, deletion={"order": "Oldest"}), "cluster.x-k8s.io/v1beta1")
+        old |= {"apiVersion": f"cluster.x-k8s.io/{version}", "metadata": {"name": version}}
+        return kube.wait(lambda: kube.apply(old, manager="gitops"))[0]
+
+    owner, _ = store("v1alpha4"), store("v1beta1")
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": "v1alpha4"}
+    metadata = {"name": "owned", "ownerReferences": [reference | {"uid": owner["metadata"]["uid"]}]}
+    kube.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
+    labels = {"cluster.x-k8s.io/provider": "cluster-api"}
+    hooks = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": DEFAULTS}
+    kube.create(hooks | {"metadata": {"name": "capi", "labels": labels}})
+
+    refusal = user.run("install", *target, check=False)
+    assert (refusal.returncode, "clusterctl delete" in refusal.stderr, names(kube.list(CRD))) == (1, True, [name])
+
+    kube.delete(DEFAULTS, "capi")
+    # A Service that does not exist has no address, so the API server dials nothing for it.
+    webhook = {"clientConfig": {"service": {"namespace": "capi", "name": "gone"}}, "conversionReviewVersions": ["v1"]}
+    kube.patch(CRD, name, {"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}})
+    user.run("install", *target)
+    crd = kube.get(CRD, name)
+    assert [version["name"] for version in crd["spec"]["versions"]] == ["v1beta1", "v1beta2"]
+    assert (crd["status"]["storedVersions"], INJECT_CA in crd["metadata"]["annotations"]) == (["v1beta2"], False)
+    assert crd["metadata"]["labels"] == ours["metadata"]["labels"]
+    assert kube.get("Secret", "owned")["metadata"]["ownerReferences"][0]["apiVersion"] == manifests.CORE
+
+    # Nothing converts from here on, so only objects that are really stored as v1beta2 can be read.
+    user.run("install", "--no-v1beta1", *target)
+    user.run("install", *target)
+    assert kube.get(CRD, name)["spec"]["conversion"] == {"strategy": "None"}
+    deployments = kube.list(f"{manifests.CORE}/MachineDeployment")
+    assert [each["spec"]["deletion"] for each in deployments] == [{"order": "Oldest"}] * 2
+    assert {entry["apiVersion"] for each in deployments for entry in each["metadata"]["managedFields"]} == {
+        manifests.CORE
+    }

@@ -41,7 +41,7 @@ def status_code(config, port, path, identity):
         ("etcd", "/health", None, None),
         ("kube-apiserver", "/readyz", 401, 200),
         ("kube-controller-manager", "/healthz", 403, 200),
-        ("controllers", "/healthz", None, None),
+        ("controllers", "/healthz", 401, None),
     ],
 )
 def test_a_part_listens_on_loopback_alone_and_only_to_its_own_clients(plane, part, path, anonymous, as_admin):

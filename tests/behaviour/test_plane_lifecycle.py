@@ -91,7 +91,7 @@ def test_a_plane_keeps_its_state_through_crashes_until_it_is_purged(odd_plane, t
     assert plane.kubeconfig.read_bytes() == credentials
     assert kube.get("Cluster", "kept")["metadata"]["uid"] == uid
     assert kube.get(CRD, "clusters.cluster.x-k8s.io")["spec"]["names"]["shortNames"] == ["cl"]
-    assert kube.write_counts()["customresourcedefinitions", "APPLY", "200"] == 1
+    assert kube.write_counts()["customresourcedefinitions", "PATCH", "200"] == 1
 
     status = plane.status()
     (plane.home / "notes.txt").write_text("mine")

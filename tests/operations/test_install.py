@@ -2,14 +2,19 @@ import msgspec
 import pytest
 
 from capyard.errors import BadInput, Failure
-from capyard.operations.install import Definition, check_replaceable, stamped
+from capyard.kube.core import CustomResourceDefinition as Definition
+from capyard.operations.install import check_replaceable, stamped
 from capyard.operations.webhooks import Address, updated_webhooks
 
 
 def crd(*versions, **metadata):
     return {
         "metadata": {"name": "things.example.test", **metadata},
-        "spec": {"versions": [{"name": v} for v in versions]},
+        "spec": {
+            "group": "example.test",
+            "names": {"kind": "Thing", "plural": "things"},
+            "versions": [{"name": v} for v in versions],
+        },
     }
 
 

@@ -8,6 +8,7 @@ from cyclopts import Parameter, validators
 from capyard import places
 from capyard.cli.apply import Files, apply_manifests
 from capyard.cli.downloads import download_progress
+from capyard.cli.run import V1Beta1
 from capyard.cli.target import Binaries, Namespace, Output, Target, Timeout, folder_of, say
 from capyard.cli.text import DEFAULT_TIMEOUT, columns, print_data
 from capyard.errors import BadInput
@@ -24,6 +25,7 @@ async def up(
     timeout: Timeout = DEFAULT_TIMEOUT,
     port: Annotated[int | None, Parameter(validator=validators.Number(gte=1024, lte=65535))] = None,
     binaries: Binaries = None,
+    v1beta1: V1Beta1 = None,
 ) -> None:
     """Start the embedded management plane in the background, and return once it accepts manifests.
 
@@ -42,7 +44,7 @@ async def up(
     read = manifests.read(filename) if filename else None  # First, so that a bad file starts nothing.
     home = Home(places.home())
     with download_progress() as progress:
-        runtime = await lifecycle.up(home, lifecycle.Wishes(port, folder_of(binaries)), say, progress)
+        runtime = await lifecycle.up(home, lifecycle.Wishes(port, folder_of(binaries), v1beta1), say, progress)
     for provider, reason in runtime.unusable.items():
         say(f"The {provider} provider is off: {reason}")
     print(f"The plane is ready. To reach it with other tools:\n  export KUBECONFIG={shlex.quote(str(home.kubeconfig))}")

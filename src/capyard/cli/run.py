@@ -3,7 +3,6 @@
 import logging
 import socket
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +29,15 @@ WebhookUrl = Annotated[
         "By default, and when empty, a free port on loopback.",
     ),
 ]
+V1Beta1 = Annotated[
+    bool | None,
+    Parameter(
+        name="--v1beta1",
+        negative="--no-v1beta1",
+        help="Serve the old API version v1beta1, which is the default, or move all objects off it and stop. "
+        "The choice is remembered.",
+    ),
+]
 
 
 async def install(
@@ -37,6 +45,7 @@ async def install(
     print_only: Annotated[bool, Parameter(name="--print")] = False,
     only: Only = None,
     webhook_url: WebhookUrl = None,
+    v1beta1: V1Beta1 = None,
     target: Target = DEFAULT_TARGET,
 ) -> None:
     """Put the CRDs and webhook configurations into a cluster, or bring them up to date.
@@ -46,31 +55,28 @@ async def install(
     print_only
         Write them to stdout, without contacting a cluster.
     """
-    from capyard.api.admission import webhook_configurations
     from capyard.kube import yaml
     from capyard.kube.client import Client
-    from capyard.operations import webhooks
-    from capyard.operations.install import ensure_crds, stamped
+    from capyard.operations import installation
     from capyard.operations.selection import select
+    from capyard.operations.webhooks import Address
 
     selection = select(only or ())
     if webhook_url:
-        webhooks.Address.of_url(webhook_url)
-    crds = selection.crds()
+        Address.of_url(webhook_url)
+    if v1beta1 is not None and not selection.controllers:
+        raise BadInput("--v1beta1 and --no-v1beta1 are about the CRDs of `controllers`, which --only leaves out.")
     if print_only:
-        registrations = webhook_configurations(partial(webhooks.printed_client_config, webhook_url))
-        sys.stdout.write(yaml.dump_all([*map(stamped, crds), *(registrations if selection.controllers else ())]))
+        sys.stdout.write(yaml.dump_all(installation.printed(selection, webhook_url, v1beta1=v1beta1 is not False)))
         return
     config = target.resolve()
     announce(config)
-    async with Client(config) as api:
-        await ensure_crds(api, crds, trust_hashes=False)
-        print(f"Installed {len(crds)} CRDs.")
-        if selection.controllers:
-            endpoint = await webhooks.publish(api, webhooks.placed(await webhooks.load(api), webhook_url))
-            await webhooks.register_admission(api, endpoint)
-            print(f"Registered the webhooks at {endpoint.url}.")
-            say("Cluster API objects can be written only while `capyard run` serves the webhooks.")
+    async with Client(config, on_warning=log.debug) as api:
+        count, endpoint = await installation.install(api, selection, webhook_url, v1beta1, say)
+    print(f"Installed {count} CRDs.")
+    if endpoint:
+        print(f"Registered the webhooks at {endpoint.url}.")
+        say("Cluster API objects can be written only while `capyard run` serves the webhooks.")
 
 
 async def run(

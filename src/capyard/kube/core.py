@@ -133,15 +133,25 @@ class DefinedVersion(Model):
     storage: bool = False
 
 
+class ConversionWebhook(Model):
+    client_config: dict[str, object] | None = None
+
+
+class Conversion(Model):
+    webhook: ConversionWebhook = ConversionWebhook()
+
+
 class DefinitionSpec(Model):
     group: str
     names: DefinedNames
     scope: str = ""
     versions: tuple[DefinedVersion, ...] = ()
+    conversion: Conversion = Conversion()
 
 
 class DefinitionStatus(Model):
     conditions: tuple[CoreCondition, ...] | None = None
+    stored_versions: tuple[str, ...] | None = None
 
 
 class CustomResourceDefinition(Resource):

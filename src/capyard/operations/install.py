@@ -2,55 +2,28 @@
 
 import asyncio
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 
 import msgspec
 
 from capyard import __version__
 from capyard.errors import Failure
 from capyard.kube.api import Api, NotFound, Query
-from capyard.kube.objects import Json, Key, Kind, Model, Resource
+from capyard.kube.core import CustomResourceDefinition as Definition
+from capyard.kube.objects import Json, Key, Kind, dig
 
-CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+CRD = Definition.KIND
 MANAGER = "capyard"
 
 _HASH, _RELEASE = "capyard.dev/definition-hash", "capyard.dev/release"
+# What an update takes away unless it is wanted: our own marks, contract labels, and cert-manager's claim on the CA.
+_REMOVABLE = re.compile(r"capyard\.dev/.*|cluster\.x-k8s\.io/v\d\w*|cert-manager\.io/inject-.*")
 _ESTABLISH_SECONDS = 60
 
 
-class _Version(Model):
-    name: str
-    served: bool = False
-
-
-class _Spec(Model):
-    versions: tuple[_Version, ...] = ()
-
-
-class _Condition(Model):
-    type: str
-    status: str
-    message: str = ""
-    last_transition_time: datetime | None = None
-
-
-class _Status(Model):
-    conditions: tuple[_Condition, ...] | None = None
-
-
-class Definition(Resource):
-    """A CRD in a cluster, without its schemas."""
-
-    KIND = CRD
-
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
-
-    @property
-    def established_at(self) -> datetime | None:
-        conditions = self.status.conditions or ()
-        return next((c.last_transition_time for c in conditions if (c.type, c.status) == ("Established", "True")), None)
+def is_ours(crd: Definition) -> bool:
+    return _HASH in crd.annotations
 
 
 def stamped(crd: Json) -> Json:
@@ -60,7 +33,18 @@ def stamped(crd: Json) -> Json:
     return crd | {"metadata": crd["metadata"] | {"annotations": annotations}}
 
 
-def _stored_kind(crd: Json) -> Kind:
+def with_conversion(crd: Json, client_config: Json) -> Json:
+    """A CRD with one version gets no webhook, which would be called all the same."""
+    if len(crd["spec"]["versions"]) == 1:
+        return crd
+    return crd | {"spec": crd["spec"] | {"conversion": _conversion(client_config)}}
+
+
+def _conversion(client_config: Json) -> Json:
+    return {"strategy": "Webhook", "webhook": {"clientConfig": client_config, "conversionReviewVersions": ["v1"]}}
+
+
+def stored_kind(crd: Json) -> Kind:
     spec = crd["spec"]
     version = next(version["name"] for version in spec["versions"] if version["storage"])
     return Kind(spec["group"], version, spec["names"]["kind"], spec["names"]["plural"], spec["scope"] == "Namespaced")
@@ -90,34 +74,60 @@ def check_replaceable(crds: Sequence[Json], existing: Mapping[str, Definition]) 
     if foreign:
         others = f" and {len(foreign) - 1} more CRDs" if len(foreign) > 1 else ""
         raise Failure(
-            f"This cluster already has {min(foreign)}{others} with API versions that capyard does not serve "
+            f"This cluster already has {min(foreign)}{others} with API versions that capyard does not know "
             f"({', '.join(sorted(set().union(*foreign.values())))}), probably from another Cluster API installation. "
             "Nothing was changed. Use another cluster, or add only a provider, as in `capyard install --only sim`."
         )
 
 
-async def ensure_crds(api: Api, crds: Sequence[Json], *, trust_hashes: bool) -> bool:
-    """Once all are served, says whether any was written. Trusting hashes is quick, but keeps edits by hand."""
-    existing = await definitions(api)
-    check_replaceable(crds, existing)
-
-    def unchanged(crd: Json) -> bool:
-        old = existing.get(crd["metadata"]["name"])
-        return bool(old and old.established_at and old.annotations.get(_HASH) == crd["metadata"]["annotations"][_HASH])
-
-    due = [crd for crd in map(stamped, crds) if not (trust_hashes and unchanged(crd))]
-    await asyncio.gather(
-        *(api.patch(CRD, Key("", crd["metadata"]["name"]), crd, how="apply", manager=MANAGER) for crd in due)
-    )
-    for crd in due:
+async def write_crds(api: Api, crds: Sequence[Json], existing: Mapping[str, Definition]) -> None:
+    """Returns once each serves the versions that it should, and no others."""
+    await asyncio.gather(*(_write(api, crd, existing.get(crd["metadata"]["name"])) for crd in crds))
+    for crd in crds:
+        name = crd["metadata"]["name"]
+        served = {version.name: False for version in (existing[name].spec.versions if name in existing else ())}
+        served |= {version["name"]: version["served"] for version in crd["spec"]["versions"]}
         try:
             async with asyncio.timeout(_ESTABLISH_SECONDS):
-                while not await is_served(api, _stored_kind(crd)):
-                    await asyncio.sleep(0.1)
+                for version, wanted in served.items():
+                    while await is_served(api, stored_kind(crd)._replace(version=version)) != wanted:
+                        await asyncio.sleep(0.1)
         except TimeoutError:
-            name = crd["metadata"]["name"]
             raise Failure(f"The API server does not serve {name}. `kubectl describe crd {name}` says why.") from None
-    return bool(due)
+
+
+def is_current(crd: Json, existing: Mapping[str, Definition]) -> bool:
+    """For a stamped CRD. This is quick, but does not see edits by hand."""
+    old = existing.get(crd["metadata"]["name"])
+    return bool(old and old.established and old.annotations.get(_HASH) == crd["metadata"]["annotations"][_HASH])
+
+
+async def _write(api: Api, crd: Json, old: Definition | None) -> None:
+    key = Key("", crd["metadata"]["name"])
+    if not old:
+        await api.patch(CRD, key, crd, how="apply", manager=MANAGER)
+        return
+    # Not an apply, which would leave what others wrote: a Service beside our URL, or a webhook with nothing to convert.
+    metadata = {
+        field: {name: None for name in present if _REMOVABLE.fullmatch(name)} | crd["metadata"].get(field, {})
+        for field, present in (("labels", old.labels), ("annotations", old.annotations))
+    }
+    conversion: Json = {"strategy": "None", "webhook": None}
+    if webhook := dig(crd, "spec", "conversion", "webhook"):
+        conversion = _conversion_patch(webhook["clientConfig"])
+    spec = crd["spec"] | {"conversion": conversion}
+    await api.patch(CRD, key, {"metadata": metadata, "spec": spec}, manager=MANAGER)
+
+
+async def point_conversion(api: Api, crd: Definition, client_config: Json) -> None:
+    """Raises Conflict if the CRD has changed, since it may need no webhook any more."""
+    precondition = {"resourceVersion": crd.metadata.resource_version}
+    patch = {"metadata": precondition, "spec": {"conversion": _conversion_patch(client_config)}}
+    await api.patch(CRD, crd.key, patch, manager=MANAGER)
+
+
+def _conversion_patch(client_config: Json) -> Json:
+    return _conversion({"service": None} | client_config)
 
 
 async def is_served(api: Api, kind: Kind) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from capyard.api.crds import all_crds
 from capyard.errors import BadInput
 from capyard.kube.objects import Json
 from capyard.providers import kinds, registry
@@ -25,9 +24,8 @@ class Selection:
         core = [CONTROLLERS] if self.controllers else [GUARDS] if self.guards else []
         return [*core, *self.providers]
 
-    def crds(self) -> list[Json]:
-        core = all_crds() if self.controllers else []
-        return [*core, *(crd for provider in self.providers.values() for crd in kinds.crds(provider))]
+    def provider_crds(self) -> list[Json]:
+        return [crd for provider in self.providers.values() for crd in kinds.crds(provider)]
 
     def unusable(self) -> dict[str, str]:
         """The providers that cannot work on this computer, and why."""

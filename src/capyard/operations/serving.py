@@ -3,18 +3,28 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
+from capyard.api.conversion.webhook import provider_versions, review
+from capyard.errors import Failure
 from capyard.kube import pki
 from capyard.kube.admission import Handler
-from capyard.kube.api import Api
-from capyard.kube.webhook import serve_webhooks
+from capyard.kube.api import Api, Conflict, KubeError, NotFound, Query
+from capyard.kube.core import CustomResourceDefinition as Definition
+from capyard.kube.informer import Informer
+from capyard.kube.store import Store
+from capyard.kube.webhook import CONVERSION_PATH, serve_webhooks
 from capyard.operations import renewal, webhooks
+from capyard.operations.install import CRD, is_ours, point_conversion
 from capyard.operations.webhooks import Endpoint
 
 log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 5
 
 
 async def start(
@@ -27,20 +37,64 @@ async def start(
 ) -> Endpoint:
     """Returns the endpoint as it is stored. Callers queue on the listener, so it can be registered at once."""
     endpoint = await webhooks.publish(api, endpoint)
-    tasks.create_task(_serve(api, endpoint, listener, handlers, client_ca))
+    convert = await _start_conversion(api, endpoint, tasks) if endpoint.name == webhooks.ALL else None
+    tasks.create_task(_serve(api, endpoint, listener, handlers, client_ca, convert))
     log.info("Serving webhooks at %s", endpoint.url)
     return endpoint
 
 
+async def _start_conversion(api: Api, endpoint: Endpoint, tasks: asyncio.TaskGroup) -> Callable[[bytes], bytes]:
+    """Waits for the CRDs: the API server would keep in its caches whatever was converted without providers' labels."""
+    known, changed = asyncio.Event(), asyncio.Event()
+    crds = Store[Definition](lambda old, new: changed.set())
+    informer = Informer(api, Query(CRD), Definition, crds, lambda error: log.warning(error) if error else known.set())
+    tasks.create_task(informer.run())
+    await known.wait()
+    changed.clear()
+    await _point_crds(api, endpoint, crds)
+    tasks.create_task(_keep_crds_pointed(api, endpoint, crds, changed))
+    return partial(review, versions=provider_versions(crds))
+
+
+async def _keep_crds_pointed(api: Api, endpoint: Endpoint, crds: Store[Definition], changed: asyncio.Event) -> None:
+    """Printed CRDs have no CA, and can be applied at any time."""
+    while await changed.wait():
+        changed.clear()
+        try:
+            await _point_crds(api, endpoint, crds)
+        except (KubeError, Failure) as error:
+            log.warning("Cannot give the CRDs the address of the conversion webhook: %s", error)
+            await asyncio.sleep(_RETRY_SECONDS)
+            changed.set()
+
+
+async def _point_crds(api: Api, endpoint: Endpoint, crds: Store[Definition]) -> None:
+    wanted = endpoint.client_config(CONVERSION_PATH)
+    astray = [crd for crd in crds if is_ours(crd) and crd.spec.conversion.webhook.client_config not in (None, wanted)]
+
+    async def point(crd: Definition) -> None:
+        with suppress(Conflict, NotFound):  # The watch will bring that change.
+            await point_conversion(api, crd, wanted)
+
+    # If another address has been published since, two processes would take turns at the CRDs for ever.
+    if astray and (await webhooks.load(api)).client_config(CONVERSION_PATH) == wanted:
+        await asyncio.gather(*map(point, astray))
+
+
 async def _serve(
-    api: Api, endpoint: Endpoint, listener: socket.socket, handlers: Mapping[str, Handler], client_ca: bytes | None
+    api: Api,
+    endpoint: Endpoint,
+    listener: socket.socket,
+    handlers: Mapping[str, Handler],
+    client_ca: bytes | None,
+    convert: Callable[[bytes], bytes] | None,
 ) -> None:
     with listener:
         while True:
             assert endpoint.serving
             tls = pki.server_context(endpoint.serving, client_ca, require_client=False)
             # On a copy of the socket, so that callers queue and are not refused while the certificate is changed.
-            async with serve_webhooks(handlers, listener.dup(), tls):
+            async with serve_webhooks(handlers, listener.dup(), tls, convert):
                 while not renewal.is_due(endpoint.serving.cert):
                     await asyncio.sleep(renewal.CHECK_SECONDS)
                 endpoint = await webhooks.publish(api, replace(endpoint, reached=True))

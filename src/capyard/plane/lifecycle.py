@@ -33,6 +33,7 @@ class Wishes:
 
     port: int | None = None
     binaries: str | None = None
+    v1beta1: bool | None = None
 
 
 async def up(home: Home, wishes: Wishes, say: Callable[[str], None], progress: conda.Progress) -> Runtime:
@@ -43,26 +44,45 @@ async def up(home: Home, wishes: Wishes, say: Callable[[str], None], progress: c
     made_home = not home.path.exists()
     home.path.mkdir(0o700, parents=True, exist_ok=True)
     async with home.turn():
-        earlier = home.settings()
-        if earlier is None:
-            home.check_unclaimed()
-        settings = _choose(earlier, wishes, made_home)
-        runtime = await _introduction(home)
-        if runtime and (settings, __version__) == (earlier, runtime.release):
-            return await _wait_until_ready(home, None, say)
-        await _check_room(home, settings, port_is_ours=bool(runtime and earlier and earlier.port == settings.port))
-        if runtime:
-            say("Restarting the plane, since its settings or capyard's version have changed")
-            await stop(home)
-        else:
-            say(
-                f"Starting the plane in {home.path}"
-                + (settings.binaries and f", with the programs in {settings.binaries}")
-            )
-        home.save(settings)
-        with home.supervisor_lock() as lock:
-            supervisor = _start_supervisor(home, settings, lock)
-        return await _wait_until_ready(home, supervisor, say)
+        runtime = await _start(home, wishes, made_home, say)
+        await _settle_versions(home, wishes.v1beta1, say)
+        return runtime
+
+
+async def _start(home: Home, wishes: Wishes, made_home: bool, say: Callable[[str], None]) -> Runtime:
+    earlier = home.settings()
+    if earlier is None:
+        home.check_unclaimed()
+    settings = _choose(earlier, wishes, made_home)
+    runtime = await _introduction(home)
+    if runtime and (settings, __version__) == (earlier, runtime.release):
+        return await _wait_until_ready(home, None, say)
+    await _check_room(home, settings, port_is_ours=bool(runtime and earlier and earlier.port == settings.port))
+    if runtime:
+        say("Restarting the plane, since its settings or capyard's version have changed")
+        await stop(home)
+    else:
+        say(
+            f"Starting the plane in {home.path}" + (settings.binaries and f", with the programs in {settings.binaries}")
+        )
+    home.save(settings)
+    with home.supervisor_lock() as lock:
+        supervisor = _start_supervisor(home, settings, lock)
+    return await _wait_until_ready(home, supervisor, say)
+
+
+async def _settle_versions(home: Home, v1beta1: bool | None, say: Callable[[str], None]) -> None:
+    """Here and not in the supervisor: it needs no restart, and the user sees how it goes."""
+    from capyard.operations.versions import marks  # `status` and `down` do without all these.
+    from capyard.plane.store import connect
+
+    async with connect(home) as api:
+        if v1beta1 is not None or await marks.is_migrating(api):
+            from capyard.operations.selection import select
+            from capyard.operations.versions import definitions, retirement
+
+            installed = await definitions.ensure(api, select(), v1beta1=v1beta1, trust_hashes=True)
+            await retirement.finish(api, installed, say)
 
 
 async def stop(home: Home) -> bool:

@@ -1,4 +1,4 @@
-"""Noticing that the API server has begun to serve more kinds."""
+"""Noticing that the API server has begun to serve more kinds, or other versions of them."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,30 +7,36 @@ from contextlib import suppress
 import msgspec
 
 from capyard.kube.api import Api, KubeError, Query
-from capyard.operations.install import CRD, Definition
+from capyard.kube.core import CustomResourceDefinition as Definition
+from capyard.operations.install import CRD
 
 _QUIET_SECONDS = 1.0
 
 
-def _served(raw: bytes) -> set[tuple[str, str]]:
+def _served(raw: bytes) -> tuple[str, set[str]]:
     crd = msgspec.json.decode(raw, type=Definition)
-    return {(crd.metadata.uid, v.name) for v in crd.spec.versions if v.served and crd.established_at}
+    return crd.metadata.uid, {version.name for version in crd.spec.versions if version.served and crd.established}
 
 
 async def watch_kinds(api: Api, more: asyncio.Event) -> None:
-    """Set the event whenever a kind or a version is served that was not there at first. Runs until cancelled."""
-    known: set[tuple[str, str]] | None = None
+    """Set the event whenever a kind is added, or gains or loses a version. Runs until cancelled.
+
+    A collector that still believes in a lost version is told that an owner named in it is not found, and deletes.
+    """
+    known: dict[str, set[str]] | None = None
     while True:
         with suppress(KubeError):  # The API server is restarting, or the watch has expired.
             listing = await api.list(Query(CRD))
-            served = set().union(*map(_served, listing.items))
-            if known is not None and served - known:
+            served = dict(map(_served, listing.items))
+            if known is not None and any(known.get(uid, set()) != versions for uid, versions in served.items()):
                 more.set()
             known = served
             async for event in api.watch(Query(CRD), listing.resource_version):
-                if event.type in ("ADDED", "MODIFIED") and (added := _served(event.object) - known):
-                    known |= added
-                    more.set()
+                if event.type in ("ADDED", "MODIFIED"):
+                    uid, versions = _served(event.object)
+                    if known.get(uid, set()) != versions:
+                        known[uid] = versions
+                        more.set()
         await asyncio.sleep(1)
 
 

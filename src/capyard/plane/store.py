@@ -1,5 +1,6 @@
 """etcd and the API server: the parts without which there is no plane."""
 
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -9,6 +10,8 @@ from capyard.plane import parts
 from capyard.plane.home import Home, Settings
 from capyard.plane.ports import free_ports
 from capyard.plane.process import Part
+
+log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -27,4 +30,4 @@ async def running_store(
 
 
 def connect(home: Home) -> Client:
-    return Client(kubeconfig.load([home.pki / "capyard.kubeconfig"]))
+    return Client(kubeconfig.load([home.pki / "capyard.kubeconfig"]), on_warning=log.debug)

@@ -19,9 +19,10 @@ from capyard import __version__
 from capyard.errors import Failure
 from capyard.files import explain
 from capyard.kube.api import KubeError
-from capyard.operations import install, renewal
+from capyard.operations import renewal
 from capyard.operations.foreground import configure_logging, until_signalled
 from capyard.operations.selection import select
+from capyard.operations.versions import definitions
 from capyard.plane import credentials, logs, parts
 from capyard.plane.binaries import CONTROLLER_MANAGER, SERVERS
 from capyard.plane.home import FORMAT, Home, PartRecord, Runtime, Settings
@@ -39,9 +40,9 @@ _NEW_CRD_SECONDS = 5  # For so long after a CRD is established, the API server d
 class Supervisor:
     def __init__(self, home: Home, settings: Settings, lock: int) -> None:
         self._home, self._settings, self._lock = home, settings, lock
-        everything = select()
-        self._crds, self._unusable = everything.crds(), everything.unusable()
-        self._own_parts = everything.without(self._unusable).parts
+        self._everything = select()
+        self._unusable = self._everything.unusable()
+        self._own_parts = self._everything.without(self._unusable).parts
         self._parts: dict[str, Part] = {}
         self._quick_from = 0
 
@@ -57,7 +58,7 @@ class Supervisor:
 
     async def _run_until_renewal(self) -> None:
         async with running_store(self._home, self._settings, self._parts, self._publish) as api:
-            if await install.ensure_crds(api, self._crds, trust_hashes=True):
+            if (await definitions.ensure(api, self._everything, trust_hashes=True)).changed:
                 self._quick_from = int(time.time()) + _NEW_CRD_SECONDS
             # After the CRDs, so that the garbage collector's first discovery finds them.
             commands = [self._controller_manager(), *(parts.own_part(self._home, p) for p in self._own_parts)]
@@ -84,7 +85,7 @@ class Supervisor:
         Its deletions carry preconditions, so two may run at once: the old one works until the new one is ready.
         """
         async for _ in bursts(more_kinds):
-            log.info("New kinds are served: replacing %s", CONTROLLER_MANAGER)
+            log.info("Other kinds or versions are served: replacing %s", CONTROLLER_MANAGER)
             spare = Part(self._home, self._controller_manager(), self._publish)
             spare.start()
             try:

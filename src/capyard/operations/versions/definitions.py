@@ -1,0 +1,108 @@
+"""Our CRDs as a cluster is to have them. It remembers in their annotations what was asked for, and what is not done.
+
+A version never leaves a CRD here. It is kept, and the CRD is marked, until `retirement` has moved the objects off it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from capyard.api.conversion import old_kind
+from capyard.api.crds import all_crds, with_v1beta1
+from capyard.errors import Failure
+from capyard.kube.api import Api, Query
+from capyard.kube.core import CustomResourceDefinition as Definition
+from capyard.kube.objects import Json, Key, Kind, Resource
+from capyard.kube.webhook import CONVERSION_PATH
+from capyard.operations import install, webhooks
+from capyard.operations.install import CRD
+from capyard.operations.selection import Selection
+from capyard.operations.versions.marks import MIGRATING, V1BETA1, marked
+
+_UPSTREAM = "cluster.x-k8s.io/provider in (cluster-api,bootstrap-kubeadm,control-plane-kubeadm)"
+_UPSTREAMS_KINDS = (
+    Kind("apps", "v1", "Deployment", "deployments"),
+    *(
+        Kind("admissionregistration.k8s.io", "v1", kind, f"{kind.lower()}s", namespaced=False)
+        for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+    ),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Installed:
+    wanted: list[Json]
+    """The CRDs as they are to be in the end."""
+    interim: list[Json]
+    """Those that are not so yet, as they are meanwhile."""
+    endpoint: webhooks.Endpoint | None
+    """None if only providers were installed."""
+    changed: bool
+
+
+def wanted_crds(selection: Selection, *, v1beta1: bool) -> list[Json]:
+    core = all_crds() if selection.controllers else []
+    core = [with_v1beta1(crd) if v1beta1 else marked(crd, V1BETA1, "off") for crd in core]
+    return [*core, *selection.provider_crds()]
+
+
+async def ensure(
+    api: Api, selection: Selection, *, v1beta1: bool | None = None, url: str | None = None, trust_hashes: bool
+) -> Installed:
+    """With None, v1beta1 and the webhooks' URL stay as they are. Trusting hashes is quick, but keeps edits by hand."""
+    existing = await install.definitions(api)
+    if v1beta1 is None:
+        v1beta1 = not any(V1BETA1 in crd.annotations for crd in existing.values())
+    wanted = wanted_crds(selection, v1beta1=v1beta1)
+    crds = [await _meanwhile(api, crd, existing.get(crd["metadata"]["name"])) for crd in wanted]
+    install.check_replaceable(crds, existing)
+    endpoint = None
+    if selection.controllers:
+        await _check_upstream_is_gone(api, crds, existing)
+        endpoint = await webhooks.publish(api, webhooks.placed(await webhooks.load(api), url))
+    due = [crd for crd in crds if not (trust_hashes and install.is_current(install.stamped(crd), existing))]
+    await write(api, due, existing, endpoint)
+    interim = [crd for crd in crds if MIGRATING in crd["metadata"].get("annotations", ())]
+    return Installed(wanted, interim, endpoint, changed=bool(due))
+
+
+async def write(
+    api: Api, crds: Sequence[Json], existing: Mapping[str, Definition], endpoint: webhooks.Endpoint | None
+) -> None:
+    # Stamped first: the address is no part of the hash, since `run` changes it.
+    complete = [install.stamped(crd) for crd in crds]
+    if endpoint:
+        complete = [install.with_conversion(crd, endpoint.client_config(CONVERSION_PATH)) for crd in complete]
+    await install.write_crds(api, complete, existing)
+
+
+async def _meanwhile(api: Api, crd: Json, old: Definition | None) -> Json:
+    """With the versions that are to leave, as far as they can be converted: objects may still be stored in them."""
+    if not old:
+        return crd
+    kind, staying = install.stored_kind(crd), {version["name"] for version in crd["spec"]["versions"]}
+    present = {version.name for version in old.spec.versions}
+    leaving = {
+        name for name in present - staying if old_kind({"apiVersion": f"{kind.group}/{name}", "kind": kind.kind})
+    }
+    if leaving:
+        versions = msgspec.json.decode(await api.get(CRD, Key("", old.name)))["spec"]["versions"]
+        kept = [version | {"storage": False} for version in versions if version["name"] in leaving]
+        crd = crd | {"spec": crd["spec"] | {"versions": [*crd["spec"]["versions"], *kept]}}
+    stored_otherwise = set(old.status.stored_versions or ()) - {kind.version}
+    return marked(crd, MIGRATING, "true") if leaving or stored_otherwise else crd
+
+
+async def _check_upstream_is_gone(api: Api, crds: Sequence[Json], existing: Mapping[str, Definition]) -> None:
+    names = (crd["metadata"]["name"] for crd in crds)
+    if all(install.is_ours(existing[name]) for name in names if name in existing):
+        return
+    for kind in _UPSTREAMS_KINDS:
+        for item in (await api.list(Query(kind, labels=_UPSTREAM, metadata_only=True))).items:
+            raise Failure(
+                f"Upstream Cluster API is installed in this cluster, with the {kind.kind} "
+                f"{msgspec.json.decode(item, type=Resource).key}. Nothing was changed. To replace it, first run "
+                "`clusterctl delete --core cluster-api --bootstrap kubeadm --control-plane kubeadm`, which keeps the "
+                "CRDs and their objects. To add only a provider, use `capyard install --only sim`."
+            )
