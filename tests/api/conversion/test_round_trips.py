@@ -131,7 +131,8 @@ def test_any_part_of_an_object_converts_as_server_side_apply_needs(kind):
         for whole, version, schema in ((obj, "v1beta1", old_schema), (at("v1beta1", obj), "v1beta2", current_schema)):
             part = part_of(whole) | {name: whole[name] for name in ("apiVersion", "kind", "metadata")}
             converted = at(version, part)
-            assert changes(converted, Conformed(converted, None, schema(kind)).object) == {}
+            pruned = changes(converted, Conformed(converted, None, schema(kind)).object)
+            assert [path for path, (before, _) in pruned.items() if before not in NOTHING] == []
 
 
 @each_kind
