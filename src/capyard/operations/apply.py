@@ -215,7 +215,7 @@ async def _rehearse(client: Client, catalog: Catalog, change: Change, *, stand_i
     """Has the server judge a change without storing it, and notes what it would do."""
     try:
         if stand_in:
-            await _rehearse_elsewhere(client, change)
+            await rehearse_elsewhere(client, change.kind, change.manifest.body)
             return []
         result = msgspec.json.decode(await _apply(client, change, dry_run=True))
         if result["metadata"].get("resourceVersion"):
@@ -235,11 +235,10 @@ async def _rehearse(client: Client, catalog: Catalog, change: Change, *, stand_i
     return []
 
 
-async def _rehearse_elsewhere(client: Client, change: Change) -> None:
+async def rehearse_elsewhere(client: Client, kind: Kind, body: Json) -> None:
     """A server admits nothing to a namespace that does not exist yet, not even in a dry run."""
-    body = _moved(change.manifest.body, change.manifest.key.namespace)
     try:
-        await client.create(change.kind, body, manager=MANAGER, dry_run=True)
+        await client.create(kind, _moved(body, body["metadata"]["namespace"]), manager=MANAGER, dry_run=True)
     except Conflict:
         pass  # The name is taken there, which the server finds out only after all its checks.
     except ApiError as error:

@@ -1,0 +1,123 @@
+"""`capyard restore`."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from capyard.cli.scope import EVERYTHING, Identities, Source, Which, snapshot_of
+from capyard.cli.target import DEFAULT_TARGET, Target, Timeout, announce, say
+from capyard.cli.text import confirmed, printable, warner
+from capyard.errors import BadInput, Failure
+
+if TYPE_CHECKING:
+    from capyard.operations.transfer.restore import Surroundings
+    from capyard.operations.transfer.survey import Survey
+
+PATIENCE = 60.0
+
+_NAMESPACE = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+_MAPPING = re.compile(rf"({_NAMESPACE})[=:]({_NAMESPACE})")
+
+
+async def restore(
+    backup: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    which: Which = EVERYTHING,
+    identities: Identities = (),
+    map_namespace: Annotated[Sequence[str], Parameter(metavar="OLD=NEW", show_default=False)] = (),
+    reuse_shared: bool = False,
+    dry_run: bool = False,
+    timeout: Timeout = PATIENCE,
+    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    target: Target = DEFAULT_TARGET,
+) -> None:
+    """Bring clusters back from a backup, without touching a machine. If it is cut short, run it again.
+
+    Parameters
+    ----------
+    backup
+        capyard's archive, a Velero tarball, a clusterctl folder or a kubectl dump: a path, a URL, or `-`.
+    map_namespace
+        Restore the objects of namespace OLD into NEW. May be repeated.
+    reuse_shared
+        Where the target has another version of a shared object, such as an add-on or an identity, use the target's.
+    dry_run
+        Check the backup and the target, and stop before the first write.
+    timeout
+        How long to wait for a workload cluster to answer, as in 90s or 10m.
+    yes
+        Do not ask first. Without a terminal, nothing is asked anyway.
+    """
+    from capyard.kube.client import Client
+    from capyard.operations.transfer import restore
+    from capyard.operations.transfer.destination import Destination
+
+    if backup.startswith("-") and backup != "-":
+        raise BadInput(f"{backup!r} is neither an option nor a backup. See `capyard restore --help`.")
+    namespaces = _mappings(map_namespace)
+    snapshot = await snapshot_of(Source(location=backup, identities=identities), which, target)
+    config, around = target.resolve(), surroundings(timeout)
+    announce(config)
+    async with Client(config, on_warning=servers_warner()) as client:
+        server = Destination(client, config.server)
+        found = await restore.check(server, snapshot, namespaces, reuse_shared=reuse_shared)
+        for warning in found.warnings:
+            around.warn(warning)
+        if dry_run:
+            return _preview(found)
+        say(f"To create: {inventory(found)}")
+        if not (yes or confirmed("Restore?")):
+            raise Failure("Nothing was restored.")
+        held = await restore.restore(server, found, around)
+    for key in found.cargo.clusters:
+        if key in found.running:
+            print(f"Cluster {key} is there already")
+        elif all(each.cluster != key for each in held):
+            print(f"Cluster {key} restored{', and paused as in the backup' * found.cargo.is_paused(key)}")
+    if held:
+        raise Failure(printable("\n".join(map(str, held))))
+    return None
+
+
+def surroundings(patience: float) -> "Surroundings":
+    from capyard.engine.outside import Outside
+    from capyard.operations.transfer.restore import Surroundings
+
+    return Surroundings(Outside(), lambda text: say(printable(text)), warner(), patience)
+
+
+def servers_warner() -> Callable[[str], None]:
+    """Kubernetes frowns on the names of Cluster API's finalizers, which no user can help."""
+    warn = warner()
+    return lambda text: None if text.startswith("metadata.finalizers:") else warn(text)
+
+
+def inventory(found: "Survey") -> str:
+    counts = Counter(item.kind.kind for item in found.to_create) + Counter(Namespace=len(found.new_namespaces))
+    return printable(", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))) or "nothing"
+
+
+def _preview(found: "Survey") -> None:
+    print(f"Would create: {inventory(found)}")
+    for key in found.cargo.clusters:
+        if key in found.running:
+            print(f"Cluster {key} is there already")
+        elif gaps := found.gaps.get(key):
+            print(printable("\n  * ".join([f"Cluster {key} would be restored, but stay paused:", *gaps])))
+        else:
+            print(f"Cluster {key} would be restored")
+    say("Nothing was changed, and no workload cluster was asked.")
+
+
+def _mappings(given: Sequence[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in (part for each in given for part in each.split(",")):
+        if not (match := _MAPPING.fullmatch(text.strip())):
+            raise BadInput(f"--map-namespace: {text!r} is not two namespaces' names, as in prod=drill.")
+        if found.setdefault(match[1], match[2]) != match[2]:
+            raise BadInput(f"--map-namespace: {match[1]} is mapped twice.")
+    return found

@@ -1,0 +1,85 @@
+"""A management cluster as a restore or a move sees it: what it serves, and its objects one by one."""
+
+from contextlib import suppress
+from typing import NoReturn
+
+from capyard.api import conversion
+from capyard.api.kinds import MODELS
+from capyard.errors import BadInput
+from capyard.kube.api import NotFound
+from capyard.kube.client import Client
+from capyard.kube.objects import GroupKind, Json, Key, Kind, Resource, group_of
+from capyard.operations.catalog import NOT_INSTALLED, Catalog, each
+from capyard.operations.references import CLUSTER
+from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.model import Saved, Snapshot
+from capyard.operations.transfer import cargo
+from capyard.operations.transfer.cargo import Cargo
+
+MANAGER = "capyard-transfer"
+"""Of pauses, marks and added owners."""
+
+_OURS = {model.KIND.group_kind: model.KIND for model in MODELS}
+_PROBLEMS_SHOWN = 30
+
+
+def refuse(problems: list[str]) -> NoReturn:
+    lines = sorted(set(problems))
+    if len(lines) > 1:
+        more = [f"and {len(lines) - _PROBLEMS_SHOWN} more"] if len(lines) > _PROBLEMS_SHOWN else []
+        lines = [f"{len(lines)} problems:", *(f"  {line}" for line in (*lines[:_PROBLEMS_SHOWN], *more))]
+    raise BadInput("\n".join(lines))
+
+
+class Destination:
+    def __init__(self, api: Client, address: str) -> None:
+        self.api, self.address, self.catalog = api, address, Catalog(api)
+
+    def __str__(self) -> str:
+        return self.address
+
+    async def kind(self, wanted: GroupKind) -> Kind | None:
+        """At the version that will be served the longest."""
+        ours = _OURS.get(wanted)
+        return (ours and await self.catalog.exact(ours.api_version, ours.kind)) or await self.catalog.preferred(wanted)
+
+    async def get(self, kind: Kind, key: Key) -> Saved | None:
+        with suppress(NotFound):
+            return Saved.of(await self.api.get(kind, key))
+        return None
+
+    async def find(self, ref: Ref) -> Saved | None:
+        kind = await self.kind(ref.kind)
+        return await self.get(kind, ref.key) if kind else None
+
+    async def patch(self, obj: Resource, patch: Json) -> Saved:
+        """That very object, never a later one of its name."""
+        kind = await self.catalog.exact(obj.api_version, obj.kind) or await self.api.discover(obj.api_version, obj.kind)
+        body = patch | {"metadata": patch["metadata"] | {"uid": obj.metadata.uid}}
+        return Saved.of(await self.api.patch(kind, obj.key, body, manager=MANAGER))
+
+    async def pack(self, snapshot: Snapshot, namespaces: dict[str, str] | None = None) -> Cargo:
+        """Raises BadInput unless every kind is served."""
+        types = sorted({(saved.head.api_version, saved.head.kind) for saved in snapshot.objects})
+        found = dict(zip(types, await each(types, lambda type_: self._takes(*type_)), strict=True))
+        if problems := [why for why in found.values() if isinstance(why, str)]:
+            refuse(problems)
+        kinds = {type_: kind for type_, kind in found.items() if isinstance(kind, Kind)}
+        versions = {kind.group_kind: kind.version for kind in kinds.values()}
+        return cargo.pack(snapshot, kinds, namespaces or {}, versions.get)
+
+    async def _takes(self, api_version: str, kind: str) -> Kind | str:
+        """The version to write, or else why there is none."""
+        current = conversion.old_kind({"apiVersion": api_version, "kind": kind})
+        wanted = current.group_kind if current else GroupKind(group_of(api_version), kind)
+        best = await self.kind(wanted)
+        if best is None:
+            if await self.kind(CLUSTER) is None:
+                return f"{self} does not know Clusters: {NOT_INSTALLED}"
+            return f"{self} has no CRD for {kind} in {wanted.group}; install its provider there"
+        if wanted in _OURS and best.version in ("v1beta2", "v1beta1"):
+            return best
+        return await self.catalog.exact(api_version, kind) or (
+            f"{kind} was saved as {api_version}, but {self} serves it as {best.version}, and only its provider can "
+            "convert it; install a release of the provider that serves the saved version"
+        )

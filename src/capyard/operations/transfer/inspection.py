@@ -1,0 +1,103 @@
+"""Asking a workload cluster whether the copy of its objects is fit to take charge of it."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from capyard.api import keys
+from capyard.api.conversion import to_current
+from capyard.api.machine import Machine
+from capyard.api.pool import MachinePool
+from capyard.controllers.common import evidence
+from capyard.engine.outside import Outside
+from capyard.errors import Failure
+from capyard.kube import kubeconfig
+from capyard.kube.api import KubeError, Query
+from capyard.kube.core import Node, Secret
+from capyard.kube.objects import Key, Resource, dig
+from capyard.operations import rivals
+from capyard.operations.snapshots.scope import Members
+from capyard.operations.transfer import gaps
+from capyard.operations.transfer.destination import Destination
+
+R = TypeVar("R", bound=Resource)
+
+RIVAL = "Another management plane still manages it: an annotation that was taken off a Node came back"
+
+_RETRY_SECONDS = 1
+
+
+class Findings(NamedTuple):
+    unreachable: str = ""
+    managed: bool = False
+    unknown: Sequence[str] = ()
+    """Nodes that the objects do not account for."""
+    gone: Sequence[str] = ()
+    """Machines whose Nodes are no more."""
+
+    def reasons(self) -> Iterator[str]:
+        """Why a restored copy should stay paused."""
+        if self.unreachable:
+            yield f"Its Nodes cannot be compared with the backup, because it cannot be reached: {self.unreachable}"
+        if self.managed:
+            yield RIVAL
+        yield from (f"The backup is older than the cluster: {line}" for line in (*self.unknown, *self.gone))
+
+
+async def inspect(server: Destination, members: Members, outside: Outside, patience: float) -> Findings:
+    """Keeps trying for `patience` seconds, since a provider may have to bring the cluster's endpoint back first."""
+    cluster = members.cluster.head.key
+    key = Key(cluster.namespace, keys.named_after(cluster.name, keys.KUBECONFIG))
+    if (secret := await server.get(Secret.KIND, key)) is None:
+        could_run = gaps.has_run(members) or dig(members.cluster.spec(), "controlPlaneEndpoint", "host")
+        return Findings(unreachable=f"there is no Secret {key.name}" if could_run else "")
+    try:
+        data = msgspec.json.decode(secret.raw, type=Secret).data.get("value", b"")
+        config = kubeconfig.from_bytes(data, f"Secret {key.name}")
+    except (KubeError, Failure) as error:
+        return Findings(unreachable=str(error))
+    machines, pools = _typed(members, Machine), _typed(members, MachinePool)
+    why = f"{config.server} did not answer in {patience:g} s"
+    try:
+        async with asyncio.timeout(patience) as limit, outside.connect(config) as workload:
+            while True:
+                try:
+                    listing = await workload.list(Query(Node.KIND))
+                    break
+                except KubeError as error:
+                    why = str(error)
+                await asyncio.sleep(_RETRY_SECONDS)
+            limit.reschedule(None)
+            nodes = [msgspec.json.decode(item, type=Node) for item in listing.items]
+            managed = await rivals.is_managed(workload, nodes, machines, pools)
+    except TimeoutError:
+        return Findings(unreachable=why)
+    except (KubeError, Failure) as error:
+        return Findings(unreachable=str(error))
+    return compare(nodes, machines, pools)._replace(managed=managed)
+
+
+def compare(nodes: Sequence[Node], machines: Sequence[Machine], pools: Sequence[MachinePool]) -> Findings:
+    unknown = [*map(str, evidence.unknown_nodes(nodes, machines, pools)), *_ahead(nodes, machines)]
+    names = {node.name for node in nodes}
+    gone = [
+        f"Machine {machine.name} had the Node {machine.status.node_ref.name}, which is gone"
+        for machine in machines
+        if machine.status.node_ref and machine.status.node_ref.name not in names and not machine.deleting
+    ]
+    return Findings(unknown=unknown, gone=gone)
+
+
+def _ahead(nodes: Sequence[Node], machines: Sequence[Machine]) -> Iterator[str]:
+    """A provider that is not told of a host that exists may make a second one."""
+    hostless = {machine.name for machine in machines if not machine.spec.provider_id}
+    for node in nodes:
+        if (name := node.annotations.get(keys.NODE_MACHINE)) in hostless:
+            yield f"Node {node.name} belongs to Machine {name}, which had no host yet"
+
+
+def _typed(members: Members, model: type[R]) -> list[R]:
+    bodies = (to_current(saved.body()).obj for saved in members.own if saved.ref.kind == model.KIND.group_kind)
+    return [msgspec.convert(body, model) for body in bodies]

@@ -1,0 +1,102 @@
+"""How far a restore or a move has come, kept in the objects so that any machine can finish or undo it.
+
+Only what had to be paused is marked, and pause and mark come and go in one write. The state of everything else can be
+read from the object itself.
+"""
+
+from enum import StrEnum
+
+import msgspec
+
+from capyard.api import keys
+from capyard.errors import Failure
+from capyard.kube.objects import Json, Key, Model, Resource
+from capyard.operations.references import CLUSTER
+from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.model import Saved
+
+ANNOTATION = f"{keys.OURS}transfer"
+FORMAT = 1
+BEING_MOVED = "is being moved; run that `capyard move` again to finish it, or with --abort to undo it"
+
+
+class Stage(StrEnum):
+    LEAVING = "leaving"
+    """The original, whole, while it is being copied."""
+    ARRIVING = "arriving"
+    """A copy that may lack objects."""
+    ARRIVED = "arrived"
+    """A whole copy."""
+    DISCARDED = "discarded"
+    """Being removed, because the other side has the cluster."""
+
+
+class Server(Model):
+    id: str
+    address: str
+
+
+class Move(Model):
+    """The same on both sides, from the first write to the last, also while the move is being undone."""
+
+    source: Server
+    target: Server
+    clusters: tuple[Key, ...]
+    brought: tuple[Ref, ...] = ()
+    """Shared objects that the target did not have. An abort takes them away again."""
+    found: tuple[Ref, ...] = ()
+    """Objects that the target had already. An abort leaves them."""
+
+
+class _Versioned(Model):
+    format: int
+
+
+class Mark(_Versioned):
+    stage: Stage
+    was_paused: bool = False
+    """By the operator, whose pause stays."""
+    contents: str = ""
+    """A digest of what a copy is a copy of."""
+    move: Move | None = None
+
+    def at(self, stage: Stage) -> "Mark":
+        return msgspec.structs.replace(self, stage=stage)
+
+
+def mark_of(obj: Resource) -> Mark | None:
+    if (text := obj.annotations.get(ANNOTATION)) is None:
+        return None
+    try:
+        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
+            raise Failure(f"{obj}: the annotation {ANNOTATION} has format {found}, from a newer capyard. Use that one.")
+        return msgspec.json.decode(text, type=Mark)
+    except msgspec.DecodeError as error:
+        raise Failure(f"{obj}: the annotation {ANNOTATION} is damaged ({error}). Mend it, or remove it.") from None
+
+
+def is_paused(obj: Saved) -> bool:
+    """In the way in which we pause an object of its kind."""
+    return bool((obj.spec() or {}).get("paused")) if obj.ref.kind == CLUSTER else keys.PAUSED in obj.head.annotations
+
+
+def in_force(obj: Saved) -> Mark | None:
+    """Whoever unpauses an object by hand has taken it over, unless it is half removed."""
+    mark = mark_of(obj.head)
+    return mark if mark and (is_paused(obj) or mark.stage is Stage.DISCARDED) else None
+
+
+def pausing(obj: Resource, mark: Mark) -> Json:
+    """A merge patch."""
+    return _patch(obj, msgspec.json.encode(mark).decode(), paused=True)
+
+
+def releasing(obj: Resource, *, stay_paused: bool) -> Json:
+    """A merge patch."""
+    return _patch(obj, None, paused=stay_paused)
+
+
+def _patch(obj: Resource, mark: str | None, *, paused: bool) -> Json:
+    if obj.group_kind == CLUSTER:
+        return {"metadata": {"annotations": {ANNOTATION: mark}}, "spec": {"paused": paused or None}}
+    return {"metadata": {"annotations": {ANNOTATION: mark, keys.PAUSED: "" if paused else None}}}

@@ -1,0 +1,64 @@
+"""The last step: lifting our own pauses, and no other."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from capyard.engine.outside import Outside
+from capyard.errors import Failure
+from capyard.kube.client import Client
+from capyard.kube.objects import Key, Resource
+from capyard.operations.catalog import each
+from capyard.operations.references import CLUSTER
+from capyard.operations.snapshots import live
+from capyard.operations.snapshots.model import Saved, Snapshot
+from capyard.operations.snapshots.scope import Members, Scope, clusters
+from capyard.operations.transfer import gaps, inspection, marks
+from capyard.operations.transfer.destination import Destination
+from capyard.operations.transfer.marks import Stage
+
+_PATIENCE = 10
+
+
+async def release(
+    server: Destination, objects: Iterable[Saved], members: Mapping[Key, Members], held: Collection[Key]
+) -> None:
+    """Of the `objects`, those that are marked, but not the clusters `held` nor what they alone use.
+
+    Clusters come last, so that one without its mark has nothing left to be done.
+    """
+    needed = {key: {saved.ref for saved in one.objects} for key, one in members.items()}
+    waiting = {ref for key in held for ref in needed[key]}
+    waiting -= {ref for key in members if key not in held for ref in needed[key]}
+    marked = [saved for saved in objects if saved.ref not in waiting and marks.ANNOTATION in saved.head.annotations]
+
+    async def unpause(saved: Saved) -> None:
+        mark = marks.in_force(saved)
+        await server.patch(saved.head, marks.releasing(saved.head, stay_paused=bool(mark and mark.was_paused)))
+
+    await each((saved for saved in marked if saved.ref.kind != CLUSTER), unpause)
+    await each((saved for saved in marked if saved.ref.kind == CLUSTER), unpause)
+
+
+async def objections(api: Client, cluster: Resource) -> tuple[list[str], bool]:
+    """Why a restore would still leave this cluster paused, and whether another plane manages it."""
+    server, snapshot = await _left_paused(api, cluster)
+    cargo = await server.pack(snapshot)
+    findings = await inspection.inspect(server, cargo.clusters[cluster.key], Outside(), _PATIENCE)
+    verdict = gaps.judge(cargo, (), ())
+    return [*findings.reasons(), *verdict.fatal, *verdict.gaps.get(cluster.key, ())], findings.managed
+
+
+async def resume(api: Client, cluster: Resource) -> None:
+    """Unpauses a cluster that a restore left paused for the operator to decide, with the add-on sets that it uses."""
+    server, snapshot = await _left_paused(api, cluster)
+    members = clusters(snapshot)
+    await release(server, snapshot.objects, members, members.keys() - {cluster.key})
+
+
+async def _left_paused(api: Client, cluster: Resource) -> tuple[Destination, Snapshot]:
+    mark = marks.mark_of(cluster)
+    if mark and mark.move:
+        raise Failure(f"{cluster} {marks.BEING_MOVED}.")
+    if mark and mark.stage is not Stage.ARRIVED:
+        raise Failure(f"The restore of {cluster} is unfinished. Run that `capyard restore` again.")
+    snapshot = await live.take(api, Scope(cluster.namespace, cluster.name), "the backup")
+    return Destination(api, "the target"), snapshot
