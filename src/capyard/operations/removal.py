@@ -44,17 +44,25 @@ def _reports_pause(cluster: Json) -> bool:
 async def remove(api: Api, cluster: Resource, objects: Sequence[Resource], keep: Sequence[Resource] = ()) -> None:
     """Removes `objects` and then the Cluster. Those in `keep` lose their references to these, and so outlive them."""
     await pause(api, cluster)
-    types = dict.fromkeys((obj.api_version, obj.kind) for obj in (cluster, *objects, *keep))
+    await take_away(api, objects, keep, last=[cluster])
+
+
+async def take_away(
+    api: Api, objects: Sequence[Resource], keep: Sequence[Resource], last: Sequence[Resource] = ()
+) -> None:
+    """The same for objects on which nothing acts."""
+    types = dict.fromkeys((obj.api_version, obj.kind) for obj in (*last, *objects, *keep))
     kinds = dict(zip(types, await each(types, lambda type_: api.discover(*type_)), strict=True))
-    doomed = {obj.metadata.uid: obj for obj in (*objects, cluster)}
+    doomed = {obj.metadata.uid: obj for obj in (*objects, *last)}
 
     def kind_of(obj: Resource) -> Kind:
         return kinds[obj.api_version, obj.kind]
 
     await each(keep, lambda obj: _set_free(api, kind_of(obj), obj, doomed))
     present = await each(doomed.values(), lambda obj: _read(api, kind_of(obj), obj))
-    parts = [saved for saved in present if saved and saved.head.metadata.uid != cluster.metadata.uid]
-    for wave in (*_waves(parts), [cluster]):
+    later = {obj.metadata.uid for obj in last}
+    parts = [saved for saved in present if saved and saved.head.metadata.uid not in later]
+    for wave in (*_waves(parts), last):
         await each(wave, lambda obj: _vanish(api, kind_of(obj), obj))
 
 

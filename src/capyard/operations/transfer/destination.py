@@ -6,13 +6,15 @@ from typing import NoReturn
 from capyard.api import conversion
 from capyard.api.kinds import MODELS
 from capyard.errors import BadInput
-from capyard.kube.api import NotFound
+from capyard.kube.api import NotFound, Query
 from capyard.kube.client import Client
 from capyard.kube.objects import GroupKind, Json, Key, Kind, Resource, group_of
 from capyard.operations.catalog import NOT_INSTALLED, Catalog, each
 from capyard.operations.references import CLUSTER
+from capyard.operations.snapshots import live
 from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
+from capyard.operations.snapshots.scope import Scope
 from capyard.operations.transfer import cargo
 from capyard.operations.transfer.cargo import Cargo
 
@@ -51,6 +53,15 @@ class Destination:
     async def find(self, ref: Ref) -> Saved | None:
         kind = await self.kind(ref.kind)
         return await self.get(kind, ref.key) if kind else None
+
+    async def clusters(self, namespace: str) -> dict[Key, Saved]:
+        if (kind := await self.kind(CLUSTER)) is None:
+            raise BadInput(f"{self} does not know Clusters: {NOT_INSTALLED}")
+        found = map(Saved.of, (await self.api.list(Query(kind, namespace))).items)
+        return {saved.head.key: saved for saved in found}
+
+    async def snapshot(self, namespace: str) -> Snapshot:
+        return await live.take(self.api, Scope(namespace), self.address)
 
     async def patch(self, obj: Resource, patch: Json) -> Saved:
         """That very object, never a later one of its name."""

@@ -14,6 +14,7 @@ from capyard.kube.objects import Json, Key, Model, Resource
 from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved
+from capyard.operations.snapshots.scope import Scope
 
 ANNOTATION = f"{keys.OURS}transfer"
 FORMAT = 1
@@ -41,11 +42,12 @@ class Move(Model):
 
     source: Server
     target: Server
+    scope: Scope
     clusters: tuple[Key, ...]
-    brought: tuple[Ref, ...] = ()
-    """Shared objects that the target did not have. An abort takes them away again."""
+    shared: tuple[Ref, ...] = ()
+    """Copied, and never removed from the source."""
     found: tuple[Ref, ...] = ()
-    """Objects that the target had already. An abort leaves them."""
+    """On the target beforehand, and never removed from there."""
 
 
 class _Versioned(Model):

@@ -1,0 +1,117 @@
+"""`capyard move`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from capyard.cli.restore import PATIENCE, inventory, servers_warner, surroundings
+from capyard.cli.scope import EVERYTHING, Which
+from capyard.cli.target import DEFAULT_TARGET, Target, Timeout, announce, say
+from capyard.cli.text import confirmed, printable
+from capyard.errors import BadInput, Failure
+
+if TYPE_CHECKING:
+    from capyard.operations.snapshots.scope import Scope
+    from capyard.operations.transfer.marks import Move
+    from capyard.operations.transfer.move import Proposal, Route
+
+
+async def move(
+    *,
+    to_kubeconfig: Annotated[Path, Parameter(metavar="FILE")],
+    to_context: Annotated[str | None, Parameter(name=("--to-context", "--to-kubeconfig-context"))] = None,
+    which: Which = EVERYTHING,
+    abort: bool = False,
+    reuse_shared: bool = False,
+    dry_run: bool = False,
+    timeout: Timeout = PATIENCE,
+    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    source: Target = DEFAULT_TARGET,
+) -> None:
+    """Move clusters to another management cluster, without touching a machine. If it is cut short, run it again.
+
+    Parameters
+    ----------
+    to_kubeconfig
+        The management cluster to move to.
+    to_context
+        The context to use in that kubeconfig.
+    abort
+        Undo a move that was cut short. Give the flags that began it.
+    reuse_shared
+        Where the target has another version of a shared object, such as an add-on or an identity, use the target's.
+    dry_run
+        Check both sides, say what would move, and stop before the first write.
+    timeout
+        How long to wait for a cluster to come to rest, as in 90s or 10m.
+    yes
+        Do not ask first. Without a terminal, nothing is asked anyway.
+    """
+    from capyard.kube import kubeconfig
+    from capyard.kube.client import Client
+    from capyard.operations.transfer.destination import Destination
+    from capyard.operations.transfer.move import Route
+
+    if abort and dry_run:
+        raise BadInput("Pass either --abort or --dry-run. A dry run says whether there is a move to undo.")
+    there, here = kubeconfig.load([to_kubeconfig.expanduser()], to_context), source.resolve()
+    scope, warn = which.scope(here.namespace), servers_warner()
+    announce(here, lambda text: say(text.replace("Target", "Source", 1)))
+    announce(there)
+    async with Client(here, on_warning=warn) as giver, Client(there, on_warning=warn) as taker:
+        route = Route(Destination(giver, here.server), Destination(taker, there.server), scope, surroundings(timeout))
+        if abort:
+            await _abort(route, scope)
+        else:
+            await _move(route, scope, reuse_shared=reuse_shared, dry_run=dry_run, yes=yes)
+
+
+async def _move(route: "Route", scope: "Scope", *, reuse_shared: bool, dry_run: bool, yes: bool) -> None:
+    unfinished = await route.unfinished()
+    for begun in unfinished:
+        if not dry_run:
+            await route.finish(begun, reuse_shared=reuse_shared)
+        _report(begun, "is in the middle of a move, which would be finished" if dry_run else "moved")
+    if unfinished and dry_run:
+        return
+    if proposal := await route.propose(reuse_shared=reuse_shared):
+        _announce(proposal)
+        if not dry_run:
+            if not (yes or confirmed(f"Move {', '.join(map(str, proposal.move.clusters))}?")):
+                raise Failure("Nothing was moved.")
+            await route.finish(proposal.move, reuse_shared=reuse_shared)
+        _report(proposal.move, "would be moved" if dry_run else "moved")
+    elif not unfinished:
+        if not (arrived := await route.arrived()):
+            raise Failure(f"Neither side has {scope if scope.cluster else f'a Cluster in {scope}'}.")
+        print("\n".join(f"Cluster {key} is on the target already" for key in arrived))
+
+
+async def _abort(route: "Route", scope: "Scope") -> None:
+    for undone in (moves := await route.abort()):
+        _report(undone, "is on the source again")
+    if moves:
+        return
+    if await route.staying() or not await route.arrived():
+        print(f"No move of {scope} is under way")
+    else:
+        raise Failure(f"The move of {scope} has finished. To take it back, move it in the other direction.")
+
+
+def _announce(proposal: "Proposal") -> None:
+    for warning in proposal.found.warnings:
+        say(printable(f"warning: {warning}"))
+    say(f"To create on the target: {inventory(proposal.found)}")
+    _list("Shared, so copied and kept on the source", proposal.move.shared)
+    _list("Not moved", proposal.left_behind)
+
+
+def _list(title: str, lines: Sequence[object]) -> None:
+    if lines:
+        print(printable("\n  ".join([f"{title}:", *map(str, lines)])), flush=True)
+
+
+def _report(move: "Move", state: str) -> None:
+    print("\n".join(f"Cluster {key} {state}" for key in move.clusters))
