@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from capyard.cli.target import DEFAULT_TARGET, Namespace, Target, Timeout, announce, say, unusable_providers
-from capyard.cli.text import DEFAULT_TIMEOUT, printable, warner
+from capyard.cli.text import DEFAULT_TIMEOUT, confirmed, is_interactive, printable, warner
+from capyard.errors import Failure
 
 if TYPE_CHECKING:
+    from capyard.kube.client import Client
     from capyard.kube.kubeconfig import Config
-    from capyard.operations.apply import Change
+    from capyard.operations.apply import Change, Checked
     from capyard.operations.manifests import Manifest
 
-Files = Annotated[
-    list[str],
-    Parameter(
-        name="--filename",
-        alias="-f",
-        allow_leading_hyphen=True,
-        metavar="PATH",
-        help="A file, a folder, or `-` for standard input. May be repeated.",
-    ),
-]
+FILES = Parameter(
+    name="--filename",
+    alias="-f",
+    allow_leading_hyphen=True,
+    metavar="PATH",
+    help="A file, a folder, or `-` for standard input. May be repeated.",
+)
+Files = Annotated[list[str], FILES]
 
 
 async def apply(
@@ -31,6 +31,7 @@ async def apply(
     filename: Files,
     namespace: Namespace = None,
     wait: bool = False,
+    yes: Annotated[bool, Parameter(alias="-y")] = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
     target: Target = DEFAULT_TARGET,
 ) -> None:
@@ -40,15 +41,23 @@ async def apply(
     ----------
     wait
         Stay until the Clusters are Available, and all their Machines are available and up to date.
+    yes
+        On a terminal, neither show the plan nor ask before a Machine is replaced or deleted.
     """
     from capyard.operations import manifests
 
     read = manifests.read(filename)
-    await apply_manifests(target.resolve(), read, namespace=namespace, wait=wait, timeout=timeout)
+    await apply_manifests(target.resolve(), read, namespace=namespace, wait=wait, timeout=timeout, yes=yes)
 
 
 async def apply_manifests(
-    config: "Config", manifests: Sequence["Manifest"], *, namespace: str | None, wait: bool, timeout: float
+    config: "Config",
+    manifests: Sequence["Manifest"],
+    *,
+    namespace: str | None,
+    wait: bool,
+    timeout: float,
+    yes: bool = False,
 ) -> None:
     announce(config)
     from capyard.kube.client import Client
@@ -58,6 +67,8 @@ async def apply_manifests(
         checked = await operation.check(client, manifests, namespace, unusable_providers(config))
         for warning in checked.warnings:
             say(printable(f"warning: {warning}"))
+        if not yes and is_interactive() and not await _is_wanted(client, checked):
+            raise Failure("Nothing was changed.")
         await operation.write(client, checked.changes, _print)
         if wait:
             from capyard.cli.progress import progress
@@ -65,6 +76,25 @@ async def apply_manifests(
 
             with progress() as report:
                 await wait_for(client, [change.manifest for change in checked.changes], report, timeout)
+
+
+async def _is_wanted(client: "Client", checked: "Checked") -> bool:
+    from capyard.cli.plan_text import render
+    from capyard.kube.api import KubeError
+    from capyard.operations.plan import preview
+
+    if not any(change.kind.group and change.outcome != "unchanged" for change in checked.changes):
+        return True
+    try:
+        plan = await preview.of_apply(client, checked)
+    except (Failure, KubeError) as error:
+        say(printable(f"warning: cannot tell what this would do to Machines: {error}"))
+        return confirmed("Apply it all the same?")
+    say(render(plan))
+    if disruption := plan.summary.disruption:
+        return confirmed(f"Apply it, and replace or delete {disruption} Machine{'s' * (disruption != 1)}?")
+    is_unknown = any(reason.field for decision in plan.provider_decisions for reason in decision.reasons)
+    return not is_unknown or confirmed("A provider may replace or delete machines. Apply it?")
 
 
 def _print(change: "Change") -> None:

@@ -36,6 +36,9 @@ class Change:
     needs_write: bool = True
     deferred: bool = False
     """Its kind is defined or changed by a CRD of the same input, so the server can judge it only after that."""
+    live: Json | None = None
+    result: Json | None = None
+    """What the server would store, where it could say."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,9 +220,9 @@ async def _rehearse(client: Client, catalog: Catalog, change: Change, *, stand_i
         if stand_in:
             await rehearse_elsewhere(client, change.kind, change.manifest.body)
             return []
-        result = msgspec.json.decode(await _apply(client, change, dry_run=True))
+        change.result = result = msgspec.json.decode(await _apply(client, change, dry_run=True))
         if result["metadata"].get("resourceVersion"):
-            live = msgspec.json.decode(await client.get(change.kind, change.manifest.key))
+            change.live = live = msgspec.json.decode(await client.get(change.kind, change.manifest.key))
             change.outcome = "unchanged" if _content(live) == _content(result) else "configured"
             change.needs_write = change.outcome != "unchanged" or _our_fields(live) != _our_fields(result)
     except ApiError as error:

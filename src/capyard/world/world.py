@@ -51,10 +51,10 @@ class World:
         chosen = registry.controllers() if controllers is None else controllers
         await Manager(wrap(self.api(USER)), chosen, outside=self._outside(wrap_workload), journal=self._journal).run()
 
-    async def provider(self, wrap: Wrap = unwrapped) -> None:
+    async def provider(self, wrap: Wrap = unwrapped, sim: WorldSim | None = None) -> None:
         """Sim, through the adapter that serves any provider."""
         api, outside = wrap(self.api(USER)), self._outside(unwrapped)
-        await serve(api, WorldSim(self.hosts), asyncio.Event(), outside=outside, journal=self._journal)
+        await serve(api, sim or WorldSim(self.hosts), asyncio.Event(), outside=outside, journal=self._journal)
 
     async def collector(self) -> None:
         await Collector(self.server).run()

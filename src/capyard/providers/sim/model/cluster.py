@@ -231,9 +231,13 @@ class Cluster:
         if setup is None:
             self._set_host(host.name, replace(booted, message="The bootstrap data runs no kubeadm, so no Node joins."))
             return
+        self.admit(booted, setup)
+
+    def admit(self, host: SimHost, setup: kubeadm.Setup) -> None:
+        """Makes a running host part of the cluster, as kubeadm does once its checks have passed."""
         if setup.identity and self.facts.identity:
             self._forget_cluster()
-        booted = replace(booted, kubelet=setup.kubelet, control_plane=setup.control_plane)
+        booted = replace(host, kubelet=setup.kubelet, control_plane=setup.control_plane)
         self._set_host(host.name, booted)
         self.note("init" if setup.identity else "join", host.name, setup.kubelet.version)
         if setup.identity:

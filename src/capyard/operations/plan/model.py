@@ -1,0 +1,95 @@
+"""A plan, in the shape in which `-o json` prints it."""
+
+from typing import Any, Literal
+
+from capyard.kube.objects import Model
+
+Action = Literal["create", "replace", "delete", "update"]
+Code = Literal[
+    "replicas-left-out",
+    "template-edit",
+    "version-skew",
+    "hook",
+    "blocked",
+    "never-settles",
+    "paused",
+    "held",
+    "later",
+    "admission",
+]
+
+
+class Name(Model, order=True):
+    kind: str
+    namespace: str = ""
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+class Reason(Model):
+    field: str = ""
+    """Empty where no field is the cause, as with an unhealthy Machine."""
+    old: Any = None
+    new: Any = None
+    message: str
+
+
+class ObjectChange(Model):
+    object: Name
+    action: Literal["created", "configured"]
+    fields: tuple[Reason, ...]
+
+
+class MachineChange(Model):
+    cluster: str
+    phase: int
+    """Counted from 1 in each cluster. A phase begins only once the one before it has come far enough."""
+    owner: Name
+    action: Action
+    count: int
+    machines: tuple[str, ...]
+    """The existing ones. New names cannot be foretold."""
+    reasons: tuple[Reason, ...]
+
+
+class ProviderDecision(Model):
+    object: Name
+    reasons: tuple[Reason, ...]
+
+
+class Notice(Model):
+    code: Code
+    object: Name | None = None
+    message: str
+
+
+class Summary(Model):
+    """Of Machines. One that is replaced counts only as replaced."""
+
+    create: int
+    replace: int
+    delete: int
+    update: int
+
+    @property
+    def disruption(self) -> int:
+        return self.replace + self.delete
+
+    def __str__(self) -> str:
+        hosts = f"{self.create} to create, {self.replace} to replace, {self.delete} to delete"
+        return f"{hosts}, {self.update} to update in place"
+
+
+class Plan(Model, omit_defaults=False):
+    summary: Summary = Summary(create=0, replace=0, delete=0, update=0)
+    objects: tuple[ObjectChange, ...] = ()
+    changes: tuple[MachineChange, ...] = ()
+    provider_decisions: tuple[ProviderDecision, ...] = ()
+    warnings: tuple[Notice, ...] = ()
+    refused: tuple[str, ...] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.objects and not self.changes

@@ -1,0 +1,50 @@
+"""What `apply` would store. A server answers that in a dry run; for a backup, the world's server does."""
+
+import random
+from collections.abc import Sequence
+from typing import cast
+
+from capyard.api.admission.defaults import default
+from capyard.api.conversion import to_current
+from capyard.kube.client import Client
+from capyard.kube.kubeconfig import Config
+from capyard.operations import apply
+from capyard.operations.manifests import Manifest
+from capyard.operations.plan import loading, scene
+from capyard.operations.plan.scene import Edit
+from capyard.operations.references import CLUSTER
+from capyard.operations.snapshots.model import Snapshot
+from capyard.world.connection import Connection
+from capyard.world.world import World
+
+
+class _Client(Connection):
+    """As much of a client as `apply.check` uses."""
+
+    config: Config
+
+
+def edit(change: apply.Change) -> Edit:
+    old = to_current(change.live).obj if change.live else None
+    # There is no result where the namespace or the kind comes with the same input.
+    new = to_current(change.result).obj if change.result else default(to_current(change.manifest.body).obj).object
+    return Edit(change.manifest, old, new, has_effect=change.outcome != "unchanged")
+
+
+async def in_the_world(
+    snapshot: Snapshot, manifests: Sequence[Manifest], namespace: str | None, warnings: list[str]
+) -> apply.Checked:
+    """On the virtual loop. Raises Rejected."""
+    world, objects = World(random.Random(0)), scene.current(snapshot.objects)
+    inhabited = {ref.key.namespace for ref in objects if ref.kind == CLUSTER}
+    fallback = namespace or (inhabited.pop() if len(inhabited) == 1 else "default")
+    # A backup says nothing of the kinds and namespaces that it has no objects of, so they are taken to exist.
+    placed = [each.in_namespace(each.key.namespace or fallback) for each in manifests]
+    loading.define(world.server, snapshot.definitions, [*objects.values(), *(each.body for each in placed)])
+    for name in sorted({each.key.namespace for each in placed}):
+        world.server.load({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    for _, obj in loading.linked(objects):
+        world.server.load(obj)
+    client = _Client(world.server, "admin", warnings.append)
+    client.config = Config(server=snapshot.origin, namespace=fallback)
+    return await apply.check(cast(Client, client), manifests, namespace, {})
