@@ -70,6 +70,14 @@ class Document:
         return Document(self.value[step], self.source, line, parts)
 
 
+@dataclass(frozen=True, slots=True)
+class Quoted:
+    """Text that is dumped within this quotation mark, whether or not it needs one."""
+
+    text: str
+    mark: str
+
+
 def load_all(data: bytes, source: str) -> list[Document]:
     """The documents that are not empty. An alias shares its anchor's value, so copy before changing one."""
     if len(data) > MAX_BYTES:
@@ -309,3 +317,4 @@ class _Dumper(yaml.CSafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Quoted, lambda dumper, quoted: dumper.represent_scalar(_TAG + "str", quoted.text, quoted.mark))
