@@ -55,7 +55,8 @@ async def cluster(
             offer = await resume.awaited_offer(client, found, report, timeout)
         if offer:
             print(printable(offer.findings))
-            await _show_plan(client, found)
+            if not was_paused:
+                await _show_plan(client, found)
             _consent(found, offer, as_new=as_new, yes=yes)
             with progress() as report:
                 await resume.accept(client, found, offer, report, timeout)
@@ -66,14 +67,32 @@ async def _unpause(client: "Client", found: "Resource", *, yes: bool) -> bool:
     """Only a pause that a restore left. The operator's own is the operator's to lift."""
     from capyard.api import keys
     from capyard.kube.objects import dig
+    from capyard.operations.transfer import marks, release
 
-    if dig(found, "spec", "paused") or keys.PAUSED in found.annotations:
+    if not (dig(found, "spec", "paused") or keys.PAUSED in found.annotations):
+        return False
+    mark = marks.mark_of(found)
+    if mark is None or mark.was_paused or keys.PAUSED in found.annotations:
         raise Failure(f"{found} is paused. Unset its spec.paused and its annotation {keys.PAUSED} to go on.")
-    return False
+    objections, has_rival = await release.objections(client, found)
+    print(printable("\n".join([f"A restore left {found} paused.", *(f"* {line}" for line in objections)])))
+    if has_rival:
+        raise Failure(f"{found} stays paused, since another plane manages it. Pause or stop it there first.")
+    await _show_plan(client, found)
+    if not (yes or confirmed(f"Unpause {found} as it is?", unattended=True)):
+        raise Failure(f"{found} stays paused.")
+    await release.resume(client, found)
+    return True
 
 
 async def _show_plan(client: "Client", found: "Resource") -> None:
-    say("")
+    from capyard.cli.plan_text import render
+    from capyard.operations.plan import preview
+
+    try:
+        print(f"\nIf it goes on:\n{render(await preview.of_release(client, found.key))}\n")
+    except Failure as error:  # A preview that cannot be had must not keep a cluster held.
+        say(f"warning: there is no plan of what would follow: {error}")
 
 
 def _consent(found: "Resource", offer: "Offer", *, as_new: bool, yes: bool) -> None:
