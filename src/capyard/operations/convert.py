@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def _rewritten(document: yaml.Document, text: str, result: Rewritten, problems: 
     for each in manifests.objects([document]):
         problems += manifests.ambiguities(each)
         if old_kind(each.value):
-            yield comments + yaml.dump(_converted(each, result, problems))
+            yield comments + yaml.dump(_quoted_as_in(text, _converted(each, result, problems)))
         else:
             if not isinstance(each.value, dict):
                 problems += manifests.flaws_of(each)
@@ -81,6 +82,19 @@ def _converted(document: yaml.Document, result: Rewritten, problems: list[Proble
     result.warnings += sorted(_located(document, [*converted.dropped, *unknown]))
     result.exported += bool(given.get("status") or given["metadata"].get("uid"))
     return converted.obj
+
+
+def _quoted_as_in(text: str, value: Any, name: str = "") -> Any:
+    """In a template, the quotes around a variable decide whether what is filled in will be text."""
+    if isinstance(value, dict):
+        return {name: _quoted_as_in(text, part, name) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_quoted_as_in(text, item) for item in value]
+    if isinstance(value, str) and "${" in value:
+        for key, mark in product((f"{name}: ", ""), ('"', "'", "")):
+            if f"{key}{mark}{value}{mark}" in text:
+                return yaml.Quoted(value, mark) if mark else value
+    return value
 
 
 def _unknown_version(value: Any) -> Iterator[Remark]:

@@ -41,17 +41,17 @@ async def admit(request: Request) -> Verdict:
     table = TABLES[obj["kind"]]
     if errors := [FieldError(spelled(path), "FieldValueInvalid", text) for path, text in remarks.faults(obj, table)]:
         return Verdict(invalid_object(GroupKind(group_of(obj["apiVersion"]), obj["kind"]), request.name, errors))
+    patches = list(_remembering(obj, old))
     if old and served.same_spec(obj, old):
-        return Verdict(patches=list(_as_stored(obj, old)))
-    return Verdict(warnings=[str(loss) for loss in remarks.losses(obj, table, request.namespace)])
+        if obj.get("spec") != old["spec"]:
+            patches.append({"op": "add", "path": "/spec", "value": old["spec"]})
+        return Verdict(patches=patches)
+    return Verdict(patches=patches, warnings=[str(loss) for loss in remarks.losses(obj, table, request.namespace)])
 
 
-def _as_stored(obj: Json, old: Json) -> Iterator[Json]:
-    """The annotation too, since it holds the part of the spec that the client cannot have meant to change."""
-    if obj.get("spec") != old["spec"]:
-        yield {"op": "add", "path": "/spec", "value": old["spec"]}
+def _remembering(obj: Json, old: Json | None) -> Iterator[Json]:
+    """A client that sends no annotation, or an old export's, does not mean to change the fields that it cannot see."""
     annotations = dig(obj, "metadata", "annotations") or {}
-    if (saved := dig(old, "metadata", "annotations", memory.ANNOTATION)) and saved != annotations.get(
-        memory.ANNOTATION
-    ):
+    saved = dig(old, "metadata", "annotations", memory.ANNOTATION)
+    if saved and saved != annotations.get(memory.ANNOTATION):
         yield {"op": "add", "path": "/metadata/annotations", "value": annotations | {memory.ANNOTATION: saved}}

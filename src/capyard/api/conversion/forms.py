@@ -83,7 +83,9 @@ def _named(items: list[Any]) -> Iterator[tuple[str, Json]]:
 
 
 ARGS = Form(
-    up=_for(dict, lambda args: [{"name": name, "value": args[name] or ""} for name in sorted(args)]),
+    up=_for(
+        dict, lambda args: [{"name": name, "value": args[name]} for name in sorted(args) if args[name] is not None]
+    ),
     down=_for(list, lambda args, context: {name: arg.get("value", "") for name, arg in _named(args)}),
     old_schema=lambda schema: _map_of({"type": "string"}, schema),
 )

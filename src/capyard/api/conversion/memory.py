@@ -22,15 +22,19 @@ KINDS = frozenset(
     }
 )
 _ANNOTATION_BYTES = 256 << 10
+_ABRIDGED_LENGTH = 256
 
 # Sorted, so that an object which has not changed reads the same.
-encode = msgspec.json.Encoder(order="deterministic").encode
+_encode = msgspec.json.Encoder(order="deterministic").encode
 
 
-def room(metadata: Json) -> int:
+def text_of(obj: Json, annotations: dict[str, str]) -> str | None:
     """The API server fails a conversion, and a whole list with it, over annotations that are too large together."""
-    others = (metadata.get("annotations") or {}) | {ANNOTATION: ""}
-    return _ANNOTATION_BYTES - len("".join([*others, *others.values()]).encode())
+    others = annotations | {ANNOTATION: ""}
+    room = _ANNOTATION_BYTES - len("".join([*others, *others.values()]).encode())
+    if len(saved := _encode(obj)) > room:
+        saved = _encode(_abridged(obj))
+    return saved.decode() if len(saved) <= room else None
 
 
 def take(obj: Json) -> Json | None:
@@ -84,3 +88,12 @@ def _identity(item: Any, index: int) -> str:
 
 def _by_identity(items: list[Any]) -> Json:
     return {_identity(item, index): item for index, item in enumerate(items)}
+
+
+def _abridged(value: Any) -> Any:
+    """v1beta1 shows long texts and lists in full, so to `restore` the rest of them is merely what a client added."""
+    if type(value) is dict:
+        return {name: _abridged(part) for name, part in value.items()}
+    if type(value) is list:
+        return list(map(_abridged, value[:_ABRIDGED_LENGTH]))
+    return value[:_ABRIDGED_LENGTH] if type(value) is str else value

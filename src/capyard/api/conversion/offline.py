@@ -104,7 +104,8 @@ def _complete(obj: Json, given_version: str) -> None:
 def _in_order_of(given: Any, value: Any) -> Any:
     """Fields that stayed keep their order, so that the result can be compared with the file that it came from."""
     if type(given) is type(value) is dict:
-        return {name: _in_order_of(given.get(name), value[name]) for name in given | value if name in value}
+        first = {"apiGroup": None} if "apiVersion" in given else {}
+        return {name: _in_order_of(given.get(name), value[name]) for name in first | given | value if name in value}
     if type(given) is type(value) is list and len(given) == len(value):
         return list(map(_in_order_of, given, value))
     return value

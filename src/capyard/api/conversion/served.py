@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import msgspec
-
 from capyard.api.conversion import memory
 from capyard.api.conversion.rules import Context, ProviderVersions, put
 from capyard.api.conversion.schemas import current_schema
@@ -18,11 +16,7 @@ _NO_CONTEXT = Context("", lambda kind: None)
 def down(obj: Json, provider_versions: ProviderVersions) -> Json:
     kind, metadata = obj["kind"], obj.pop("metadata", None) or {}
     if kind in memory.KINDS:
-        saved, room = memory.encode(obj), memory.room(metadata)
-        if len(saved) > room:
-            saved = memory.encode(_hidden(msgspec.json.decode(saved)))
-        if len(saved) <= room:
-            put(metadata, ("annotations", memory.ANNOTATION), saved.decode())
+        put(metadata, ("annotations", memory.ANNOTATION), memory.text_of(obj, metadata.get("annotations") or {}))
     TABLES[kind].down(obj, Context(metadata.get("namespace", ""), provider_versions))
     obj["apiVersion"], obj["metadata"] = f"{group_of(obj['apiVersion'])}/{OLD}", metadata
     return obj
@@ -62,30 +56,17 @@ def _shown(kind: str, saved: Json) -> Json:
     return _lifted(kind, body)
 
 
-def _hidden(obj: Json) -> Json:
-    """Only the fields that a round trip would change, for an object too large to be saved whole."""
-
-    def differing(saved: Json, shown: Any) -> Json:
-        return {
-            name: differing(value, dig(shown, name)) if type(value) is dict else value
-            for name, value in saved.items()
-            if value != dig(shown, name)
-        }
-
-    return differing(obj, _shown(obj["kind"], obj)) | {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
-
-
 def _fitted(value: Any, schema: Json) -> Any:
     """Without the fields that v1beta2 lacks, and the empty values that it leaves out or refuses."""
     if type(value) is list and "items" in schema:
         return [_fitted(item, schema["items"]) for item in value]
     if type(value) is not dict or "properties" not in schema:
         return value
-    fitted, required = {}, schema.get("required", ())
+    fitted, fields = {}, schema["properties"]
     for name, given in value.items():
-        if field := schema["properties"].get(name):
-            kept = _fitted(given, field)
-            if kept or _means_something(kept, field, required=name in required):
+        if name in fields:
+            kept = given if type(given) is str else _fitted(given, fields[name])  # Most are text, and calls cost.
+            if kept or _means_something(kept, fields[name], required=name in schema.get("required", ())):
                 fitted[name] = kept
     return fitted
 
