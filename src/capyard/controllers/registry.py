@@ -2,11 +2,22 @@
 
 from typing import Any
 
-from capyard.controllers import addons, bootstrap, cluster, controlplane, deployment, health, machine, machineset, pool
+from capyard.controllers import (
+    addons,
+    bootstrap,
+    cluster,
+    controlplane,
+    deployment,
+    health,
+    machine,
+    machineset,
+    pool,
+    relinking,
+)
 from capyard.controllers.common.supervision import supervised
 from capyard.engine.controller import Controller
 
 
 def controllers() -> list[Controller[Any]]:
     packages = (cluster, machine, machineset, deployment, pool, health, addons, bootstrap, controlplane)
-    return [supervised(controller) for package in packages for controller in package.CONTROLLERS]
+    return [*(supervised(each) for package in packages for each in package.CONTROLLERS), relinking.CONTROLLER]

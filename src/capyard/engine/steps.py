@@ -108,7 +108,7 @@ class Repair(Step):
     owners: Sequence[OwnerReference] | None = None
     add_finalizer: str | None = None
     remove_finalizer: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str | None] = field(default_factory=dict)
     annotations: Mapping[str, str | None] = field(default_factory=dict)
 
     effect = Effect.REPAIR

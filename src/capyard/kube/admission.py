@@ -29,6 +29,8 @@ class Request(Model):
     user_info: UserInfo = UserInfo()
     object: Json | None = None
     old_object: Json | None = None
+    options: Json | None = None
+    """The request's CreateOptions, UpdateOptions or DeleteOptions."""
 
 
 class Refusal(NamedTuple):

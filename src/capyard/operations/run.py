@@ -39,7 +39,9 @@ async def run(api: Api, selection: Selection, options: Options) -> None:
     async with asyncio.TaskGroup() as tasks:
         if options.ready_socket:
             tasks.create_task(_answer_probes(options.ready_socket, ready))
-        started = await _start_controllers(api, options, tasks) if selection.controllers else []
+        if selection.guards:  # First, since the controllers' own reads and writes pass through them.
+            await _start_webhooks(api, options, tasks, alone=not selection.controllers)
+        started = [_start_controllers(api, tasks)] if selection.controllers else []
         for provider in selection.providers.values():
             started.append(asyncio.Event())
             tasks.create_task(serve(api, provider(), started[-1]))
@@ -49,21 +51,29 @@ async def run(api: Api, selection: Selection, options: Options) -> None:
         log.info("Ready: %s", ", ".join(selection.parts))
 
 
-async def _start_controllers(api: Api, options: Options, tasks: asyncio.TaskGroup) -> list[asyncio.Event]:
-    from capyard.api.admission import handlers  # A provider's process does without these.
+async def _start_webhooks(api: Api, options: Options, tasks: asyncio.TaskGroup, *, alone: bool) -> None:
+    from capyard.api import admission  # A provider's process does without these.
+    from capyard.operations import serving
+    from capyard.operations.guarding import Guards
+
+    stored = await webhooks.load(api, webhooks.GUARDS_ALONE if alone else webhooks.ALL)
+    endpoint, listener = await webhooks.listen(webhooks.placed(stored, options.webhook_url), options.webhook_listen)
+    guards = Guards(api, tasks, alone=alone)
+    handlers = {**await guards.handlers(), **({} if alone else admission.handlers(api))}
+    endpoint = await serving.start(api, endpoint, listener, handlers, options.webhook_client_ca, tasks)
+    if not alone:
+        await webhooks.register_admission(api, endpoint)
+    await guards.keep_registered(endpoint)
+    await webhooks.confirm_reached(api, endpoint)
+
+
+def _start_controllers(api: Api, tasks: asyncio.TaskGroup) -> asyncio.Event:
     from capyard.controllers.registry import controllers
     from capyard.engine.manager import Manager
-    from capyard.operations import serving
 
-    endpoint = webhooks.placed(await webhooks.load(api), options.webhook_url)
-    endpoint, listener = await webhooks.listen(endpoint, options.webhook_listen)
-    # Webhooks first: the controllers' own reads and writes pass through them.
-    endpoint = await serving.start(api, endpoint, listener, handlers(api), options.webhook_client_ca, tasks)
-    await webhooks.register_admission(api, endpoint)
-    await webhooks.confirm_reached(api, endpoint)
     manager = Manager(api, controllers())
     tasks.create_task(manager.run())
-    return [manager.ready]
+    return manager.ready
 
 
 async def _answer_probes(listener: socket.socket, ready: asyncio.Event) -> None:

@@ -161,7 +161,9 @@ async def confirm_reached(api: Api, endpoint: Endpoint) -> None:
         return
     kind = Cluster.KIND
     path = f"/apis/{kind.api_version}/namespaces/{NAMESPACE}/{kind.plural}?dryRun=All"
-    body = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": "check"}, "spec": {"paused": True}}
+    named = {"apiVersion": kind.api_version, "kind": kind.kind}
+    owner = named | {"name": "none", "uid": "none"}  # The guards are called only for a new owner.
+    body = named | {"metadata": {"name": "check", "ownerReferences": [owner]}, "spec": {"paused": True}}
     deadline = time.monotonic() + _REACH_SECONDS
     while True:
         try:
@@ -193,9 +195,7 @@ def updated_webhooks(present: list[Json], wanted: list[Json]) -> list[Json]:
 
 async def register(api: Api, wanted: Json) -> None:
     """Create a webhook configuration, or update what is ours in it. Writes only changes."""
-    group, version = wanted["apiVersion"].split("/")
-    kind = Kind(group, version, wanted["kind"], f"{wanted['kind'].lower()}s", namespaced=False)
-    key = Key("", wanted["metadata"]["name"])
+    kind, key = _place_of(wanted)
     while True:
         with suppress(Conflict):
             try:
@@ -208,6 +208,19 @@ async def register(api: Api, wanted: Json) -> None:
                 precondition = {"resourceVersion": present["metadata"]["resourceVersion"]}
                 await api.patch(kind, key, {"metadata": precondition, "webhooks": webhooks}, manager=MANAGER)
             return
+
+
+async def is_registered(api: Api, configuration: Json) -> bool:
+    try:
+        await api.get(*_place_of(configuration))
+    except NotFound:
+        return False
+    return True
+
+
+def _place_of(configuration: Json) -> tuple[Kind, Key]:
+    (group, version), kind = configuration["apiVersion"].split("/"), configuration["kind"]
+    return Kind(group, version, kind, f"{kind.lower()}s", namespaced=False), Key("", configuration["metadata"]["name"])
 
 
 def _at(endpoint: Endpoint, url: str, *, chosen_by_user: bool) -> Endpoint:

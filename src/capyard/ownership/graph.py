@@ -15,7 +15,7 @@ from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import Key, Kind, OwnerReference, Resource, dig
 from capyard.kube.selectors import selector_of
 from capyard.kube.store import Index
-from capyard.ownership import indexes, table
+from capyard.ownership import indexes, record, table
 from capyard.ownership.table import Flags, Member
 
 R = TypeVar("R", bound=Resource)
@@ -95,6 +95,11 @@ def is_orphaning(obj: Resource) -> bool:
     return obj.deleting and "orphan" in obj.metadata.finalizers
 
 
+def is_being_removed(obj: Resource) -> bool:
+    """Somebody is taking it out of this management cluster, and has taken its finalizers off on purpose."""
+    return keys.DELETE_FOR_MOVE in obj.annotations and keys.PAUSED in obj.annotations
+
+
 def members(objects: Objects, parent: Resource, model: type[R]) -> list[R]:
     """A parent's children, with those that it is about to adopt. A parent that is being deleted adopts nothing."""
     uid = parent.metadata.uid
@@ -146,12 +151,17 @@ def claimants(objects: Objects, child: Resource, *, restoring: bool = False) -> 
         if not _applies(row, child, cluster):
             continue
         parents = objects.lookup(row.parent, indexes.by_cluster, indexes.cluster_key(child))
-        name = child.labels.get(row.label)
+        name = child.labels.get(row.label) or _recorded_name(child, row)
         named = [parent for parent in parents if keys.label_value(parent.name) == name]
         if named or (name and (restoring or row.label == row.marker)):
             parents = named
         return [parent for parent in parents if _selects(row, parent, child, cluster)]
     return []
+
+
+def _recorded_name(child: Resource, row: Member) -> str:
+    recorded = (each for each in record.read(child) or () if each.group_kind == row.parent.KIND.group_kind)
+    return keys.label_value(next((each.name for each in recorded), ""))
 
 
 def _applies(row: Member, child: Resource, cluster: Cluster | None) -> bool:

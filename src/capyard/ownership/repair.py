@@ -33,7 +33,7 @@ class Fix:
 
 def missing_finalizer(obj: Resource) -> str | None:
     finalizer = table.FINALIZERS.get(type(obj))
-    return None if obj.deleting or finalizer in obj.metadata.finalizers else finalizer
+    return None if obj.deleting or graph.is_being_removed(obj) or finalizer in obj.metadata.finalizers else finalizer
 
 
 def fix_own(objects: Objects, obj: Resource, *, restoring: bool) -> Fix:

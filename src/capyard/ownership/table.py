@@ -1,4 +1,4 @@
-"""The one table of who owns what, on what evidence, and with which finalizer.
+"""The one table of who owns what, on what evidence, with which finalizer, and in what order a cluster is deleted.
 
 Evidence is only what survives a restore: specs, names, labels and a Secret's type. Never a status.
 """
@@ -89,6 +89,29 @@ class Recorded:
     names: Callable[[Any], list[str]]
 
 
+@dataclass(frozen=True)
+class Stage:
+    """Part of a Cluster's deletion, which begins when nothing is left of the stages before it.
+
+    Its objects are the one that the Cluster refers to at `path`, or those of the cluster's `models` that it `takes`,
+    or strays: objects with the cluster's label and no owner at all, of the providers' kinds that end like `strays`.
+    """
+
+    reason: str
+    path: tuple[str, ...] = ()
+    models: tuple[type[Resource], ...] = ()
+    takes: Callable[[Any], bool] = lambda obj: True
+    strays: tuple[str, ...] = ()
+
+
+def _is_control_plane_machine(obj: Resource) -> bool:
+    return isinstance(obj, Machine) and keys.CONTROL_PLANE in obj.labels
+
+
+def _is_unowned_and_ours(secret: Secret) -> bool:
+    return secret.type == keys.SECRET_TYPE and not secret.metadata.owner_references
+
+
 def _fits_control_plane(machine: Machine, control_plane: KubeadmControlPlane) -> bool:
     config = machine.spec.bootstrap.config_ref
     if config is None or config.kind != KubeadmConfig.KIND.kind:
@@ -134,11 +157,11 @@ MEMBERS = (
 IN_CLUSTER: tuple[type[Resource], ...] = (MachinePool, MachineDeployment, MachineSet, Machine, MachineHealthCheck)
 
 _INFRASTRUCTURE, _BOOTSTRAP = ("spec", "infrastructureRef"), ("spec", "bootstrap", "configRef")
-_TEMPLATE = ("spec", "template")
+_CONTROL_PLANE, _TEMPLATE = ("spec", "controlPlaneRef"), ("spec", "template")
 
 REFERENCED = (
     Referenced(Cluster, _INFRASTRUCTURE),
-    Referenced(Cluster, ("spec", "controlPlaneRef")),
+    Referenced(Cluster, _CONTROL_PLANE),
     Referenced(Machine, _INFRASTRUCTURE, Flags.BLOCKING),
     Referenced(Machine, _BOOTSTRAP, Flags.BLOCKING),
     Referenced(MachinePool, (*_TEMPLATE, *_INFRASTRUCTURE), Flags.BLOCKING),
@@ -163,6 +186,28 @@ NAMED = (
 SHARED = (Shared(ClusterResourceSet, _sources),)
 
 RECORDED = (Recorded(ClusterResourceSetBinding, ClusterResourceSet, _resource_sets),)
+
+# A parent owns a Machine's parts, though not as their controller, only until the Machine has been made.
+TEMPORARY_OWNERS = (MachineSet.KIND.group_kind, KubeadmControlPlane.KIND.group_kind)
+
+WORKERS = Stage(
+    "WaitingForWorkersDeletion",
+    models=(MachinePool, MachineDeployment, MachineSet, Machine),
+    takes=lambda obj: not _is_control_plane_machine(obj),
+)
+CONTROL_PLANE = Stage("WaitingForControlPlaneDeletion", _CONTROL_PLANE)
+
+TEARDOWN = (
+    WORKERS,
+    CONTROL_PLANE,
+    Stage("WaitingForControlPlaneDeletion", models=(Machine,), takes=_is_control_plane_machine),
+    Stage("WaitingForInfrastructureDeletion", strays=("Machine", "MachinePool", "Config")),
+    Stage("WaitingForInfrastructureDeletion", _INFRASTRUCTURE),
+    Stage("WaitingForInfrastructureDeletion", models=(Secret,), takes=_is_unowned_and_ours),
+)
+
+# Only these stand for hosts, so only these make a later stage wait when it was deleted out of turn.
+WITH_HOSTS: tuple[type[Resource], ...] = (MachinePool, Machine)
 
 FINALIZERS: dict[type[Resource], str] = {
     Cluster: "cluster.cluster.x-k8s.io",

@@ -1,85 +1,106 @@
-"""A Cluster goes workers first, then its control plane, then its infrastructure.
+"""A Cluster goes stage by stage, in the order of the ownership table.
 
-It sweeps by `spec.clusterName` rather than by owner, so an orphan cannot hold it up for ever.
+It sweeps by `spec.clusterName` and by label rather than by owner, so an orphan can neither hold it up nor be left.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from capyard.api import conditions, contract, keys
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.api.contract import Missing, ProviderObject
+from capyard.api.machine import Machine
 from capyard.controllers.cluster.facts import Facts
 from capyard.controllers.common import fleet, supervision
+from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import ConfirmGone, Delete, Independent, Repair, Step, Steps
-from capyard.engine.view import View
-from capyard.kube.objects import Key, Resource
-from capyard.ownership import graph
+from capyard.engine.view import View, feed_of
+from capyard.kube.core import CustomResourceDefinition
+from capyard.kube.objects import Key, Kind, Resource, dig
+from capyard.ownership import graph, indexes, table, teardown
+from capyard.ownership.table import Stage
 
-_CONTROL_PLANE = "WaitingForControlPlaneDeletion"
+_Pending = tuple[Steps, Sequence[str]]
 
 
 def decide(known: Facts, view: View) -> tuple[Steps, Condition]:
     cluster = known.cluster
-    if workers := [*known.pools, *known.deployments, *known.sets, *known.workers]:
-        lines = _remaining(workers) + fleet.deletion_obstacles(known.workers)
-        return [_sweep(workers, view)], _waiting("WaitingForWorkersDeletion", lines)
-    if pending := _provider_object(cluster, known.control_plane, _CONTROL_PLANE):
-        return pending
-    if machines := known.control_plane_machines:
-        # With its control plane gone, nobody else will take the hook off a Machine.
-        unhook = [
-            [Repair(each, annotations={keys.CONTROL_PLANE_CLEANUP_HOOK: None}, why=f"release Machine {each.name}")]
-            for each in machines
-            if keys.CONTROL_PLANE_CLEANUP_HOOK in each.annotations
-        ]
-        steps = [Independent(unhook) if unhook else _sweep(machines, view)]
-        return steps, _waiting(_CONTROL_PLANE, _remaining(machines) + fleet.deletion_obstacles(machines))
-    if pending := _provider_object(cluster, known.infrastructure, "WaitingForInfrastructureDeletion"):
-        return pending
+    for stage in table.TEARDOWN:
+        if pending := _referenced(cluster, stage, view) or _swept(cluster, stage, view):
+            steps, lines = pending
+            message = "\n".join(["Waiting for these to go:", *(f"* {line}" for line in lines)])
+            return steps, conditions.true("Deleting", stage.reason, message)
     release = supervision.release(cluster, event="Deleted")
     done = conditions.true(
         "Deleting", "DeletionCompleted", supervision.foreign_finalizers(cluster) or "Deletion completed"
     )
-    return [*_confirmations(known, view), *release] if release else [], done
+    return [*_confirmations(cluster, view), *release] if release else [], done
 
 
-def _sweep(objects: Sequence[Resource], view: View) -> Independent:
-    """Whatever has a parent is left to it."""
-    tops = [each for each in objects if not each.deleting and graph.parent_of(view, each) is None]
-    return Independent([[Delete(each, why=f"delete {each.kind} {each.name} with its Cluster")] for each in tops])
-
-
-def _remaining(objects: Sequence[Resource]) -> list[str]:
-    kinds = dict.fromkeys(each.kind for each in objects)
-    lines = [conditions.listing(kind, (each.name for each in objects if each.kind == kind)) for kind in kinds]
-    paused = [each for each in objects if keys.PAUSED in each.annotations]
-    return lines + [f"{each.kind} {each.name} is paused. Remove its annotation {keys.PAUSED}" for each in paused[:3]]
-
-
-def _provider_object(
-    cluster: Cluster, found: ProviderObject | Missing | None, reason: str
-) -> tuple[Steps, Condition] | None:
+def _referenced(cluster: Cluster, stage: Stage, view: View) -> _Pending | None:
+    ref = dig(cluster, *stage.path) if stage.path else None
+    found = view.resolve(cluster.namespace, ref) if ref else None
     if isinstance(found, Missing) and not found.absent:
-        return [], _waiting(reason, [found.message])
+        return [], [found.message]
     if not isinstance(found, ProviderObject) or graph.is_anothers(found.obj, cluster):
         return None
-    steps = [] if found.obj.deleting else [Delete(found.obj, why=f"delete {found} with its Cluster")]
-    finalizers = ", ".join(found.obj.metadata.finalizers)
-    return steps, _waiting(reason, [f"{found}, whose finalizers are {finalizers}" if finalizers else str(found)])
+    return _delete(found.obj), [_with_finalizers(found.obj)]
 
 
-def _confirmations(known: Facts, view: View) -> list[Step]:
-    spec, steps = known.cluster.spec, []
-    for ref, found in ((spec.control_plane_ref, known.control_plane), (spec.infrastructure_ref, known.infrastructure)):
-        kind = view.provider_kind(contract.group_kind(ref)) if ref and isinstance(found, Missing) else None
-        if ref and kind and not isinstance(kind, Missing):
-            key = Key(known.cluster.namespace, ref.name)
-            steps.append(ConfirmGone(kind.kind, key, why=f"check that {ref.kind} {ref.name} is gone"))
-    return list(steps)
+def _swept(cluster: Cluster, stage: Stage, view: View) -> _Pending | None:
+    if strays := list(_strays(cluster, stage, view)):
+        return [Independent([_delete(each) for each in strays])], [_with_finalizers(each) for each in strays[:10]]
+    if not (objects := teardown.members(view, cluster.key, stage)):
+        return None
+    machines = [each for each in objects if isinstance(each, Machine)]
+    paused = [each for each in objects if keys.PAUSED in each.annotations]
+    lines = teardown.listed(objects)
+    lines += [f"{each.kind} {each.name} is paused. Remove its annotation {keys.PAUSED}" for each in paused[:3]]
+    uids = {each.metadata.uid for each in objects}
 
+    def steps(obj: Resource) -> list[Step]:
+        """What has a parent in this stage is left to it. Nobody else is left to take a control plane's hook off."""
+        if (parent := graph.parent_of(view, obj)) and parent.metadata.uid in uids:
+            return []
+        if keys.CONTROL_PLANE_CLEANUP_HOOK in obj.annotations:
+            unhook = {keys.CONTROL_PLANE_CLEANUP_HOOK: None}
+            return [Repair(obj, annotations=unhook, why=f"release Machine {obj.name}"), *_delete(obj)]
+        return _delete(obj)
 
-def _waiting(reason: str, lines: Sequence[str]) -> Condition:
-    return conditions.true(
-        "Deleting", reason, "\n".join(["Waiting for these to go:", *(f"* {line}" for line in lines)])
+    return [Independent([chain for each in objects if (chain := steps(each))])], lines + fleet.deletion_obstacles(
+        machines
     )
+
+
+def _strays(cluster: Cluster, stage: Stage, view: View) -> Iterator[Resource]:
+    """An incomplete restore leaves these, and so does `--cascade=orphan` on a pool."""
+    for kind in view.derive(_kinds_ending, stage.strays) if stage.strays else ():
+        if not isinstance(found := view.watch(feed_of(kind)), Unknown):
+            yield from found.lookup(_unowned_by_cluster, cluster.key)
+
+
+def _kinds_ending(view: View, endings: tuple[str, ...]) -> list[Kind]:
+    defined = (crd.defines for crd in view.lookup(CustomResourceDefinition, indexes.by_namespace, ""))
+    wanted = (each for each in defined if each.kind.endswith(endings) and each.group != Cluster.KIND.group)
+    return [found.kind for each in wanted if not isinstance(found := view.provider_kind(each), Missing)]
+
+
+def _unowned_by_cluster(obj: Resource) -> Iterable[Key]:
+    return () if obj.metadata.owner_references else indexes.by_cluster(obj)
+
+
+def _delete(obj: Resource) -> list[Step]:
+    return [] if obj.deleting else [Delete(obj, why=f"delete {obj.kind} {obj.name} with its Cluster")]
+
+
+def _with_finalizers(obj: Resource) -> str:
+    finalizers = ", ".join(obj.metadata.finalizers)
+    return f"{obj.kind} {obj.name}" + (f", whose finalizers are {finalizers}" if finalizers else "")
+
+
+def _confirmations(cluster: Cluster, view: View) -> Iterator[Step]:
+    for ref in filter(None, (dig(cluster, *stage.path) for stage in table.TEARDOWN if stage.path)):
+        kind = view.provider_kind(contract.group_kind(ref))
+        if not isinstance(kind, Missing) and isinstance(view.resolve(cluster.namespace, ref), Missing):
+            key = Key(cluster.namespace, ref.name)
+            yield ConfirmGone(kind.kind, key, why=f"check that {ref.kind} {ref.name} is gone")

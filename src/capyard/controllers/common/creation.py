@@ -8,14 +8,15 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from capyard.api import keys
+from capyard.api import contract, keys
 from capyard.api.common import ContractRef
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine, MachineSpec
-from capyard.engine.steps import Create, Delete, Independent, Repair, Step, Steps
-from capyard.engine.view import View
+from capyard.engine.knowledge import Unknown
+from capyard.engine.steps import ConfirmGone, Create, Delete, Independent, Repair, Step, Steps
+from capyard.engine.view import View, feed_of
 from capyard.kube.objects import Json, Key, Resource, dig, to_json
-from capyard.ownership import graph, table
+from capyard.ownership import graph, indexes, table
 from capyard.ownership.table import Flags
 
 # No vowels, so that no word appears by chance.
@@ -127,11 +128,9 @@ def grow(
         refs = (ContractRef(api_group=kind.api_group, kind=kind.kind, name=name) for kind in part_kinds)
         return [found for ref in refs if isinstance(found := view.resolve(parent.namespace, ref), ProviderObject)]
 
-    def is_leftover(part: ProviderObject) -> bool:
-        return graph.bears_uid(part.obj, parent) and not (part.obj.controller or part.obj.deleting)
-
     def is_open(name: str) -> bool:
-        return view.get(Machine, Key(parent.namespace, name)) is None and all(map(is_leftover, parts(name)))
+        is_made = view.get(Machine, Key(parent.namespace, name)) is not None
+        return not is_made and all(_is_unclaimed(part.obj, parent) for part in parts(name))
 
     unfinished = [name for name in recorded if is_open(name)]
     names = unfinished[:count]
@@ -163,7 +162,36 @@ def grow(
         for part in parts(name)
         if not part.provider_id
     ]
+    steps += _sweep(view, parent, part_kinds, spared=[*recorded, *names])
     if names != recorded:
         note = f"record the names {', '.join(names)}" if names else "forget the names of the last batch"
         steps.append(Repair(parent, annotations={keys.CREATING: ",".join(names) or None}, why=note))
     return [*steps, Independent([make(name) for name in names])] if names else steps
+
+
+def _is_unclaimed(part: Resource, parent: Resource) -> bool:
+    return graph.bears_uid(part, parent) and not (part.controller or part.deleting)
+
+
+def _sweep(view: View, parent: Resource, part_kinds: Sequence[ContractRef], spared: Sequence[str]) -> list[Step]:
+    """Clones that were left by a manager that records no names.
+
+    A restored part whose Machine is late looks much the same, but does not bear its parent's live UID.
+    """
+    kinds = (view.provider_kind(contract.group_kind(ref)) for ref in part_kinds)
+    feeds = (view.watch(feed_of(each.kind)) for each in kinds if not isinstance(each, Missing))
+    clones = [
+        part
+        for feed in feeds
+        if not isinstance(feed, Unknown)
+        for part in feed.lookup(indexes.by_owner_uid, parent.metadata.uid)
+        if _is_unclaimed(part, parent) and part.name not in spared and not dig(part, "spec", "providerID")
+    ]
+    machines = view.in_cluster(Machine, indexes.cluster_key(parent)) if clones else []
+    used = {(contract.group_kind(ref), ref.name) for machine in machines for ref in refs_of(machine.spec)}
+    steps: list[Step] = []
+    for part in clones:
+        if (part.group_kind, part.name) not in used:
+            steps.append(ConfirmGone(Machine.KIND, part.key, why=f"check that there is no Machine {part.name}"))
+            steps.append(Delete(part, why=f"delete {part.kind} {part.name}, whose Machine was never made"))
+    return steps

@@ -1,16 +1,15 @@
 """Deleting a whole control plane. It needs no status, no Secret and no answer from the cluster."""
 
-from capyard.api import conditions, keys
+from capyard.api import conditions
 from capyard.api.common import Condition
 from capyard.api.machine import Machine
-from capyard.api.pool import MachinePool
 from capyard.controllers.common import fleet, supervision
 from capyard.controllers.controlplane import departure
 from capyard.controllers.controlplane.facts import Facts
 from capyard.controllers.controlplane.plan import Plan
 from capyard.engine.steps import Delete, Independent, Step
 from capyard.engine.view import View
-from capyard.kube.objects import Resource
+from capyard.ownership import table, teardown
 
 
 def plan(view: View, facts: Facts) -> tuple[Plan, Condition]:
@@ -33,9 +32,7 @@ def plan(view: View, facts: Facts) -> tuple[Plan, Condition]:
 def _workers(view: View, facts: Facts) -> list[str]:
     if facts.cluster is None:
         return []
-    machines = [each for each in view.in_cluster(Machine, facts.cluster.key) if keys.CONTROL_PLANE not in each.labels]
-    groups: list[list[Resource]] = [[*view.in_cluster(MachinePool, facts.cluster.key)], [*machines]]
-    return [conditions.listing(group[0].kind, (each.name for each in group)) for group in groups if group]
+    return teardown.listed(teardown.hosts_before(view, facts.cluster.key, table.CONTROL_PLANE))
 
 
 def _delete(machine: Machine) -> list[Step]:

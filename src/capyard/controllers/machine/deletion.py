@@ -21,7 +21,7 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import ConfirmGone, Delete, Step
 from capyard.engine.view import View
 from capyard.kube.objects import Key, Resource, dig
-from capyard.ownership import graph, indexes
+from capyard.ownership import graph, indexes, teardown
 
 # Long enough for a kubeconfig Secret that is being replaced to come back.
 _KUBECONFIG_GRACE = timedelta(seconds=20)
@@ -75,7 +75,16 @@ def progress(facts: Facts, view: View, now: datetime) -> Progress:
                 return waiting
     if waiting := _hooks(machine, stages.PRE_TERMINATE, keys.PRE_TERMINATE_HOOK, _abandoned_hook(facts, view)):
         return waiting
-    return _dismantle(facts, view, now, tends_node)
+    return _turn(facts, view) or _dismantle(facts, view, now, tends_node)
+
+
+def _turn(facts: Facts, view: View) -> Progress | None:
+    """The collector and a namespace's end delete all of a cluster's Machines at once. Their hosts keep the order."""
+    cluster = facts.cluster
+    if cluster is None or not cluster.deleting or not facts.has_host:
+        return None
+    ahead = teardown.listed(teardown.hosts_before(view, cluster.key, teardown.stage_of(facts.machine)))
+    return Progress(stages.INFRASTRUCTURE, f"Waiting for {' and '.join(ahead)} to be deleted first") if ahead else None
 
 
 def _cluster_lives_on(facts: Facts, view: View) -> bool:

@@ -25,7 +25,7 @@ def finalizer(kind: str) -> str:
 
 
 def keep_finalizer(obj: Resource) -> list[Step]:
-    if obj.deleting or finalizer(obj.kind) in obj.metadata.finalizers:
+    if obj.deleting or graph.is_being_removed(obj) or finalizer(obj.kind) in obj.metadata.finalizers:
         return []
     return [Repair(obj, add_finalizer=finalizer(obj.kind), why=f"set the finalizer of {obj.kind} {obj.name}")]
 

@@ -1,0 +1,93 @@
+"""Puts back the owner references that admission stripped for their dead UIDs, as their owners arrive.
+
+The table's own edges are left to its repairs, which know about the hold. This restores all others, such as a provider's
+edges between its own kinds. It decides once for each kind, so that a kind that cannot be read delays no other.
+"""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from capyard.api import contract
+from capyard.api.cluster import Cluster
+from capyard.engine.controller import Controller, Outcome
+from capyard.engine.knowledge import Feed, Unknown
+from capyard.engine.steps import ConfirmLive, Independent, Repair, Step
+from capyard.engine.view import View, feed_of
+from capyard.kube.core import ConfigMap, CustomResourceDefinition, Secret
+from capyard.kube.objects import Key, OwnerReference, Resource, dig
+from capyard.ownership import indexes, record, table
+
+_PARENTED = {model.KIND.group_kind for model in table.IN_CLUSTER}
+
+
+def decide(crd: CustomResourceDefinition, view: View, now: datetime, seed: int) -> Outcome:
+    kind = record.served(crd)
+    if kind is None or kind.group not in view.derive(_groups):
+        return Outcome()
+    feeds = [Feed(Resource, kind, labels=record.LABEL)]
+    if crd.defines == Cluster.KIND.group_kind:  # These two have no CRD to be decided with.
+        feeds += [Feed(model, model.KIND, labels=record.LABEL) for model in (Secret, ConfigMap)]
+    waiting = [obj for feed in feeds if not isinstance(found := view.watch(feed), Unknown) for obj in found.all()]
+    chains = [chain for obj in waiting if (chain := _relink(view, obj))]
+    return Outcome([Independent(chains)] if chains else [])
+
+
+def _groups(view: View) -> tuple[str, ...]:
+    return record.groups(view.lookup(CustomResourceDefinition, indexes.by_namespace, ""))
+
+
+def _relink(view: View, child: Resource) -> list[Step]:
+    if (recorded := record.read(child)) is None:
+        return []
+    owners, left, checks = list(child.metadata.owner_references), list[OwnerReference](), list[Step]()
+    for ref in recorded:
+        if _is_settled(ref, owners):
+            continue
+        owner = _live(view, child.namespace, ref)
+        if owner is None or owner.deleting or _is_the_tables(child, owner):
+            left.append(ref)
+        else:
+            owners.append(replace(ref, api_version=owner.api_version, uid=owner.metadata.uid))
+            checks.append(ConfirmLive(owner, why=f"check that {owner.kind} {owner.name} can adopt"))
+    if left and len(left) == len(recorded):
+        return []
+    repair = Repair(
+        child,
+        owners=owners if checks else None,
+        labels={} if left else {record.LABEL: None},
+        annotations={record.ANNOTATION: record.text_of(left) if left else None},
+        why=f"{'link' if checks else 'forget'} the recorded owners of {child}",
+        event_on=child,
+    )
+    return [*checks, repair]
+
+
+def _is_settled(ref: OwnerReference, owners: list[OwnerReference]) -> bool:
+    """It has been linked, or never may be."""
+    if ref.group_kind in table.TEMPORARY_OWNERS and not ref.controller:
+        return True
+    return any(
+        (each.group_kind, each.name) == (ref.group_kind, ref.name)
+        or (each.controller and (ref.controller or {each.group_kind, ref.group_kind} <= table.OWNERS.keys()))
+        for each in owners
+    )
+
+
+def _live(view: View, namespace: str, ref: OwnerReference) -> Resource | None:
+    crd = view.definition(ref.group_kind)
+    kind = record.served(crd) if crd else None
+    if kind is None or isinstance(found := view.watch(feed_of(kind)), Unknown):
+        return None
+    owner: Resource | None = found.get(Key(namespace if kind.namespaced else "", ref.name))
+    return owner
+
+
+def _is_the_tables(child: Resource, owner: Resource) -> bool:
+    if owner.group_kind in table.OWNERS and child.group_kind in _PARENTED:
+        return True
+    rows = (row for row in table.REFERENCED if isinstance(owner, row.holder) and not row.template)
+    return any(contract.refers_to(dig(owner, *row.path), child) for row in rows)
+
+
+CONTROLLER = Controller(CustomResourceDefinition, decide, side_job="relinking")

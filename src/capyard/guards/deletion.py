@@ -1,0 +1,149 @@
+"""Refuses the deletions that would destroy something out of turn, or that a Cluster's protection forbids.
+
+Finalizers order our own kinds, but a provider may start destroying as soon as its object is marked. The controllers
+delete each such object themselves when its turn comes, so a refusal never keeps a teardown from ending.
+"""
+
+import msgspec
+
+from capyard.api import conditions, contract, keys
+from capyard.api.cluster import Cluster
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.machine import Machine
+from capyard.api.pool import MachinePool
+from capyard.guards.reading import Reader
+from capyard.kube.admission import Refusal, Request, Verdict
+from capyard.kube.core import Namespace
+from capyard.kube.objects import Json, Key, Resource, Unstructured, dig
+from capyard.ownership import custody, graph, indexes, table, teardown
+from capyard.ownership.table import Referenced, Stage
+
+MEMBERS = table.WORKERS.models
+"""Those that have no parent are covered by their Cluster's protection."""
+
+_ROWS = [row for row in table.REFERENCED if not row.template]
+_HOLDERS = {row.holder.KIND.group_kind: row.holder for row in _ROWS}
+_HOOKS_PASSED = "PreTerminateDeleteHookSucceeded"
+
+
+async def review(reader: Reader, request: Request, *, alone: bool) -> Verdict:
+    """`alone` means in front of controllers that are not ours, whose requests cannot be told from anybody else's."""
+    obj = msgspec.convert(request.old_object, Unstructured)  # The request has no name if it is for a collection.
+    if obj.deleting or keys.DELETE_FOR_MOVE in obj.annotations:
+        objection = ""
+    elif obj.group_kind == Namespace.KIND.group_kind:
+        objection = _protection(*await reader.all(Cluster, obj.name))
+    elif obj.group_kind == Cluster.KIND.group_kind:
+        objection = _protection(obj) or _orphaning(obj, request.options or {})
+    elif any(obj.group_kind == model.KIND.group_kind for model in MEMBERS):
+        objection = await _to_member(reader, obj, with_all=not request.name)
+    else:
+        objection = await _to_provider_object(reader, obj, alone)
+    return Verdict(Refusal(403, "Forbidden", f"{obj} cannot be deleted: {objection}") if objection else None)
+
+
+def _protection(*clusters: Resource | None) -> str:
+    return next((teardown.protection(each) for each in clusters if each and teardown.is_protected(each)), "")
+
+
+def _orphaning(cluster: Resource, options: Json) -> str:
+    by_default = "Orphan" if options.get("orphanDependents", "orphan" in cluster.metadata.finalizers) else ""
+    if options.get("propagationPolicy", by_default) != "Orphan":
+        return ""
+    return (
+        "orphaning would not spare its machines, as a Cluster finds them by its name. To keep them running, use "
+        f"`{teardown.keeping_hosts(cluster.key)}`"
+    )
+
+
+async def _to_member(reader: Reader, obj: Resource, *, with_all: bool) -> str:
+    """A namespace deletes its kinds in no particular order, and the order of hosts holds once their Cluster goes."""
+    cluster = await _cluster_of(reader, obj)
+    if cluster and not cluster.deleting and with_all and await _is_ending(reader, obj.namespace):
+        return _protection(cluster) or _in_turn(cluster)
+    return "" if obj.controller else _protection(cluster)
+
+
+async def _to_provider_object(reader: Reader, obj: Resource, alone: bool) -> str:
+    match await _holder(reader, obj):
+        case Cluster() as cluster, row:
+            stage = next(stage for stage in table.TEARDOWN if stage.path == row.path)
+            if objection := _protection(cluster):
+                return objection
+            if obj.group_kind == KubeadmControlPlane.KIND.group_kind:  # It waits for its turn by itself.
+                return ""
+            return _in_doubt(cluster) or await _out_of_turn(reader, cluster, stage)
+        case Machine() as machine, row if row.path[-1] == "infrastructureRef":
+            return await _to_host(reader, machine, alone)
+        case MachinePool() as pool, row if row.path[-1] == "infrastructureRef":
+            its_cluster = await _cluster_of(reader, pool)
+            return _protection(its_cluster) or _in_doubt(its_cluster)
+    return ""
+
+
+async def _holder(reader: Reader, obj: Resource) -> tuple[Resource, Referenced] | None:
+    """Its owners are the quick way to what refers to it, but a restore may have stripped them."""
+    owners = [ref for ref in obj.metadata.owner_references if ref.group_kind in _HOLDERS]
+    candidates = [await reader.get(_HOLDERS[ref.group_kind], Key(obj.namespace, ref.name)) for ref in owners]
+    if not any(ref.controller for ref in owners) and not any(_rows(each, obj) for each in candidates):
+        candidates = [each for model in _HOLDERS.values() for each in await reader.all(model, obj.namespace)]
+    for holder in filter(None, candidates):
+        if (rows := _rows(holder, obj)) and not graph.is_garbage(obj, holder) and not graph.is_anothers(obj, holder):
+            # A managed control plane may be its cluster's infrastructure too, and then goes at the earlier stage.
+            return holder, next((row for row in rows if row.path == table.CONTROL_PLANE.path), rows[0])
+    return None
+
+
+def _rows(holder: Resource | None, obj: Resource) -> list[Referenced]:
+    return [row for row in _ROWS if isinstance(holder, row.holder) and contract.refers_to(dig(holder, *row.path), obj)]
+
+
+def _in_doubt(cluster: Cluster | None) -> str:
+    """Only our controllers can find out whether the hosts are this plane's, so only they may delete."""
+    if cluster is None:
+        return ""
+    if custody.is_anothers(cluster):
+        return (
+            f"another plane manages {cluster}. To remove it from this one, use `{teardown.keeping_hosts(cluster.key)}`"
+        )
+    is_held = conditions.is_true(cluster.status.conditions, conditions.HELD)
+    return f"Cluster {cluster.name} is held. {_in_turn(cluster)}" if is_held else ""
+
+
+async def _out_of_turn(reader: Reader, cluster: Cluster, stage: Stage) -> str:
+    for model in table.WITH_HOSTS:
+        await reader.all(model, cluster.namespace)
+    ahead = teardown.hosts_before(reader, cluster.key, stage)
+    for ref in filter(None, (dig(cluster, *earlier.path) for earlier in teardown.before(stage) if earlier.path)):
+        found = await reader.find(contract.group_kind(ref), Key(cluster.namespace, ref.name))
+        ahead += [found] if found and not graph.is_anothers(found, cluster) else []
+    return f"{' and '.join(teardown.listed(ahead))} must go first. {_in_turn(cluster)}" if ahead else ""
+
+
+async def _to_host(reader: Reader, machine: Machine, alone: bool) -> str:
+    """A pool's hosts are its provider's to delete, unless their Machines are already on the way out."""
+    if keys.POOL_NAME in machine.labels and not machine.deleting and not await _is_ending(reader, machine.namespace):
+        cluster = await _cluster_of(reader, machine)
+        return _in_doubt(cluster) if cluster and custody.is_anothers(cluster) else ""
+    # Upstream records this even if its deletion of the host is then refused, so its second try gets through.
+    passed = conditions.find(machine.status.deprecated.v1beta1.conditions, _HOOKS_PASSED)
+    if alone and machine.deleting and passed and passed.status == conditions.TRUE:
+        return ""
+    return f"its host belongs to Machine {machine.name}, which drains it first. {_in_turn(machine)}"
+
+
+async def _cluster_of(reader: Reader, obj: Resource) -> Cluster | None:
+    key = indexes.cluster_key(obj)
+    return await reader.get(Cluster, key) if key.name else None
+
+
+async def _is_ending(reader: Reader, namespace: str) -> bool:
+    found = await reader.get(Namespace, Key("", namespace))
+    return found is not None and found.deleting
+
+
+def _in_turn(holder: Resource) -> str:
+    name = f"{holder.kind} {holder.name}"
+    if holder.deleting:
+        return f"{name} is being deleted, and deletes it in its turn: the teardown completes without this request"
+    return f"Deleting {name} deletes it in its turn: if that is asked for too, the teardown completes all the same"

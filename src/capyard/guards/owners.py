@@ -1,0 +1,64 @@
+"""Keeps a reference to a dead owner from being stored: the collector would delete the object, and a host with it.
+
+Saved YAML is full of such references. One that is already stored is left alone, since it marks real garbage.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from capyard.guards.reading import Reader
+from capyard.kube.admission import Refusal, Request, Verdict
+from capyard.kube.objects import Json, Key, OwnerReference, Resource, to_json
+from capyard.ownership import record
+
+
+async def review(reader: Reader, request: Request) -> Verdict:
+    new = msgspec.convert(request.object, Resource)
+    stored = msgspec.convert(request.old_object or {}, Resource).metadata.owner_references
+    groups, known = record.groups(reader.definitions), {each.uid for each in stored}
+    kept: list[OwnerReference] = []
+    dead: list[OwnerReference] = []
+    for ref in new.metadata.owner_references:
+        if ref.uid in known or ref.group_kind.group not in groups:
+            kept.append(ref)
+        elif live := await _if_live(reader, request.namespace, ref):
+            kept.append(live)
+        elif same := [each for each in stored if (each.group_kind, each.name) == (ref.group_kind, ref.name)]:
+            kept.append(same[0])
+        else:
+            dead.append(ref)
+    if tuple(kept) == new.metadata.owner_references:
+        return Verdict()
+    # A server-side apply adds the dead reference beside the live one, which must not end up there twice.
+    patches = [_set("ownerReferences", to_json(list({each.uid: each for each in kept}.values())))]
+    return _recording(new, dead, patches) if dead else Verdict(patches=patches)
+
+
+async def _if_live(reader: Reader, namespace: str, ref: OwnerReference) -> OwnerReference | None:
+    """At a version that the collector can follow."""
+    crd = reader.definition(ref.group_kind)
+    owner = await reader.find(ref.group_kind, Key(namespace, ref.name)) if ref.name else None
+    if crd is None or owner is None or owner.metadata.uid != ref.uid:
+        return None
+    served = {crd.at(each.name).api_version for each in crd.spec.versions if each.served}
+    return ref if ref.api_version in served else replace(ref, api_version=owner.api_version)
+
+
+def _recording(obj: Resource, dead: Sequence[OwnerReference], patches: list[Json]) -> Verdict:
+    if (recorded := record.read(obj)) is None:
+        message = f"its annotation {record.ANNOTATION} is from a newer capyard. Upgrade capyard, or remove it"
+        return Verdict(Refusal(422, "Invalid", f"{obj.kind} {obj.name} has owners that do not exist, and {message}"))
+    annotations = {**obj.annotations, record.ANNOTATION: record.text_of([*recorded, *dead])}
+    warnings = [
+        f"{obj.kind} {obj.name}: no {ref.kind} {ref.name} has the UID in its owner reference, so that was removed. "
+        f"It is linked to the {ref.kind} of that name as soon as there is one."
+        for ref in dead
+    ]
+    marks = [_set("annotations", annotations), _set("labels", {**obj.labels, record.LABEL: ""})]
+    return Verdict(patches=[*patches, *marks], warnings=warnings)
+
+
+def _set(field: str, value: object) -> Json:
+    return {"op": "add", "path": f"/metadata/{field}", "value": value}

@@ -1,0 +1,105 @@
+"""Keeping the guards registered for the kinds that a cluster has, as providers come and go."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from typing import NoReturn
+
+import msgspec
+
+from capyard import guards
+from capyard.api.admission import webhook_configurations
+from capyard.errors import Failure
+from capyard.kube.admission import Handler
+from capyard.kube.api import Api, KubeError, NotFound, Query
+from capyard.kube.core import CustomResourceDefinition
+from capyard.kube.informer import Informer
+from capyard.kube.objects import Json
+from capyard.kube.store import Store
+from capyard.operations import webhooks
+from capyard.operations.webhooks import Endpoint
+
+log = logging.getLogger(__name__)
+
+_CRDS = Query(CustomResourceDefinition.KIND)
+_RETRY_SECONDS = 2
+
+
+async def register(api: Api, endpoint: Endpoint) -> None:
+    """Once, for the CRDs that there are now. Who the controllers are is left as it is, for them to say."""
+    await _user(api)
+    crds = [msgspec.json.decode(item, type=CustomResourceDefinition) for item in (await api.list(_CRDS)).items]
+    await _register(api, guards.configurations(endpoint.client_config, crds))
+
+
+class Guards:
+    """The guards of a process that runs, in front of its own controllers or `alone`, in front of somebody else's."""
+
+    def __init__(self, api: Api, tasks: asyncio.TaskGroup, *, alone: bool) -> None:
+        self._api, self._tasks, self._alone = api, tasks, alone
+        self._changed = asyncio.Event()
+        self._crds = Store[CustomResourceDefinition](lambda old, new: self._changed.set())
+        self._user = ""
+
+    async def handlers(self) -> dict[str, Handler]:
+        """Returns once the CRDs are known, since an owner of an unknown kind counts as dead."""
+        first: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+
+        def listed(failure: str | None) -> None:
+            if not first.done():
+                first.set_result(failure)
+
+        user = await _user(self._api)
+        self._user = "" if self._alone else user
+        if self._alone and await _has_our_admission(self._api):
+            raise Failure(
+                "This cluster is set up for capyard's controllers, which bring the guards along. Run `capyard run`."
+            )
+        self._tasks.create_task(Informer(self._api, _CRDS, CustomResourceDefinition, self._crds, listed).run())
+        if failure := await first:
+            raise Failure(f"Cannot start the guards: {failure}")
+        return guards.handlers(self._api, self._crds, self._user)
+
+    async def keep_registered(self, endpoint: Endpoint) -> None:
+        """Returns after the first time."""
+        await _register(self._api, registered := self._wanted(endpoint))
+        self._tasks.create_task(self._follow(endpoint, registered))
+
+    async def _follow(self, endpoint: Endpoint, registered: list[Json]) -> NoReturn:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            try:
+                if (wanted := self._wanted(endpoint)) != registered:
+                    await _register(self._api, wanted)
+                    registered = wanted
+            except KubeError as error:
+                log.warning("Cannot register the guards for the kinds that are now served: %s", error)
+                registered = []
+                self._changed.set()
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    def _wanted(self, endpoint: Endpoint) -> list[Json]:
+        return guards.configurations(endpoint.client_config, self._crds, self._user)
+
+
+async def _register(api: Api, configurations: Iterable[Json]) -> None:
+    for configuration in configurations:
+        await webhooks.register(api, configuration)
+
+
+async def _has_our_admission(api: Api) -> bool:
+    """Guards that ran alone would take the registration from the controllers, and leave it dead when they stop."""
+    return any([await webhooks.is_registered(api, each) for each in webhook_configurations(lambda path: {})])
+
+
+async def _user(api: Api) -> str:
+    """A server too old to say would also ignore match conditions, and send the guards every Secret."""
+    version = "authentication.k8s.io/v1"
+    try:
+        answer = await api.request(
+            "POST", f"/apis/{version}/selfsubjectreviews", {"apiVersion": version, "kind": "SelfSubjectReview"}
+        )
+    except NotFound:
+        raise Failure("capyard's webhooks need Kubernetes 1.28 or later. Upgrade the management cluster.") from None
+    return str(msgspec.json.decode(answer)["status"]["userInfo"]["username"])

@@ -1,0 +1,57 @@
+"""Where an object stands in its cluster's deletion, for the controllers that keep the order and the guard alike."""
+
+from collections.abc import Hashable, Sequence
+from typing import Protocol, TypeVar
+
+from capyard.api import conditions, keys
+from capyard.kube.objects import Key, Resource
+from capyard.kube.store import Index
+from capyard.ownership import indexes, table
+from capyard.ownership.table import Stage
+
+R = TypeVar("R", bound=Resource)
+
+PROTECT = f"{keys.OURS}protect"
+
+
+class Objects(Protocol):
+    def lookup(self, model: type[R], index: Index[R], value: Hashable) -> list[R]: ...
+
+
+def is_protected(cluster: Resource) -> bool:
+    """Whoever writes `True` or `yes` means it too. It comes too late for a Cluster that is being deleted."""
+    return cluster.annotations.get(PROTECT, "").lower() not in ("", "false") and not cluster.deleting
+
+
+def protection(cluster: Resource) -> str:
+    return (
+        f"{cluster} is protected from deletion. To lift that, run "
+        f"`kubectl annotate cluster {cluster.name} -n {cluster.namespace} {PROTECT}-`"
+    )
+
+
+def keeping_hosts(cluster: Key) -> str:
+    return f"capyard delete cluster {cluster.name} -n {cluster.namespace} --keep-hosts"
+
+
+def stage_of(obj: Resource) -> Stage:
+    return next(stage for stage in table.TEARDOWN if isinstance(obj, stage.models) and stage.takes(obj))
+
+
+def before(stage: Stage) -> Sequence[Stage]:
+    return table.TEARDOWN[: table.TEARDOWN.index(stage)]
+
+
+def members(objects: Objects, cluster: Key, stage: Stage, only: Sequence[type[Resource]] = ()) -> list[Resource]:
+    models = (model for model in stage.models if model in (only or stage.models))
+    return [obj for model in models for obj in objects.lookup(model, indexes.by_cluster, cluster) if stage.takes(obj)]
+
+
+def hosts_before(objects: Objects, cluster: Key, stage: Stage) -> list[Resource]:
+    """The Machines and pools that must be gone before anything of this stage is destroyed."""
+    return [obj for earlier in before(stage) for obj in members(objects, cluster, earlier, table.WITH_HOSTS)]
+
+
+def listed(objects: Sequence[Resource]) -> list[str]:
+    kinds = dict.fromkeys(each.kind for each in objects)
+    return [conditions.listing(kind, (each.name for each in objects if each.kind == kind)) for kind in kinds]
