@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from tests.support import manifests as m
 from tests.support.kube import condition, names
 
@@ -63,24 +61,6 @@ def test_objects_may_arrive_in_any_order_and_say_what_they_wait_for(kube):
     )
     kube.apply(list(objects.values()))
     m.wait_until_complete(kube)
-
-
-@pytest.mark.parametrize("how", ["foreground", "whole manifest", "namespace"])
-def test_deletion_ends_however_it_is_asked_for(plane, kube, how):
-    objects = m.sim_cluster(workers=1)
-    kube.apply(objects)
-    m.wait_until_complete(kube)
-    site = m.site_of(plane, kube)
-    if how == "foreground":
-        kube.delete("Cluster", "c", "Foreground")
-    elif how == "namespace":
-        kube.delete("Namespace", kube.namespace)
-    else:
-        for obj in objects:
-            if kube.find(obj["kind"], obj["metadata"]["name"]):
-                kube.delete(obj["kind"], obj["metadata"]["name"])
-    kube.wait(lambda: not leftovers(kube))
-    assert not site.living_hosts()
 
 
 def test_a_lost_ca_holds_the_cluster_until_it_is_back(plane, kube):

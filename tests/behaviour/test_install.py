@@ -86,7 +86,7 @@ def test_install_and_run_need_only_a_kubeconfig(bare, tmp_path):
 
     assert user.run("install", *target).stderr.startswith(f"Target: context capyard at {kube.config.server}")
     selector = {"matchLabels": {"kubernetes.io/metadata.name": "default"}}
-    (defaults,) = kube.list(DEFAULTS)
+    defaults, _guards = kube.list(DEFAULTS)
     webhooks = [webhook | {"namespaceSelector": selector} for webhook in defaults["webhooks"]]
     kube.patch(DEFAULTS, defaults["metadata"]["name"], {"webhooks": webhooks})
     before = versions(kube)

@@ -17,6 +17,7 @@ async def cluster(
     /,
     *,
     namespace: Namespace = None,
+    keep_hosts: bool = False,
     wait: bool = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
     yes: Annotated[bool, Parameter(alias="-y")] = False,
@@ -28,6 +29,8 @@ async def cluster(
     ----------
     name
         The Cluster's name.
+    keep_hosts
+        Only remove its objects, and its keys with them. The machines go on running, unmanaged by this plane.
     wait
         Stay until nothing of it is left.
     yes
@@ -42,8 +45,16 @@ async def cluster(
     announce(config)
     async with Client(config, on_warning=warner()) as client:
         found = await lookup.cluster(client, Key(namespace or config.namespace, name))
-        if not (yes or found.deleting or confirmed(f"Delete {found} and destroy all its machines?")):
+        delete.check_allowed(found, keep_hosts=keep_hosts)
+        question = f"Delete {found} and destroy all its machines?"
+        if keep_hosts:
+            question = f"Remove {found} and its keys from this plane, and leave its machines running?"
+        if not (yes or (found.deleting and not keep_hosts) or confirmed(question)):
             raise Failure("Nothing was deleted.")
+        if keep_hosts:
+            count = await delete.keeping_hosts(client, found)
+            print(f"{found} removed, with {count} other objects. Its hosts are left as they are")
+            return
         if wait:
             with progress() as report:
                 await delete.delete_and_wait(client, found, report, timeout)

@@ -29,7 +29,7 @@ _HOOKS_PASSED = "PreTerminateDeleteHookSucceeded"
 async def review(reader: Reader, request: Request, *, alone: bool) -> Verdict:
     """`alone` means in front of controllers that are not ours, whose requests cannot be told from anybody else's."""
     obj = msgspec.convert(request.old_object, Unstructured)  # The request has no name if it is for a collection.
-    if obj.deleting or keys.DELETE_FOR_MOVE in obj.annotations:
+    if obj.deleting or graph.is_being_removed(obj):
         objection = ""
     elif obj.group_kind == Namespace.KIND.group_kind:
         objection = _protection(*await reader.all(Cluster, obj.name))
@@ -103,9 +103,7 @@ def _in_doubt(cluster: Cluster | None) -> str:
     if cluster is None:
         return ""
     if custody.is_anothers(cluster):
-        return (
-            f"another plane manages {cluster}. To remove it from this one, use `{teardown.keeping_hosts(cluster.key)}`"
-        )
+        return teardown.another_planes(cluster)
     is_held = conditions.is_true(cluster.status.conditions, conditions.HELD)
     return f"Cluster {cluster.name} is held. {_in_turn(cluster)}" if is_held else ""
 

@@ -104,8 +104,8 @@ def _gains_owner(groups: Sequence[str]) -> str:
 def _guarded(crds: Iterable[CustomResourceDefinition]) -> list[tuple[str, list[str]]]:
     """The plurals in each group: what protection covers, and whatever of a provider's a reference could lead to."""
     plurals = defaultdict(list)
-    for model in (Cluster, KubeadmControlPlane, *deletion.MEMBERS):
-        plurals[model.KIND.group].append(model.KIND.plural)
+    for kind in (Cluster.KIND, KubeadmControlPlane.KIND, *(model.KIND for model in deletion.MEMBERS)):
+        plurals[kind.group].append(kind.plural)
     for crd in crds:
         if record.has_contract(crd) and crd.defines not in _OUR_KINDS and not crd.defines.kind.endswith("Template"):
             plurals[crd.spec.group].append(crd.spec.names.plural)

@@ -10,13 +10,34 @@ from capyard.api import keys
 from capyard.api.cluster import Cluster
 from capyard.api.conditions import STEP_FAILED
 from capyard.api.machine import Machine
+from capyard.errors import Failure
 from capyard.kube.api import ApiError, NotFound, Query
 from capyard.kube.client import Client
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import GroupKind, Kind, Resource
-from capyard.operations import lookup, standing, waiting
+from capyard.operations import lookup, removal, standing, waiting
 from capyard.operations.catalog import Catalog, each, is_cluster_api
+from capyard.operations.snapshots import scope
+from capyard.operations.snapshots.live import take
 from capyard.operations.waiting import Awaited, Report, Stores
+from capyard.ownership import custody, teardown
+
+
+def check_allowed(cluster: Resource, *, keep_hosts: bool) -> None:
+    if teardown.is_protected(cluster):
+        raise Failure(f"{teardown.protection(cluster)}.")
+    if custody.is_anothers(cluster) and not keep_hosts:
+        raise Failure(f"{teardown.another_planes(cluster)}.")
+
+
+async def keeping_hosts(client: Client, cluster: Resource) -> int:
+    """Removes the Cluster and what is its alone, and says how many objects went with it."""
+    await removal.pause(client, cluster)  # First, so that nothing is added to what is then read.
+    members = scope.clusters(await take(client, scope.Scope(cluster.namespace))).get(cluster.key)
+    if members is None or members.cluster.head.metadata.uid != cluster.metadata.uid:
+        raise Failure(f"{cluster} has been deleted by somebody else meanwhile.")
+    await removal.remove(client, cluster, [obj.head for obj in members.own], [obj.head for obj in members.shared])
+    return len(members.own) - 1
 
 
 async def delete(client: Client, cluster: Resource) -> None:

@@ -96,8 +96,8 @@ def is_orphaning(obj: Resource) -> bool:
 
 
 def is_being_removed(obj: Resource) -> bool:
-    """Somebody is taking it out of this management cluster, and has taken its finalizers off on purpose."""
-    return keys.DELETE_FOR_MOVE in obj.annotations and keys.PAUSED in obj.annotations
+    """Somebody is taking it out of this management cluster, and takes its finalizers off on purpose."""
+    return keys.DELETE_FOR_MOVE in obj.annotations
 
 
 def members(objects: Objects, parent: Resource, model: type[R]) -> list[R]:

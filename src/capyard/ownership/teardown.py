@@ -30,6 +30,10 @@ def protection(cluster: Resource) -> str:
     )
 
 
+def another_planes(cluster: Resource) -> str:
+    return f"{cluster} is managed by another plane. To remove it from this one, run `{keeping_hosts(cluster.key)}`"
+
+
 def keeping_hosts(cluster: Key) -> str:
     return f"capyard delete cluster {cluster.name} -n {cluster.namespace} --keep-hosts"
 

@@ -22,12 +22,16 @@ class Claim(NamedTuple):
 
     @property
     def manager(self) -> str:
-        return self.stored.data.get("uid", "") if self.stored else ""
+        return manager_in(self.stored) if self.stored else ""
 
     @property
     def former(self) -> list[str]:
         """The managers that have been replaced, as opposed to one that has yet to take over."""
         return self.stored.data.get("former", "").split() if self.stored else []
+
+
+def manager_in(stored: ConfigMap) -> str:
+    return stored.data.get("uid", "")
 
 
 def read(view: View, cluster: Key) -> Claim | Unknown:

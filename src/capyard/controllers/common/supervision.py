@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from capyard.api import conditions, contract, keys
+from capyard.api import conditions, contract
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.controllers.common import identity
@@ -25,7 +25,7 @@ R = TypeVar("R", bound=Resource)
 
 def supervised(controller: Controller[R]) -> Controller[R]:
     def decide(obj: R, view: View, now: datetime, seed: int) -> Outcome:
-        if graph.is_orphaning(obj) or (obj.deleting and keys.DELETE_FOR_MOVE in obj.annotations):
+        if graph.is_orphaning(obj) or (obj.deleting and graph.is_being_removed(obj)):
             return Outcome()
         if controller.side_job:
             return _under_hold(view, obj, controller.decide(obj, view, now, seed))

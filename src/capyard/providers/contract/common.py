@@ -12,7 +12,7 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Repair, Step
 from capyard.engine.view import View
 from capyard.kube.objects import GroupKind, Key, Resource
-from capyard.ownership import graph
+from capyard.ownership import custody, graph
 from capyard.providers.contract.calls import Driver, SiteSeen
 from capyard.providers.kinds import GROUP, InfraCluster, InfraStatus
 
@@ -24,8 +24,15 @@ def finalizer(kind: str) -> str:
     return f"{kind.lower()}.{GROUP}"
 
 
-def keep_finalizer(obj: Resource) -> list[Step]:
-    if obj.deleting or graph.is_being_removed(obj) or finalizer(obj.kind) in obj.metadata.finalizers:
+def keep_finalizer(obj: Resource, view: View, *, is_in_use: bool = True) -> list[Step]:
+    """Nothing is destroyed for an object that lacks it.
+
+    So a copy of another plane's object loses it, and does not get it back if its Cluster is then removed by force.
+    """
+    if _is_anothers(obj, view):
+        return release(obj)
+    is_leaving = obj.deleting or graph.is_being_removed(obj) or view.cluster_of(obj) is None
+    if not is_in_use or is_leaving or finalizer(obj.kind) in obj.metadata.finalizers:
         return []
     return [Repair(obj, add_finalizer=finalizer(obj.kind), why=f"set the finalizer of {obj.kind} {obj.name}")]
 
@@ -33,7 +40,12 @@ def keep_finalizer(obj: Resource) -> list[Step]:
 def release(obj: Resource) -> list[Step]:
     if finalizer(obj.kind) not in obj.metadata.finalizers:
         return []
-    return [Repair(obj, remove_finalizer=finalizer(obj.kind), why=f"finish deleting {obj.kind} {obj.name}")]
+    return [Repair(obj, remove_finalizer=finalizer(obj.kind), why=f"release {obj.kind} {obj.name}")]
+
+
+def _is_anothers(obj: Resource, view: View) -> bool:
+    cluster = view.cluster_of(obj)
+    return cluster is not None and custody.is_anothers(cluster)
 
 
 def owner_name(obj: Resource, kind: GroupKind) -> str:
@@ -49,9 +61,10 @@ def owner(view: View, obj: Resource, model: type[R]) -> R | None:
 
 
 def stands_back(obj: Resource, view: View) -> bool:
-    """Paused, being moved, or looked after by somebody else."""
+    """Paused, leaving this plane without its hosts, or looked after by somebody else."""
     is_paused = contract.paused(obj, view.cluster_of(obj)).status == conditions.TRUE
-    return is_paused or keys.MANAGED_BY in obj.annotations or (obj.deleting and keys.DELETE_FOR_MOVE in obj.annotations)
+    is_only_leaving = obj.deleting and (graph.is_being_removed(obj) or _is_anothers(obj, view))
+    return is_paused or is_only_leaving or keys.MANAGED_BY in obj.annotations
 
 
 def not_ready(reason: str, message: str) -> Condition:

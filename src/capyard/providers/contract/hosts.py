@@ -33,7 +33,7 @@ def decide(driver: Driver, obj: InfraMachine, view: View, now: datetime, seed: i
     if keys.MANAGED_BY in obj.annotations:
         return Outcome()
     machine = common.owner(view, obj, Machine)
-    keep = common.keep_finalizer(obj) if machine or obj.spec.provider_id else []
+    keep = common.keep_finalizer(obj, view, is_in_use=bool(machine or obj.spec.provider_id))
     if common.stands_back(obj, view):
         return Outcome(keep, common.reported(obj.status, obj, view, now))
     seen = _locate(driver, obj, view)

@@ -55,7 +55,7 @@ def decide(driver: Driver, obj: InfraPool, view: View, now: datetime, seed: int)
         return Outcome()
     name = common.owner_name(obj, MachinePool.KIND.group_kind)
     pool = view.get(MachinePool, Key(obj.namespace, name)) if name else None
-    keep = common.keep_finalizer(obj) if pool else []
+    keep = common.keep_finalizer(obj, view, is_in_use=pool is not None)
     if common.stands_back(obj, view):
         return Outcome(keep, common.reported(obj.status, obj, view, now))
     if obj.deleting:

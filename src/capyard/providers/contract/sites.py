@@ -30,7 +30,8 @@ def decide(driver: Driver, obj: InfraCluster, view: View, now: datetime, seed: i
         # Looking at a site is what makes its provider serve it, and a paused cluster must go on running.
         view.observe(SiteSeen(driver, obj.spec.id))
     if common.stands_back(obj, view):
-        return Outcome(common.keep_finalizer(obj) if obj.spec.id else (), common.reported(obj.status, obj, view, now))
+        keep = common.keep_finalizer(obj, view, is_in_use=bool(obj.spec.id))
+        return Outcome(keep, common.reported(obj.status, obj, view, now))
     steps, ready, site = _take_down(driver, obj, view) if obj.deleting else _bring_up(driver, obj, view)
     status = obj.status
     if site is not None:
@@ -56,7 +57,7 @@ def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
         message = f"spec.id is that of {holder}. For a new cluster, create this again without the ID and the endpoint"
         return (), not_ready("DuplicateID", message), None
 
-    seen, steps = SiteSeen(driver, obj.spec.id), common.keep_finalizer(obj)
+    seen, steps = SiteSeen(driver, obj.spec.id), common.keep_finalizer(obj, view)
     state = view.observe(seen)
     if isinstance(state, Unknown):
         return steps, conditions.unknown("Ready", "InspectionFailed", state.reason), None
