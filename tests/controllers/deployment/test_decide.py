@@ -129,3 +129,9 @@ def test_no_number_of_replicas_is_not_zero():
     assert (
         steps_of(decide(CONTROLLER, having(DEPLOYMENT, spec={"replicas": None}), *AROUND, *running(first_set()))) == []
     )
+
+
+def test_a_rollout_that_was_pending_at_a_backup_is_not_forgotten_by_the_restore():
+    deployment = having(DEPLOYMENT, spec={"rollout": {"after": to_json(NOW + timedelta(hours=1))}})
+    restored = running(having(first_set(), creationTimestamp=to_json(NOW + timedelta(hours=2))))
+    assert steps_of(decide(CONTROLLER, deployment, *AROUND, *restored, now=NOW + timedelta(hours=3)), Create)

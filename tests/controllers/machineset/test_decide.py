@@ -156,3 +156,15 @@ def test_a_part_that_has_a_host_keeps_its_name_open_rather_than_have_another_dra
 
 def test_no_number_of_replicas_is_not_zero():
     assert deleted(decide(CONTROLLER, sized(None), *AROUND, machine("a", SET))) == []
+
+
+@pytest.mark.parametrize(("order", "first"), [("Oldest", "b"), ("Newest", "c")])
+def test_the_order_of_age_survives_a_restore(order, first):
+    births = {"a": "2021-01-01T00:00:00Z", "b": "2020-01-01T00:00:00Z", "c": "not a time"}
+    machines = [machine(name, SET, annotations={"capyard.dev/born": born}) for name, born in births.items()]
+    assert deleted(decide(CONTROLLER, sized(2, deletion={"order": order}), *AROUND, *machines)) == [first]
+
+
+def test_a_clone_that_no_record_names_is_cleared_away_unless_a_machine_uses_it():
+    renamed = having(machine("a", SET), spec={"bootstrap": {"configRef": {"name": "used"}}})
+    assert deleted(decide(CONTROLLER, sized(1), *AROUND, renamed, half_made("used"), half_made("left"))) == ["left"]

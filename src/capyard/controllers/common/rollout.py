@@ -1,6 +1,6 @@
 """Which changes replace a Machine and which are made in place. Meaning is compared, never spelling."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -34,9 +34,17 @@ def _refs(have: ContractRef | None, want: ContractRef | None) -> tuple[str, str]
     return old, new
 
 
+def born(obj: Resource) -> datetime | None:
+    """When a Machine or a set was first made. A restore gives it a new creation time, but keeps its annotations."""
+    try:
+        return datetime.fromisoformat(obj.annotations[keys.BORN]).astimezone(UTC)
+    except (KeyError, ValueError, OverflowError):
+        return obj.metadata.creation_timestamp
+
+
 def asked_to_roll(after: datetime | None, obj: Resource, now: datetime) -> list[Difference]:
     """`rollout.after` has come, and the object is from before it."""
-    created = obj.metadata.creation_timestamp
+    created = born(obj)
     if after is None or created is None or not created < after <= now:
         return []
     # The API server's clock may be behind ours, and would then date a replacement before its cause.

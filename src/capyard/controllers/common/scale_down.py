@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from capyard.api import conditions, keys
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
-from capyard.controllers.common import fleet
+from capyard.controllers.common import fleet, rollout
 from capyard.kube.objects import Resource
 
 
@@ -23,7 +23,7 @@ def deletion_order(machine_set: MachineSet, machines: Sequence[Machine], *, reti
     direction = {"Oldest": 1, "Newest": -1}.get(machine_set.spec.deletion.order, 0)
 
     def rank(machine: Machine) -> tuple[bool, bool, bool, bool, float, str]:
-        created = machine.metadata.creation_timestamp
+        created = rollout.born(machine)
         return (
             not machine.deleting,
             keys.DELETE_MACHINE not in machine.annotations,

@@ -15,7 +15,7 @@ from capyard.api.contract import Missing, ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kubeadm import ClusterConfiguration
 from capyard.api.machine import Machine
-from capyard.controllers.common import certificates, fleet, identity, kubeconfigs
+from capyard.controllers.common import certificates, fleet, identity, kubeconfigs, rollout
 from capyard.controllers.controlplane import health, outdated
 from capyard.controllers.controlplane.quorum import Survey
 from capyard.engine.causes import Difference
@@ -63,7 +63,7 @@ class Replica:
 
     @property
     def age_rank(self) -> tuple[datetime | None, str]:
-        return self.machine.metadata.creation_timestamp, self.name
+        return rollout.born(self.machine), self.name
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,8 @@ def create(known: Facts, number: int, replicas: int, view: View, now: datetime) 
     name, template_hash = _new_name(deployment, number, view)
     template = deployment.spec.template.spec
     template = replace(template, version=versions.normalize(template.version))
-    annotations = (
-        _annotations(known) | {keys.REVISION: str(number)} | rollout.made_after(deployment.spec.rollout.after, now)
-    )
+    annotations = _annotations(known) | {keys.REVISION: str(number), keys.BORN: to_json(now.replace(microsecond=0))}
+    annotations |= rollout.made_after(deployment.spec.rollout.after, now)
     spec = _inherited_spec(deployment, {keys.TEMPLATE_HASH: template_hash})
     spec |= {"clusterName": deployment.spec.cluster_name, "replicas": replicas}
     spec["template"]["spec"] = to_json(template)
@@ -93,7 +92,7 @@ def update(known: Facts, revision: Revision, number: int, replicas: int) -> list
 def _kept(revision: Revision, number: int) -> dict[str, str]:
     """The annotations that are the set's own."""
     stored = revision.set.annotations
-    kept = {key: stored[key] for key in (_HISTORY, keys.MADE_AFTER) if key in stored}
+    kept = {key: stored[key] for key in (_HISTORY, keys.BORN, keys.MADE_AFTER) if key in stored}
     if revision.number and number != revision.number:
         kept[_HISTORY] = ",".join(filter(None, (stored.get(_HISTORY), str(revision.number))))
     return kept | ({keys.REVISION: str(number)} if number else {})

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from capyard.api import keys
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
 from capyard.controllers.machine import deletion, sync
@@ -10,7 +11,7 @@ from capyard.controllers.machine.status import report
 from capyard.engine.controller import Outcome, earliest
 from capyard.engine.steps import Patch, Steps
 from capyard.engine.view import View
-from capyard.kube.objects import Json
+from capyard.kube.objects import Json, to_json
 
 
 def decide(machine: Machine, view: View, now: datetime, seed: int) -> Outcome:
@@ -40,4 +41,7 @@ def _copy_to_spec(facts: Facts) -> Steps:
     if not spec:
         return []
     fields = " and ".join(spec).replace("bootstrap", "dataSecretName")
-    return [Patch(machine, {"spec": spec}, why=f"copy {fields} to Machine {machine.name}")]
+    patch: Json = {"spec": spec}
+    if "providerID" in spec and not machine.spec.provider_id:  # It costs no write of its own here.
+        patch["metadata"] = {"annotations": {keys.BORN: to_json(machine.metadata.creation_timestamp)}}
+    return [Patch(machine, patch, why=f"copy {fields} to Machine {machine.name}")]
