@@ -131,6 +131,7 @@ class DefinedVersion(Model):
     name: str
     served: bool = False
     storage: bool = False
+    deprecated: bool = False
 
 
 class ConversionWebhook(Model):

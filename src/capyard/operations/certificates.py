@@ -19,7 +19,7 @@ from capyard.operations.catalog import NOT_INSTALLED, each
 
 SOON = timedelta(days=30)
 
-_PURPOSES = (keys.CLUSTER_CA, keys.ETCD_CA, keys.PROXY_CA, keys.ETCD_CLIENT, keys.KUBECONFIG)
+PURPOSES = (keys.CLUSTER_CA, keys.ETCD_CA, keys.PROXY_CA, keys.ETCD_CLIENT, keys.KUBECONFIG)
 
 
 class Expiry(msgspec.Struct, frozen=True, order=True, rename="camel"):
@@ -45,12 +45,12 @@ async def survey(client: Client, namespace: str) -> Survey:
         raise Failure(f"{client.config.server} does not serve Clusters: {NOT_INSTALLED}.") from None
     machines = await lookup.listed(client, Query(Machine.KIND, namespace, keys.CONTROL_PLANE))
     # By name: a user's own CA may have no label, and a list would fetch every bootstrap Secret too.
-    wanted = [(cluster, purpose) for cluster in clusters for purpose in _PURPOSES]
+    wanted = [(cluster, purpose) for cluster in clusters for purpose in PURPOSES]
     secrets = await each(wanted, lambda pair: _secret(client, *pair))
     expiries, unreadable = list(_of_machines(machines)), []
     for (cluster, purpose), secret in zip(wanted, secrets, strict=True):
         try:
-            if secret and (expires := _soonest(secret, purpose)):
+            if secret and (expires := soonest(secret, purpose)):
                 expiries.append(Expiry(expires, cluster.namespace, cluster.name, "Secret", secret.name, purpose))
         except (pki.PkiError, kubeconfig.KubeconfigError) as error:
             unreadable.append(f"cannot read {secret}: {error}")
@@ -65,7 +65,7 @@ async def _secret(client: Client, cluster: Resource, purpose: str) -> Secret | N
         return None
 
 
-def _soonest(secret: Secret, purpose: str) -> datetime | None:
+def soonest(secret: Secret, purpose: str) -> datetime | None:
     """None for a kubeconfig that holds a token, and no certificate."""
     pem = secret.data.get("tls.crt", b"")
     if purpose == keys.KUBECONFIG:

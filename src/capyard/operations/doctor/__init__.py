@@ -1,0 +1,1 @@
+"""What `capyard doctor` finds in a snapshot, and how it mends what metadata can mend."""

@@ -1,0 +1,67 @@
+"""Certificates that have expired or soon will. For a backup too, what counts is today."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+
+from capyard.api import keys
+from capyard.api.cluster import Cluster
+from capyard.api.machine import Machine
+from capyard.kube import kubeconfig, pki
+from capyard.kube.core import Secret
+from capyard.kube.objects import dig
+from capyard.operations import certificates
+from capyard.operations.doctor import references
+from capyard.operations.doctor.findings import Code, Finding
+from capyard.operations.doctor.records import Records, ref_of
+from capyard.operations.snapshots.links import Ref
+from capyard.ownership import indexes
+
+_ROTATE = "Rotate the CA on the hosts, as kubeadm's manual describes, and put the new one in this Secret."
+_CURES = {
+    keys.ETCD_CLIENT: "Have your etcd's CA issue another, put it in this Secret, and roll the control plane.",
+    keys.KUBECONFIG: "Unpause the Cluster, so that it is renewed. If nothing renews it, replace it, or delete a generated one.",
+}
+_ROLL = "Replace the Machine, as with the control plane's spec.rollout.after. spec.rollout.before does so in good time."
+
+
+def check(records: Records, now: datetime) -> Iterator[Finding]:
+    for cluster in records.all(Cluster):
+        if cluster.deleting:
+            continue
+        for purpose, ref in records.cluster_secrets(cluster, certificates.PURPOSES):
+            if ref in records.saved:
+                yield from _of_secret(records, cluster, purpose, ref, now)
+        for machine in records.lookup(Machine, indexes.control_plane_by_cluster, cluster.key):
+            if not machine.deleting:
+                yield from _judge(ref_of(machine), _expiry_of(records, machine), now, _ROLL)
+
+
+def _of_secret(records: Records, cluster: Cluster, purpose: str, ref: Ref, now: datetime) -> Iterator[Finding]:
+    try:
+        expires = certificates.soonest(msgspec.json.decode(records.saved[ref].raw, type=Secret), purpose)
+    except (pki.PkiError, kubeconfig.KubeconfigError, msgspec.ValidationError):
+        # Other control planes fill these Secrets as they like, and a kubeconfig may need a plugin.
+        if purpose != keys.KUBECONFIG and references.has_our_keys(records, cluster):
+            yield Finding(Code.CERTIFICATE_UNREADABLE, ref, "Its tls.crt holds no certificate in PEM.", "Restore it.")
+    else:
+        yield from _judge(ref, expires, now, _CURES.get(purpose, _ROTATE))
+
+
+def _expiry_of(records: Records, machine: Machine) -> datetime | None:
+    """A restore drops the status, and keeps the annotation from which it was filled."""
+    saved = records.saved[ref_of(machine)]
+    annotated = (each.head.annotations.get(keys.CERTIFICATES_EXPIRY) for each in (saved, *records.web.targets(saved)))
+    text = next(filter(None, annotated), None) or dig(records.status(saved.ref), "certificatesExpiryDate")
+    try:
+        return datetime.fromisoformat(str(text)).astimezone()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _judge(subject: Ref, expires: datetime | None, now: datetime, cure: str) -> Iterator[Finding]:
+    if expires and expires <= now:
+        yield Finding(Code.CERTIFICATE_EXPIRED, subject, f"Its certificate expired on {expires:%Y-%m-%d}.", cure)
+    elif expires and expires - now < certificates.SOON:
+        yield Finding(Code.CERTIFICATE_EXPIRING, subject, f"Its certificate expires on {expires:%Y-%m-%d}.", cure)

@@ -1,0 +1,151 @@
+"""The codes, which scripts rely on and docs/doctor.md lists, and what a check reports."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+from typing import NamedTuple
+
+from capyard.kube.objects import OwnerReference
+from capyard.operations.snapshots.links import Ref
+
+FIX = "Run `capyard doctor --fix`."
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+
+
+class Code(Enum):
+    """A code's name, its severity and its consequence."""
+
+    OWNER_MISSING = (
+        "OwnerMissing",
+        Severity.ERROR,
+        "Its owner neither deletes it nor takes it along in a move, and a provider ignores an object that has none.",
+    )
+    OWNER_WRONG = (
+        "OwnerWrong",
+        Severity.ERROR,
+        "It is deleted with the wrong object, and the right one may make another in its place.",
+    )
+    OWNER_DEAD = (
+        "OwnerUIDDead",
+        Severity.ERROR,
+        "The garbage collector deletes an object with no live owner. For a Machine or its parts, the host goes too.",
+    )
+    OWNER_UNSERVED = (
+        "OwnerVersionUnserved",
+        Severity.ERROR,
+        "The garbage collector cannot follow the reference, so the object outlasts its owner.",
+    )
+    OWNER_RETIRING = (
+        "OwnerVersionRetiring",
+        Severity.WARNING,
+        "Once that version is no longer served, the garbage collector cannot follow the reference.",
+    )
+    BOOTSTRAP_SECRET_TAKEN = (
+        "BootstrapSecretTaken",
+        Severity.ERROR,
+        "Upstream's bootstrap controller fails on every reconcile of that config, and the Secret outlasts its Machine.",
+    )
+    CA_ON_MACHINE = (
+        "CADiesWithMachine",
+        Severity.ERROR,
+        "Deleting or replacing that Machine deletes the cluster's keys, and no machine can join after that.",
+    )
+    FINALIZER_MISSING = (
+        "FinalizerMissing",
+        Severity.ERROR,
+        "If deleted, it vanishes at once: nothing is drained or removed in order, and hosts can be left running.",
+    )
+    ORPHAN = (
+        "Orphan",
+        Severity.WARNING,
+        "Nothing updates or deletes it. A host that it stands for runs on, and it can block its cluster's deletion.",
+    )
+    DANGLING = (
+        "DanglingReference",
+        Severity.ERROR,
+        "What depends on the missing object cannot be reconciled, so machines are not made, mended or deleted.",
+    )
+    KEYS_MISSING = (
+        "ClusterSecretMissing",
+        Severity.ERROR,
+        "The cluster cannot be managed without it. After a restore, upstream makes new keys that no machine trusts.",
+    )
+    SECRET_MISSING = (
+        "SecretMissing",
+        Severity.ERROR,
+        "Whatever needs it next, such as a new machine, an add-on or a call to the provider, fails.",
+    )
+    CERTIFICATE_EXPIRED = (
+        "CertificateExpired",
+        Severity.ERROR,
+        "Every connection that rests on it is refused.",
+    )
+    CERTIFICATE_EXPIRING = (
+        "CertificateExpiring",
+        Severity.WARNING,
+        "From then on, every connection that rests on it is refused.",
+    )
+    CERTIFICATE_UNREADABLE = (
+        "CertificateUnreadable",
+        Severity.ERROR,
+        "No machine can join, and no kubeconfig can be renewed.",
+    )
+    VERSION_SPELLING = (
+        "VersionSpelling",
+        Severity.WARNING,
+        "Upstream compares versions as text and adds the v at the next edit, so even scaling can replace machines.",
+    )
+    DELETION_STUCK = (
+        "DeletionStuck",
+        Severity.WARNING,
+        "It stays, with any host that it stands for, and so does whatever waits for it.",
+    )
+    MACHINE_WITHOUT_NODE = (
+        "MachineWithoutNode",
+        Severity.WARNING,
+        "It counts as a replica but runs no Pods, and can stall a rollout.",
+    )
+    NODE_WITHOUT_MACHINE = (
+        "NodeWithoutMachine",
+        Severity.WARNING,
+        "Its host is not upgraded, health-checked or deleted with the cluster.",
+    )
+
+    def __init__(self, text: str, severity: Severity, consequence: str) -> None:
+        self.text, self.severity, self.consequence = text, severity, consequence
+
+
+class Flaw(StrEnum):
+    MISSING = "missing"
+    WRONG = "wrong"
+    OUTDATED = "outdated"
+
+
+class Edge(NamedTuple):
+    owner: Ref
+    child: Ref
+    flaw: Flaw
+
+
+class Repair(NamedTuple):
+    """A change to the metadata of a finding's object."""
+
+    remove: tuple[OwnerReference, ...] = ()
+    add: tuple[OwnerReference, ...] = ()
+    finalizer: str = ""
+    labels: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    code: Code
+    subject: Ref
+    message: str
+    cure: str = FIX
+    repair: Repair | None = None
+    edges: tuple[Edge, ...] = ()
+    about: Ref | None = None
+    """An object of the same cluster, where the subject does not exist in the management cluster."""
