@@ -1,7 +1,6 @@
 """`capyard doctor`."""
 
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +14,6 @@ from capyard.kube.objects import Json
 
 if TYPE_CHECKING:
     from capyard.operations.doctor.audit import Audit
-    from capyard.operations.doctor.findings import Finding
 
 FINDINGS = 3
 
@@ -41,6 +39,8 @@ async def doctor(
     html
         Also write one self-contained page that draws each cluster's ownership graph.
     """
+    from capyard.cli import doctor_page, doctor_text
+
     page = html.expanduser() if html else None
     _check(source, fix, yes, page)
     audit = await _examine(which, source, target)
@@ -48,14 +48,12 @@ async def doctor(
     if repairs:
         audit = await _examine(which, source, target)
     if page:
-        from capyard.cli.doctor_page import render
-
-        page.write_text(render(audit), "utf-8")
+        page.write_text(doctor_page.render(audit), "utf-8")
         say(printable(f"Wrote {page}"))
     if output:
-        print_data(_as_data(audit, repairs), output)
+        print_data(doctor_text.as_data(audit, repairs), output)
     else:
-        print(printable(_as_text(audit)))
+        print(printable(doctor_text.as_text(audit)))
     return FINDINGS if audit.findings else 0
 
 
@@ -82,6 +80,7 @@ async def _examine(which: Which, source: Source, target: Target) -> "Audit":
 
 
 async def _mend(audit: "Audit", target: Target, *, yes: bool) -> list[Json]:
+    from capyard.cli.doctor_text import counted
     from capyard.kube.client import Client
     from capyard.operations.doctor import mending
 
@@ -106,58 +105,3 @@ async def _mend(audit: "Audit", target: Target, *, yes: bool) -> list[Json]:
         {"object": str(patch.seen), "changes": list(patch.changes()), "done": not refusal, "refusal": refusal or None}
         for patch, refusal in results
     ]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def summary(audit: "Audit") -> str:
-    from capyard.operations.doctor.findings import Severity
-
-    severities = [finding.code.severity for finding in audit.findings]
-    found = " and ".join(counted(severities.count(each), each) for each in Severity if each in severities)
-    examined = f"{counted(len(audit.clusters), 'cluster')} ({counted(len(audit.chosen), 'object')})"
-    return f"{found or 'No findings'} in {examined}."
-
-
-def grouped(findings: "list[Finding]") -> "list[list[Finding]]":
-    """Those with the same code and cure, which are then said once."""
-    groups: list[list[Finding]] = []
-    for _, alike in groupby(findings, lambda finding: finding.code):
-        by_cure = sorted(alike, key=lambda finding: finding.cure)
-        groups += [list(group) for _, group in groupby(by_cure, lambda finding: finding.cure)]
-    return groups
-
-
-def _as_text(audit: "Audit") -> str:
-    lines = []
-    for group in grouped(audit.findings):
-        code = group[0].code
-        lines += [f"{code.severity} {code.text}", *(f"  {each.subject}: {each.message}" for each in group)]
-        lines += [f"  Consequence: {code.consequence}", f"  Cure: {group[0].cure}", ""]
-    lines += [f"Not checked: {note}" for note in audit.unchecked]
-    is_elsewhere = not audit.clusters and audit.records.live
-    return "\n".join((*lines, summary(audit) + " For other namespaces, pass -n or -A." * is_elsewhere))
-
-
-def _as_data(audit: "Audit", repairs: list[Json]) -> Json:
-    findings = [
-        {
-            "code": finding.code.text,
-            "severity": finding.code.severity,
-            "object": str(finding.subject),
-            "apiGroup": finding.subject.kind.group,
-            "kind": finding.subject.kind.kind,
-            "namespace": finding.subject.key.namespace,
-            "name": finding.subject.key.name,
-            "cluster": str(cluster) if (cluster := audit.cluster_of(finding)) else None,
-            "message": finding.message,
-            "consequence": finding.code.consequence,
-            "cure": finding.cure,
-            "fixable": finding.repair is not None,
-        }
-        for finding in audit.findings
-    ]
-    counts = {"clusters": len(audit.clusters), "objects": len(audit.chosen)}
-    return counts | {"findings": findings, "unchecked": audit.unchecked, "repairs": repairs}

@@ -34,7 +34,10 @@ class Audit:
     @property
     def unchecked(self) -> list[str]:
         records = self.records
-        notes = [*sorted(records.unchecked), *(f"{ref}, which you may not read." for ref in sorted(records.snapshot.unread))]
+        notes = [
+            *sorted(records.unchecked),
+            *(f"{ref}, which you may not read." for ref in sorted(records.snapshot.unread)),
+        ]
         if kinds := sorted({kind.kind for kind in records.unproven}):
             notes.append(f"References to {', '.join(kinds)}: {records.snapshot.origin} shows nothing of those kinds.")
         if SECRET in records.unproven:

@@ -51,7 +51,9 @@ def _below(records: Records, top: Ref, stuck: dict[Ref, _Cause]) -> Ref | None:
         parts = [part for part in dict.fromkeys(records.web.parts.get(ref, ())) if part not in seen]
         seen.update(parts)
         pending += parts
-    return min((ref for ref in reversed(pending[1:]) if ref in stuck), key=lambda ref: stuck[ref].patience, default=None)
+    return min(
+        (ref for ref in reversed(pending[1:]) if ref in stuck), key=lambda ref: stuck[ref].patience, default=None
+    )
 
 
 def _overdue(records: Records, saved: Saved, waited: timedelta) -> Iterator[_Cause]:
@@ -102,7 +104,9 @@ def _hooks(records: Records, saved: Saved) -> Iterator[_Cause]:
         if hook.startswith(keys.PRE_DRAIN_HOOK) or (hook.startswith(keys.PRE_TERMINATE_HOOK) and is_terminating):
             is_routine = hook == keys.CONTROL_PLANE_CLEANUP_HOOK and saved.head.controller is not None
             cure = "Check the program that set the hook. If its work is done or it is gone, remove the annotation."
-            yield _Cause(f"the hook {hook} is still on it", cure, _FOR_A_CONTROLLER if is_routine else _FOR_A_THIRD_PARTY)
+            yield _Cause(
+                f"the hook {hook} is still on it", cure, _FOR_A_CONTROLLER if is_routine else _FOR_A_THIRD_PARTY
+            )
 
 
 def _left_behind(records: Records, cluster: Saved) -> Iterator[_Cause]:
@@ -111,7 +115,9 @@ def _left_behind(records: Records, cluster: Saved) -> Iterator[_Cause]:
         head = records.saved[ref].head
         is_stray = home == cluster.ref.key and not head.deleting and not head.metadata.owner_references
         if is_stray and ref.kind.group == CLUSTER.group and not records.at(ref).metadata.owner_references:
-            yield _Cause(f"nothing deletes {short(head)}, which has no owner", f"Delete {short(head)}.", _FOR_A_THIRD_PARTY)
+            yield _Cause(
+                f"nothing deletes {short(head)}, which has no owner", f"Delete {short(head)}.", _FOR_A_THIRD_PARTY
+            )
 
 
 def _condition(records: Records, saved: Saved, type_: str) -> object:

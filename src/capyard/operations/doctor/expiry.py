@@ -21,7 +21,7 @@ from capyard.ownership import indexes
 _ROTATE = "Rotate the CA on the hosts, as kubeadm's manual describes, and put the new one in this Secret."
 _CURES = {
     keys.ETCD_CLIENT: "Have your etcd's CA issue another, put it in this Secret, and roll the control plane.",
-    keys.KUBECONFIG: "Unpause the Cluster, so that it is renewed. If nothing renews it, replace it, or delete a generated one.",
+    keys.KUBECONFIG: "Unpause the Cluster to have it renewed. Failing that, delete a generated one, or replace yours.",
 }
 _ROLL = "Replace the Machine, as with the control plane's spec.rollout.after. spec.rollout.before does so in good time."
 

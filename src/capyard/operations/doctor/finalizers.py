@@ -38,7 +38,9 @@ def _is_v1_9_or_later(records: Records) -> bool:
     return (
         records.served.is_current(CLUSTER)
         or any(dig(records.status(ref_of(cluster)), CURRENT) for cluster in records.all(Cluster))
-        or any(table.FINALIZERS[model] in obj.metadata.finalizers for model in _SINCE_V1_9 for obj in records.all(model))
+        or any(
+            table.FINALIZERS[model] in obj.metadata.finalizers for model in _SINCE_V1_9 for obj in records.all(model)
+        )
     )
 
 
@@ -58,5 +60,7 @@ def _of_hosts(records: Records) -> Iterator[Finding]:
         for host in alike if usual else ():
             if not (host.metadata.finalizers or host.deleting or graph.is_being_removed(host)):
                 message = f"It has no finalizer, while others of its kind have {usual[0]}."
-                cure = "Only its provider knows which it needs. Check that the provider runs, and that nothing is paused."
+                cure = (
+                    "Only its provider knows which it needs. Check that the provider runs, and that nothing is paused."
+                )
                 yield Finding(Code.FINALIZER_MISSING, ref_of(host), message, cure)

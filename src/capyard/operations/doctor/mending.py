@@ -40,7 +40,9 @@ class Patch:
         removed = [ref for repair in self.repairs for ref in repair.remove]
         added = {ref.uid: ref for repair in self.repairs for ref in repair.add}
         if removed or added:
-            metadata["ownerReferences"] = to_json([*(r for r in before.owner_references if r not in removed), *added.values()])
+            metadata["ownerReferences"] = to_json(
+                [*(r for r in before.owner_references if r not in removed), *added.values()]
+            )
         if finalizers := [repair.finalizer for repair in self.repairs if repair.finalizer]:
             metadata["finalizers"] = [*before.finalizers, *finalizers]
         if labels := dict(label for repair in self.repairs for label in repair.labels):
@@ -109,7 +111,14 @@ async def _read(client: Client, catalog: Catalog, obj: Resource) -> tuple[Kind, 
 
 
 def _premises(metadata: ObjectMeta) -> object:
-    return metadata.uid, metadata.generation, metadata.labels, metadata.finalizers, metadata.owner_references, metadata.deletion_timestamp
+    return (
+        metadata.uid,
+        metadata.generation,
+        metadata.labels,
+        metadata.finalizers,
+        metadata.owner_references,
+        metadata.deletion_timestamp,
+    )
 
 
 def _described(ref: OwnerReference) -> str:

@@ -12,7 +12,7 @@ from capyard.api import contract, keys
 from capyard.api.addons import ClusterResourceSet
 from capyard.api.cluster import Cluster
 from capyard.api.machine import Machine
-from capyard.kube.objects import Key, OwnerReference
+from capyard.kube.objects import Key, OwnerReference, Resource
 from capyard.operations.doctor import motion
 from capyard.operations.doctor.findings import FIX, Code, Edge, Finding, Flaw, Repair
 from capyard.operations.doctor.records import KUBEADM_CONFIG, MACHINE, Records, Standing, ref_of, short
@@ -22,7 +22,9 @@ from capyard.operations.snapshots.model import Saved
 from capyard.ownership import graph, repair, table
 
 # A Cluster comes first: it labels its control plane, which only then knows its Secrets.
-_MODELS = tuple(dict.fromkeys((Cluster, *table.OWNERS.values(), *table.IN_CLUSTER, *(r.child for r in table.RECORDED))))
+_MODELS: tuple[type[Resource], ...] = tuple(
+    dict.fromkeys((Cluster, *table.OWNERS.values(), *table.IN_CLUSTER, *(r.child for r in table.RECORDED)))
+)
 _DEAD = (Standing.REPLACED, Standing.GONE)
 
 
@@ -55,7 +57,7 @@ def _free_from_wrong_parents(records: Records) -> dict[Ref, str]:
                 if row.child is Machine and not motion.is_short(records, parent):
                     by_hand[ref_of(child)] = (
                         f"{short(parent)} has all its replicas, and would delete one on getting this Machine back. "
-                        "Scale it up while the Cluster is paused and run `capyard doctor --fix`, or delete this Machine."
+                        "Pause the Cluster, scale that up and run `capyard doctor --fix`, or delete this Machine."
                     )
                 records.rehearse(child, (each for each in child.metadata.owner_references if each is not ref))
     return by_hand
@@ -119,7 +121,7 @@ def _contested_parts(records: Records) -> Iterator[Finding]:
         if ref not in records.saved or holder.deleting or graph.bears_uid(child := records.at(ref), holder):
             continue
         for rival in child.metadata.owner_references:
-            owner, standing = records.owner(records.saved[ref], rival)
+            _, standing = records.owner(records.saved[ref], rival)
             in_the_way = (rival.controller and row.flags.value[0]) or rival.group_kind == holder.group_kind
             if in_the_way and standing not in _DEAD:
                 yield Finding(

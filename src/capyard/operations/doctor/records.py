@@ -161,7 +161,9 @@ class Records:
             and self._namespace in ("", namespace)
             and (definition is None or definition.spec.scope == "Namespaced")
         )
-        return Ref(kind, Key(namespace, ref.name)), Standing.GONE if searched and self.covers(kind) else Standing.UNKNOWN
+        return Ref(kind, Key(namespace, ref.name)), Standing.GONE if searched and self.covers(
+            kind
+        ) else Standing.UNKNOWN
 
     def is_ours(self, kind: GroupKind) -> bool:
         return is_about_clusters(kind.group) or kind.group in self._provider_groups

@@ -28,7 +28,9 @@ def check(records: Records) -> Iterator[Finding]:
         else:
             message = f"{spelled(link.path)} names {_named(link.target, holder)}, which {records.absence}."
             cure = "Restore or create the missing object, or correct the reference."
-            yield Finding(Code.DANGLING, holder.ref, message, cure, edges=(Edge(holder.ref, link.target, Flaw.MISSING),))
+            yield Finding(
+                Code.DANGLING, holder.ref, message, cure, edges=(Edge(holder.ref, link.target, Flaw.MISSING),)
+            )
     for secret, uses in secrets.items():
         yield _missing_secret(records, secret, uses)
     for cluster in records.all(Cluster):
