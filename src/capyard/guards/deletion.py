@@ -36,7 +36,7 @@ async def review(reader: Reader, request: Request, *, alone: bool) -> Verdict:
     elif obj.group_kind == Cluster.KIND.group_kind:
         objection = _protection(obj) or _orphaning(obj, request.options or {})
     elif any(obj.group_kind == model.KIND.group_kind for model in MEMBERS):
-        objection = await _to_member(reader, obj, with_all=not request.name)
+        objection = await _to_member(reader, obj)
     else:
         objection = await _to_provider_object(reader, obj, alone)
     return Verdict(Refusal(403, "Forbidden", f"{obj} cannot be deleted: {objection}") if objection else None)
@@ -56,10 +56,10 @@ def _orphaning(cluster: Resource, options: Json) -> str:
     )
 
 
-async def _to_member(reader: Reader, obj: Resource, *, with_all: bool) -> str:
+async def _to_member(reader: Reader, obj: Resource) -> str:
     """A namespace deletes its kinds in no particular order, and the order of hosts holds once their Cluster goes."""
     cluster = await _cluster_of(reader, obj)
-    if cluster and not cluster.deleting and with_all and await _is_ending(reader, obj.namespace):
+    if cluster and not cluster.deleting and await _is_ending(reader, obj.namespace):
         return _protection(cluster) or _in_turn(cluster)
     return "" if obj.controller else _protection(cluster)
 

@@ -63,7 +63,7 @@ class Connection:
         if kind.kind != "Event":
             obj = track_update({}, obj, manager or self._user.username, self._server.served(kind).schema or {})
         try:
-            return _encode(await self._create(kind, obj, strict=dry_run, dry_run=dry_run))
+            return _encode(await self._create(kind, obj, manager, strict=dry_run, dry_run=dry_run))
         except _Overtaken:
             raise refusals.already_exists(kind, obj["metadata"].get("name", "")) from None
 
@@ -96,10 +96,11 @@ class Connection:
     ) -> bytes:
         while True:
             old = self._existing(kind, key)
-            rest.require(kind, old, {"uid": uid, "resourceVersion": resource_version})
+            rest.require(kind, old, preconditions := {"uid": uid, "resourceVersion": resource_version})
             if kind == kinds.NAMESPACE and key.name in rest.IMMORTAL_NAMESPACES:
                 raise refusals.forbidden(kind, key.name, "this namespace may not be deleted")
-            request = self._request("DELETE", key, None, at_version(kind, old), {"propagationPolicy": propagation})
+            options = {"propagationPolicy": propagation, "preconditions": preconditions}
+            request = self._request("DELETE", key, None, at_version(kind, old), options)
             await self._server.webhooks.validate(kind, "", request, self._warn)
             with suppress(_Overtaken):
                 if kept := self._commit("delete", kind, key, old, _marked(kind, old, propagation)):
@@ -127,7 +128,7 @@ class Connection:
         if how == "apply" and not subresource:
             patch = with_fields(self._without_status(kind, patch), "metadata", name=key.name, namespace=key.namespace)
             if not self._server.store.get(kind, key):
-                return await self._create(kind, apply_patch({}, patch, manager, schema), strict, dry_run)
+                return await self._create(kind, apply_patch({}, patch, manager, schema), manager, strict, dry_run)
         stored = self._existing(kind, key)
         old = at_version(kind, stored)
         try:
@@ -140,7 +141,8 @@ class Connection:
         else:
             obj = _with_status_of(old, obj) if served.has_status else obj
             obj = obj if how == "apply" else track_update(old, obj, manager, schema)
-            obj = await self._server.webhooks.mutate(kind, "", self._request("UPDATE", key, obj, old), self._warn)
+            request = self._request("UPDATE", key, obj, old, {"fieldManager": manager})
+            obj = await self._server.webhooks.mutate(kind, "", request, self._warn)
             obj = with_fields(obj, "metadata", **{name: old["metadata"].get(name) for name in _KEPT})
         obj = self._conformed(kind, key, obj, old, strict)
         if not subresource:
@@ -153,14 +155,15 @@ class Connection:
         gone = released and kind != kinds.NAMESPACE
         return self._commit(subresource or "update", kind, key, stored, None if gone else obj) or obj
 
-    async def _create(self, kind: Kind, obj: Json, strict: bool, dry_run: bool) -> Json:
+    async def _create(self, kind: Kind, obj: Json, manager: str, strict: bool, dry_run: bool) -> Json:
         served, metadata = self._server.served(kind), obj["metadata"]
         key = Key(metadata.get("namespace", "") if kind.namespaced else "", metadata.get("name", ""))
         if kind.namespaced and dig(
             self._existing(kinds.NAMESPACE, Key("", key.namespace)), "metadata", "deletionTimestamp"
         ):
             raise refusals.forbidden(kind, key.name, f"namespace {key.namespace} is being terminated")
-        obj = await self._server.webhooks.mutate(kind, "", self._request("CREATE", key, obj, None), self._warn)
+        request = self._request("CREATE", key, obj, None, {"fieldManager": manager})
+        obj = await self._server.webhooks.mutate(kind, "", request, self._warn)
         if not key.name and (prefix := metadata.get("generateName")):
             key = Key(key.namespace, prefix[:58] + self._server.store.unique().hex[:5])
         fresh = dict.fromkeys(_KEPT) | {"generation": None if served.schema is None else 1}
@@ -231,6 +234,7 @@ class Connection:
             user_info=self._user,
             object=obj,
             old_object=old,
+            options=options,
         )
 
     def _commit(self, verb: str, kind: Kind, key: Key, old: Json | None, new: Json | None) -> Json | None:

@@ -5,17 +5,22 @@ Each party is a coroutine that runs until it is cancelled. Cancelling it is a cr
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import msgspec
+
+from capyard import guards
 from capyard.api.admission import handlers, webhook_configurations
 from capyard.api.crds import all_crds
 from capyard.controllers import registry
 from capyard.engine.controller import Controller
 from capyard.engine.executor import Journal, log_step
 from capyard.engine.manager import Manager
+from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Json
 from capyard.providers import kinds
 from capyard.providers.serve import serve
@@ -36,7 +41,11 @@ class World:
         self._rng, self._journal = rng, journal
         for crd in _definitions():
             self.server.install(crd)
-        self.server.admit(webhook_configurations(lambda path: {"url": path}), handlers(self.api(USER)))
+        api, crds = self.api(USER), _StoredDefinitions(self.server)
+        self.server.admit(
+            [*webhook_configurations(_by_path), *guards.configurations(_by_path, crds)],
+            {**handlers(api), **guards.handlers(api, crds, USER)},
+        )
 
     def api(self, user: str = "admin") -> Connection:
         return Connection(self.server, user)
@@ -71,6 +80,19 @@ async def running(*parties: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
         yield
         for task in tasks:
             task.cancel()
+
+
+@dataclass(frozen=True)
+class _StoredDefinitions:
+    server: Server
+
+    def __iter__(self) -> Iterator[CustomResourceDefinition]:
+        stored = self.server.objects(*CustomResourceDefinition.KIND.group_kind)
+        return iter(msgspec.convert(stored, list[CustomResourceDefinition]))
+
+
+def _by_path(path: str) -> Json:
+    return {"url": path}
 
 
 @cache
