@@ -24,9 +24,9 @@ def is_cluster_api(group: str) -> bool:
     return group == CORE_GROUP or group.endswith(f".{CORE_GROUP}")
 
 
-async def each(items: Iterable[T], do: Callable[[T], Awaitable[R]]) -> list[R]:
+async def each(items: Iterable[T], do: Callable[[T], Awaitable[R]], at_once: int = _AT_ONCE) -> list[R]:
     """The results in order, a few requests at a time. The first failure cancels the rest, and is raised as it is."""
-    slots = asyncio.Semaphore(_AT_ONCE)
+    slots = asyncio.Semaphore(at_once)
 
     async def one(item: T) -> R:
         async with slots:

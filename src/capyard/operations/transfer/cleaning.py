@@ -16,6 +16,8 @@ _COLLECTORS_FINALIZERS = ("foregroundDeletion", "orphan")
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 # A verdict from before the backup would have a Machine replaced that may have recovered since. It is passed anew.
 _VERDICTS = ("HealthCheckSucceeded", "OwnerRemediated", "ExternallyRemediated")
+# These are about one plane's controllers. Upstream's would never take them back.
+_OF_THE_PLANE = (conditions.HELD, conditions.STEP_FAILED, conditions.STEP_WITHHELD)
 _CLUSTERCTL_PAUSES = ("Cluster", "ClusterClass")
 
 
@@ -95,10 +97,11 @@ def status_for(saved: Saved, copy: Resource, paused_cluster: str) -> Json:
     """The saved status, as true as it can be made of the copy, whose generations count from 1 again."""
     cluster = Cluster(metadata=ObjectMeta(name=paused_cluster), spec=ClusterSpec(paused=True))
     paused = contract.paused(copy, cluster if paused_cluster else None)
+    dropped = (*_VERDICTS, *_OF_THE_PLANE)
 
     def renewed(value: Any, field: str) -> Any:
         if isinstance(value, list):
-            kept = (item for item in value if field != "conditions" or dig(item, "type") not in _VERDICTS)
+            kept = (item for item in value if field != "conditions" or dig(item, "type") not in dropped)
             return [renewed(item, field) for item in kept]
         if not isinstance(value, dict):
             return value

@@ -11,6 +11,7 @@ import asyncio
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from capyard.errors import Failure
@@ -22,7 +23,7 @@ from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import clusters
-from capyard.operations.transfer import discarding, inspection, marks, release, writing
+from capyard.operations.transfer import discarding, inspection, marks, release, takeover, writing
 from capyard.operations.transfer.cargo import Cargo
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.marks import Mark, Move, Stage
@@ -67,6 +68,7 @@ class Handover:
     ) -> None:
         self._giver, self._taker = (target, source) if back else (source, target)
         self._target, self._move, self._around, self._back = target, move, around, back
+        self._asked: dict[Key, inspection.Findings] = {}
 
     async def run(self, *, reuse_shared: bool) -> None:
         pairs = await self._pairs()
@@ -85,7 +87,8 @@ class Handover:
         snapshot = await self._taker.snapshot(self._move.scope.namespace)
         members = clusters(snapshot)
         others = [key for key, one in members.items() if key not in pairs and marks.mark_of(one.cluster.head)]
-        await release.release(self._taker, snapshot.objects, members, others)
+        await release.release(self._taker, snapshot.objects, members, others, self._asked)
+        await takeover.wait(self._taker, pairs.keys(), self._around.warn)
 
     async def _pairs(self) -> dict[Key, _Pair]:
         """The clusters for which something is left to do. Raises Failure for a state that no move leaves."""
@@ -129,7 +132,7 @@ class Handover:
                 raise Failure("\n".join(gaps))
             await writing.write(self._taker, found, self._around.warn, self._move)
             if not self._back:
-                await each(keys, lambda key: self._inspect(cargo, key))
+                await each(keys, partial(self._inspect, cargo), inspection.AT_ONCE)
             earlier, cargo = cargo, await self._pack(keys)
             if all(earlier.contents(key) == cargo.contents(key) for key in keys) and await self._is_intact(found):
                 await each(keys, lambda key: _advance(self._taker, key, Stage.ARRIVED))
@@ -171,6 +174,7 @@ class Handover:
         findings = await inspection.inspect(self._taker, cargo.clusters[key], self._around.outside, patience)
         if findings.managed:
             raise Contested(f"Cluster {key} is paused on both sides. {inspection.RIVAL}.")
+        self._asked[key] = findings
         if findings.unreachable:
             self._around.warn(f"Cluster {key} cannot be asked whether it has another manager: {findings.unreachable}")
 

@@ -21,12 +21,15 @@ from capyard.operations import rivals
 from capyard.operations.snapshots.scope import Members
 from capyard.operations.transfer import gaps
 from capyard.operations.transfer.destination import Destination
+from capyard.ownership.custody import Custody, State
 
 R = TypeVar("R", bound=Resource)
 
 RIVAL = "Another management plane still manages it: an annotation that was taken off a Node came back"
 
 _RETRY_SECONDS = 1
+AT_ONCE = 100
+"""An inspection is mostly waiting."""
 
 
 class Findings(NamedTuple):
@@ -36,6 +39,12 @@ class Findings(NamedTuple):
     """Nodes that the objects do not account for."""
     gone: Sequence[str] = ()
     """Machines whose Nodes are no more."""
+    witness: str = ""
+    """The Node through which it was asked for another manager."""
+
+    @property
+    def custody(self) -> Custody | None:
+        return Custody(State.ANSWERED if self.managed else State.SILENT, self.witness) if self.witness else None
 
     def reasons(self) -> Iterator[str]:
         """Why a restored copy should stay paused."""
@@ -76,7 +85,8 @@ async def inspect(server: Destination, members: Members, outside: Outside, patie
         return Findings(unreachable=why)
     except (KubeError, Failure) as error:
         return Findings(unreachable=str(error))
-    return compare(nodes, machines, pools)._replace(managed=managed)
+    witness = evidence.witness(nodes, machines, pools)
+    return compare(nodes, machines, pools)._replace(managed=managed, witness=witness.name if witness else "")
 
 
 def compare(nodes: Sequence[Node], machines: Sequence[Machine], pools: Sequence[MachinePool]) -> Findings:

@@ -11,19 +11,26 @@ from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import live
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Members, Scope, clusters
-from capyard.operations.transfer import gaps, inspection, marks
+from capyard.operations.transfer import gaps, inspection, marks, takeover
 from capyard.operations.transfer.destination import Destination
+from capyard.operations.transfer.inspection import Findings
 from capyard.operations.transfer.marks import Stage
+from capyard.ownership.custody import Custody
 
 _PATIENCE = 10
 
 
 async def release(
-    server: Destination, objects: Iterable[Saved], members: Mapping[Key, Members], held: Collection[Key]
+    server: Destination,
+    objects: Iterable[Saved],
+    members: Mapping[Key, Members],
+    held: Collection[Key],
+    asked: Mapping[Key, Findings],
 ) -> None:
     """Of the `objects`, those that are marked, but not the clusters `held` nor what they alone use.
 
-    Clusters come last, so that one without its mark has nothing left to be done.
+    Clusters come last, so that one without its mark has nothing left to be done. `asked` has what this very run
+    found out about other managers.
     """
     needed = {key: {saved.ref for saved in one.objects} for key, one in members.items()}
     waiting = {ref for key in held for ref in needed[key]}
@@ -32,7 +39,12 @@ async def release(
 
     async def unpause(saved: Saved) -> None:
         mark = marks.in_force(saved)
-        await server.patch(saved.head, marks.releasing(saved.head, stay_paused=bool(mark and mark.was_paused)))
+        stay_paused = bool(mark and mark.was_paused)
+        patch = marks.releasing(saved.head, stay_paused=stay_paused)
+        if saved.ref.kind == CLUSTER and (findings := asked.get(saved.head.key)):
+            # The answer will be out of date by the time that the operator unpauses.
+            patch = await takeover.telling(server, saved.head, patch, Custody() if stay_paused else findings.custody)
+        await server.patch(saved.head, patch)
 
     await each((saved for saved in marked if saved.ref.kind != CLUSTER), unpause)
     await each((saved for saved in marked if saved.ref.kind == CLUSTER), unpause)
@@ -51,7 +63,7 @@ async def resume(api: Client, cluster: Resource) -> None:
     """Unpauses a cluster that a restore left paused for the operator to decide, with the add-on sets that it uses."""
     server, snapshot = await _left_paused(api, cluster)
     members = clusters(snapshot)
-    await release(server, snapshot.objects, members, members.keys() - {cluster.key})
+    await release(server, snapshot.objects, members, members.keys() - {cluster.key}, {})
 
 
 async def _left_paused(api: Client, cluster: Resource) -> tuple[Destination, Snapshot]:

@@ -12,12 +12,13 @@ from capyard.operations.catalog import each
 from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Snapshot
-from capyard.operations.transfer import inspection, marks, release, writing
+from capyard.operations.transfer import inspection, marks, release, takeover, writing
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.inspection import Findings
 from capyard.operations.transfer.marks import Stage
 from capyard.operations.transfer.rehearsal import rehearse
 from capyard.operations.transfer.survey import Survey, survey, way_to_remove
+from capyard.ownership.custody import Custody
 
 _LINES_SHOWN = 10
 
@@ -59,24 +60,28 @@ async def check(target: Destination, backup: Snapshot, namespaces: Mapping[str, 
 async def restore(target: Destination, found: Survey, around: Surroundings) -> list[Held]:
     cargo = found.cargo
     arriving = [key for key in cargo.clusters if key not in found.running]
+    asked: dict[Key, Findings] = {}
 
     async def judge(key: Key) -> Held | None:
-        findings = await inspection.inspect(target, cargo.clusters[key], around.outside, around.patience)
+        findings = asked[key] = await inspection.inspect(target, cargo.clusters[key], around.outside, around.patience)
         held = _verdict(key, findings, found.gaps.get(key, []))
         cluster = found.live[Ref(CLUSTER, key)].head
-        if held and (mark := marks.mark_of(cluster)) and mark.stage is Stage.ARRIVING:
-            await target.patch(cluster, marks.pausing(cluster, mark.at(Stage.ARRIVED)))
+        if held and (mark := marks.mark_of(cluster)):
+            patch = marks.pausing(cluster, mark.at(Stage.ARRIVED))
+            answered = findings.custody if findings.managed else Custody() if findings.custody else None
+            await target.patch(cluster, await takeover.telling(target, cluster, patch, answered))
         return held
 
     try:
         await writing.write(target, found, around.warn)
         if arriving:
             around.say("Comparing with the live Nodes, and asking whether another plane manages them")
-        held = list(filter(None, await each(arriving, judge)))
+        held = list(filter(None, await each(arriving, judge, inspection.AT_ONCE)))
         restored = [saved for ref, saved in found.live.items() if ref in cargo.items]
-        await release.release(target, restored, cargo.clusters, [one.cluster for one in held])
+        await release.release(target, restored, cargo.clusters, [one.cluster for one in held], asked)
     except (Failure, KubeError) as error:
         raise Failure(f"{error}\nWhat is unfinished stays paused. Run the same command again to finish.") from None
+    await takeover.wait(target, arriving, around.warn)
     return held
 
 

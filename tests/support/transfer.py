@@ -1,0 +1,284 @@
+"""Management clusters in memory that share their hosts, to restore and move between.
+
+@in_lab
+async def test_something(lab):
+    old, new = await lab.plane(sim_cluster()), await lab.plane()
+    await lab.move(old, new)
+"""
+
+import asyncio
+import functools
+import inspect
+import json
+import random
+from collections import Counter
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from capyard.kube.api import Unreachable
+from capyard.kube.objects import Key
+from capyard.operations.install import CRD, stamped
+from capyard.operations.snapshots import live
+from capyard.operations.snapshots.scope import Scope
+from capyard.operations.transfer import restore
+from capyard.operations.transfer.destination import Destination
+from capyard.operations.transfer.move import Route
+from capyard.operations.transfer.restore import Surroundings
+from capyard.world import clock
+from capyard.world.hosts import Hosts
+from capyard.world.outside import WorldOutside
+from capyard.world.world import World
+from tests.support import manifests as m
+from tests.support.views import crd_of
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+ADDONS, ACME = "addons.cluster.x-k8s.io/v1beta2", "infrastructure.acme.example/v1"
+DEFAULT = Scope("default")
+PATIENCE = 20
+_SETTLE_SECONDS = 60
+
+
+def with_addons(objects):
+    """Labels the Cluster for the set that `addons` gives."""
+    for obj in objects:
+        if obj["kind"] == "Cluster":
+            obj["metadata"]["labels"] = {"addons": "yes"}
+    return objects
+
+
+def addons(text="one"):
+    delivered = json.dumps(_config_map({"a": text}, namespace="default"))
+    spec = {"clusterSelector": {"matchLabels": {"addons": "yes"}}, "resources": [{"kind": "ConfigMap", "name": "cni"}]}
+    return [
+        _config_map({"all": delivered}),
+        m.manifest(ADDONS, "ClusterResourceSet", "base", spec),
+    ]
+
+
+def _config_map(data, **metadata):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "cni", **metadata}, "data": data}
+
+
+def owner(obj, controller=True):
+    named = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "name": obj["metadata"]["name"]}
+    return named | {"uid": obj["metadata"]["uid"]} | ({"controller": True} if controller else {})
+
+
+def graph(objects):
+    """Each object's owners with their flags, by name. Fails on a reference whose UID is not its owner's."""
+    uids = {(obj["kind"], obj["metadata"]["name"]): obj["metadata"]["uid"] for obj in objects}
+    found = {}
+    for obj in objects:
+        owners = obj["metadata"].get("ownerReferences", ())
+        assert all(uids.get((each["kind"], each["name"])) == each["uid"] for each in owners), obj["metadata"]
+        found[obj["kind"], obj["metadata"]["name"]] = sorted(
+            (each["kind"], each["name"], bool(each.get("controller")), bool(each.get("blockOwnerDeletion")))
+            for each in owners
+        )
+    return found
+
+
+class Killed(BaseException):
+    pass
+
+
+class Command:
+    """One run of a command, which counts its writes to any server and dies right after the `limit`th."""
+
+    def __init__(self, limit=None):
+        self.writes, self.limit = [], limit
+        self.after_write = lambda: None
+
+    def wrap(self, api):
+        return _Mortal(api, self)
+
+    def check(self):
+        if self.limit is not None and len(self.writes) >= self.limit:
+            raise Killed
+
+
+class _Mortal:
+    def __init__(self, api, command):
+        self._api, self._command = api, command
+
+    def __getattr__(self, name):
+        async def call(*arguments, **options):
+            self._command.check()
+            result = await getattr(self._api, name)(*arguments, **options)
+            if name in ("create", "patch", "delete") and not options.get("dry_run"):
+                self._command.writes.append((name, *arguments))
+                self._command.after_write()
+                self._command.check()
+            return result
+
+        return call
+
+
+class _Silent:
+    def __getattr__(self, name):
+        raise Unreachable("connection refused")
+
+
+class Plane:
+    def __init__(self, world, name, group):
+        self.world, self.name, self.server, self.api = world, name, world.server, world.api()
+        self._group, self._tasks = group, []
+        self.server.load(stamped(self.server.store.get(CRD, Key("", "clusters.cluster.x-k8s.io"))))
+
+    def start(self):
+        parties = (self.world.collector(), self.world.manager(), self.world.provider())
+        self._tasks = [self._group.create_task(party) for party in parties]
+
+    def stop(self):
+        for task in self._tasks:
+            task.cancel()
+
+    @contextmanager
+    def unreachable(self):
+        api, self.api = self.api, _Silent()
+        try:
+            yield
+        finally:
+            self.api = api
+
+    def install(self, kind, api_version=ACME, **metadata):
+        crd = crd_of(api_version, kind)
+        crd["metadata"] |= metadata
+        crd["spec"]["versions"][0]["subresources"] = {"status": {}}
+        self.server.install(crd)
+
+    def objects(self, namespace="default", kind=None):
+        return [
+            obj
+            for obj in self.server.everything()
+            if obj["metadata"].get("namespace") == namespace and obj["kind"] != "Event" and kind in (None, obj["kind"])
+        ]
+
+    def find(self, kind, name, namespace="default"):
+        return next((obj for obj in self.objects(namespace, kind) if obj["metadata"]["name"] == name), None)
+
+    def is_active(self, name="c", namespace="default"):
+        """Whether it has the Cluster, and not paused."""
+        cluster = self.find("Cluster", name, namespace)
+        return bool(cluster) and not cluster["spec"].get("paused")
+
+    def condition(self, type_, name="c", namespace="default"):
+        found = self.find("Cluster", name, namespace)["status"]["conditions"]
+        return next(each for each in found if each["type"] == type_)
+
+    def manages(self, name="c", namespace="default"):
+        return all(self.condition(type_, name, namespace)["status"] == "False" for type_ in ("Paused", "Held"))
+
+    async def apply(self, objects, namespace="default"):
+        for obj in objects:
+            kind = self.server.discover(obj["apiVersion"], obj["kind"])
+            key = Key(namespace if kind.namespaced else "", obj["metadata"]["name"])
+            await self.api.patch(kind, key, obj, how="apply", manager="test")
+
+    async def patch(self, kind, name, body, namespace="default", **options):
+        found = self.server.kind_of(self.find(kind, name, namespace))
+        await self.api.patch(found, Key(namespace, name), body, **options)
+
+    async def delete(self, kind, name, namespace="default"):
+        await self.api.delete(self.server.kind_of(self.find(kind, name, namespace)), Key(namespace, name))
+
+    async def backup(self, scope=DEFAULT):
+        return await live.take(self.api, scope, "the backup")
+
+    def destination(self, command):
+        return Destination(command.wrap(self.api), self.name)
+
+
+class Lab:
+    def __init__(self, group):
+        self.hosts, self.planes, self.warnings = Hosts(), [], []
+        self._group = group
+
+    async def plane(self, objects=()):
+        """Running, and with these objects at rest."""
+        number = len(self.planes)
+        plane = Plane(World(random.Random(number), self.hosts), f"plane-{number}", self._group)
+        self.planes.append(plane)
+        plane.start()
+        if objects:
+            await plane.apply(objects)
+            await settle()
+        return plane
+
+    async def lost(self, objects):
+        """The backup of a plane that had these objects and is no more, and the objects as it had them."""
+        plane = await self.plane(objects)
+        backup = await plane.backup()
+        plane.stop()
+        return backup, plane.objects()
+
+    def events(self):
+        """What has happened to any host, by kind of event."""
+        return Counter(entry.event for entry in self.hosts.ledger)
+
+    def surroundings(self, command):
+        outside = WorldOutside(self.hosts, random.Random(0), command.wrap)
+        return Surroundings(outside, lambda text: None, self.warnings.append, PATIENCE)
+
+    async def restore(self, backup, plane, command=None, namespaces=None, reuse_shared=False):
+        """The clusters that stay paused."""
+        command = command or Command()
+        target = plane.destination(command)
+        found = await restore.check(target, backup, namespaces or {}, reuse_shared=reuse_shared)
+        self.warnings += found.warnings
+        return await restore.restore(target, found, self.surroundings(command))
+
+    def route(self, source, target, command=None, scope=DEFAULT):
+        command = command or Command()
+        return Route(source.destination(command), target.destination(command), scope, self.surroundings(command))
+
+    async def move(self, source, target, command=None, scope=DEFAULT, reuse_shared=False):
+        """What was proposed, if there was more to do than to finish."""
+        route = self.route(source, target, command, scope)
+        for begun in await route.unfinished():
+            await route.finish(begun, reuse_shared=reuse_shared)
+        if proposal := await route.propose(reuse_shared=reuse_shared):
+            await route.finish(proposal.move, reuse_shared=reuse_shared)
+        return proposal
+
+
+async def settle():
+    await asyncio.sleep(_SETTLE_SECONDS)
+
+
+async def is_killed(run):
+    try:
+        await run
+    except* Killed:
+        killed = True
+    else:
+        killed = False
+    return killed
+
+
+def run_in_lab(story):
+    async def main():
+        try:
+            async with asyncio.TaskGroup() as group:
+                lab = Lab(group)
+                result = await story(lab)
+                for plane in lab.planes:
+                    plane.stop()
+        except BaseExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return result
+
+    return clock.run(main(), START)
+
+
+def in_lab(test):
+    """Runs an async test on the virtual clock, with a Lab as its first argument."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        run_in_lab(lambda lab: test(lab, **fixtures))
+
+    signature = inspect.signature(test)
+    run.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+    del run.__wrapped__
+    return run
