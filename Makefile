@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e bench lock
+.PHONY: demo test lint e2e soak bench lock
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -17,6 +17,10 @@ lint: .venv/installed-dev
 
 e2e: .venv/installed-dev
 	$(BIN)/pytest -m e2e
+
+SOAK ?= 10m
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.simulation --soak $(SOAK)
 
 bench: .venv/installed
 	@$(BIN)/python -m bench

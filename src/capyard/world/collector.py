@@ -133,7 +133,7 @@ class Collector:
         key = key_of(namespace)
         for obj in self._contents(key.name):
             with suppress(KubeError):
-                await self._api.delete(self._server.kind_of(obj), key_of(obj))
+                await self._api.delete(self._server.kind_of(obj), key_of(obj), with_collection=True)
         if self._contents(key.name) or namespace["metadata"].get("finalizers"):
             return False
         self._server.commit(USER, "delete", kinds.NAMESPACE, key, None)

@@ -93,14 +93,19 @@ class Connection:
         uid: str = "",
         resource_version: str = "",
         propagation: Propagation = "Background",
+        with_collection: bool = False,
     ) -> bytes:
+        """Of a whole collection a webhook hears one object at a time, in requests that have no name."""
+        preconditions = {"uid": uid, "resourceVersion": resource_version}
+        options = {"propagationPolicy": propagation, "preconditions": preconditions}
         while True:
             old = self._existing(kind, key)
-            rest.require(kind, old, preconditions := {"uid": uid, "resourceVersion": resource_version})
+            rest.require(kind, old, preconditions)
             if kind == kinds.NAMESPACE and key.name in rest.IMMORTAL_NAMESPACES:
                 raise refusals.forbidden(kind, key.name, "this namespace may not be deleted")
-            options = {"propagationPolicy": propagation, "preconditions": preconditions}
-            request = self._request("DELETE", key, None, at_version(kind, old), options)
+            request = self._request(
+                "DELETE", key._replace(name="") if with_collection else key, None, at_version(kind, old), options
+            )
             await self._server.webhooks.validate(kind, "", request, self._warn)
             with suppress(_Overtaken):
                 if kept := self._commit("delete", kind, key, old, _marked(kind, old, propagation)):

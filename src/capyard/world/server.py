@@ -4,8 +4,11 @@ import random
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+import msgspec
+
 from capyard.kube.admission import Handler
 from capyard.kube.api import NotFound
+from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Key, Kind, dig, group_of
 from capyard.providers.sim.model import kinds, refusals
 from capyard.providers.sim.model.rest import IMMORTAL_NAMESPACES, defaulted, first_status
@@ -37,6 +40,7 @@ class Server:
         self.store = Store(f"{rng.getrandbits(64):x}", clock.now())
         self.watches = Watches(self.store)
         self.webhooks = Webhooks()
+        self.definitions: dict[str, CustomResourceDefinition] = {}
         self.observers: list[Callable[[Change], None]] = []
         """Called after each write, before anything else happens."""
         self._served = {each.kind: Served(each.has_status) for each in kinds.BUILT_IN}
@@ -47,8 +51,9 @@ class Server:
     def install(self, crd: Json) -> None:
         """Serves a kind at once. Nothing reads a stored CRD's schemas, which are most of it, so they are left out."""
         versions = [{name: part for name, part in each.items() if name != "schema"} for each in crd["spec"]["versions"]]
+        crd = crd | {"status": first_status(kinds.CRD, crd)}
         self._define(crd)
-        self.load(with_fields(crd, "spec", versions=versions) | {"status": first_status(kinds.CRD, crd)})
+        self.load(with_fields(crd, "spec", versions=versions))
 
     def load(self, obj: Json) -> None:
         """Stores an object as it is, with its UID and status, and makes its namespace. No watch or observer is told."""
@@ -66,8 +71,8 @@ class Server:
         version = max(self.store.version + 1, int(metadata["resourceVersion"]))
         self.store.load(version, [(kinds.resource_of(kind), key, obj | {"metadata": metadata})])
 
-    def admit(self, configurations: Iterable[Json], handlers: Mapping[str, Handler]) -> None:
-        """From now on, calls these webhooks and no others."""
+    def admit(self, configurations: Callable[[], Iterable[Json]], handlers: Mapping[str, Handler]) -> None:
+        """From now on, calls these webhooks and no others. They are registered anew when a CRD has changed."""
         self.webhooks = Webhooks(configurations, handlers)
 
     def objects(self, group: str, kind: str) -> list[Json]:
@@ -115,6 +120,8 @@ class Server:
         return obj
 
     def _define(self, crd: Json) -> None:
+        self.definitions[crd["metadata"]["name"]] = msgspec.convert(crd, CustomResourceDefinition)
+        self.webhooks.register_again()
         versions = {each["name"]: each for each in crd["spec"]["versions"]}
         defined = {each.kind: each.has_status for each in kinds.defined_by(crd)}
         group_kind = GroupKind(crd["spec"]["group"], crd["spec"]["names"]["kind"])

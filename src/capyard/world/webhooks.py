@@ -46,13 +46,15 @@ class _Hook(NamedTuple):
 class Webhooks:
     """Each registration's `clientConfig.url` is the key of its handler."""
 
-    def __init__(self, configurations: Iterable[Json] = (), handlers: Mapping[str, Handler] = {}) -> None:
-        self._hooks = [
-            _Hook(each, handlers[each["clientConfig"]["url"]], configuration["kind"].startswith("Mutating"))
-            for configuration in sorted(configurations, key=lambda each: each["metadata"]["name"])
-            for each in configuration["webhooks"]
-        ]
+    def __init__(
+        self, configurations: Callable[[], Iterable[Json]] = list, handlers: Mapping[str, Handler] = {}
+    ) -> None:
+        self._configurations, self._handlers = configurations, handlers
+        self._hooks: list[_Hook] = []
         self._covering: dict[tuple[Kind, str, str, bool], list[_Hook]] = {}
+
+    def register_again(self) -> None:
+        self._hooks, self._covering = [], {}
 
     async def mutate(self, kind: Kind, subresource: str, request: Request, warn: Callable[[str], None]) -> Json:
         assert request.object is not None
@@ -69,6 +71,14 @@ class Webhooks:
 
     def _for(self, kind: Kind, subresource: str, operation: str, *, mutating: bool) -> list[_Hook]:
         if (found := self._covering.get(key := (kind, subresource, operation, mutating))) is None:
+            self._hooks = self._hooks or self._registered()
             found = [hook for hook in self._hooks if hook.mutating == mutating and hook.covers(*key[:3])]
             self._covering[key] = found
         return found
+
+    def _registered(self) -> list[_Hook]:
+        return [
+            _Hook(each, self._handlers[each["clientConfig"]["url"]], configuration["kind"].startswith("Mutating"))
+            for configuration in sorted(self._configurations(), key=lambda each: each["metadata"]["name"])
+            for each in configuration["webhooks"]
+        ]

@@ -11,10 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import msgspec
-
 from capyard import guards
-from capyard.api.admission import handlers, webhook_configurations
+from capyard.api import admission
 from capyard.api.crds import all_crds
 from capyard.controllers import registry
 from capyard.engine.controller import Controller
@@ -41,10 +39,10 @@ class World:
         self._rng, self._journal = rng, journal
         for crd in _definitions():
             self.server.install(crd)
-        api, crds = self.api(USER), _StoredDefinitions(self.server)
+        api, crds = self.api(USER), self.server.definitions.values()
         self.server.admit(
-            [*webhook_configurations(_by_path), *guards.configurations(_by_path, crds)],
-            {**handlers(api), **guards.handlers(api, crds, USER)},
+            lambda: [*admission.webhook_configurations(_at), *guards.configurations(_at, crds, USER)],
+            {**admission.handlers(api), **guards.handlers(api, crds, USER)},
         )
 
     def api(self, user: str = "admin") -> Connection:
@@ -82,16 +80,7 @@ async def running(*parties: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
             task.cancel()
 
 
-@dataclass(frozen=True)
-class _StoredDefinitions:
-    server: Server
-
-    def __iter__(self) -> Iterator[CustomResourceDefinition]:
-        stored = self.server.objects(*CustomResourceDefinition.KIND.group_kind)
-        return iter(msgspec.convert(stored, list[CustomResourceDefinition]))
-
-
-def _by_path(path: str) -> Json:
+def _at(path: str) -> Json:
     return {"url": path}
 
 

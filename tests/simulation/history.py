@@ -1,0 +1,147 @@
+"""One seeded history: a cluster is made, edited and deleted, in rounds of faults that each end at rest."""
+
+import asyncio
+import gc
+import logging
+import random
+import traceback
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from capyard.kube.api import ApiError
+from capyard.world import clock
+from tests.simulation import edits, faults, rest, restores, shapes
+from tests.simulation import objects as o
+from tests.simulation.stage import Stage
+from tests.simulation.trace import Broken, Trace
+from tests.simulation.wires import CALM
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+_OPERATIONS = edits.WEIGHTS | {restores.back_up: 4, restores.restore: 7}
+
+
+class Result(NamedTuple):
+    seed: int
+    trace: Trace
+    broken: Broken | None
+
+    def report(self, lines=60):
+        shown = self.trace.lines[-lines:] if lines else self.trace.lines
+        left_out = [f"({count} earlier lines)"] if (count := len(self.trace.lines) - len(shown)) else []
+        verdict = f"Seed {self.seed}: {self.broken or 'every promise was kept'}"
+        return "\n".join([*left_out, *shown, verdict])
+
+
+async def random_story(stage):
+    rng = stage.rng
+    await create(stage, shapes.draw(rng))
+    await _storm(stage, [restores.back_up, *_draw(rng, _OPERATIONS, rng.choice([0, 0, 1, 2]))])
+    for _ in range(rng.randint(1, 3)):
+        if not await rest.come_to_rest(stage):
+            break
+        await _storm(stage, _draw(rng, _OPERATIONS, rng.randint(1, 4)))
+    # Some are deleted in the middle of whatever is going on.
+    if rng.random() < 0.7 and await rest.come_to_rest(stage):
+        await rest.check_a_restart_writes_nothing(stage)
+    await _storm(stage, [edits.tear_down])
+    await rest.come_to_rest(stage)
+
+
+def plain_story(manifests, *operations):
+    """No fault but those among the operations, and a rest after each."""
+
+    async def story(stage):
+        await create(stage, manifests)
+        for operation in (*operations, edits.tear_down):
+            await rest.come_to_rest(stage)
+            await operation(stage)
+        await rest.come_to_rest(stage)
+
+    return story
+
+
+async def create(stage, manifests):
+    stage.manifests = manifests
+    stage.roll.has_health_check = any(obj["kind"] == "MachineHealthCheck" for obj in manifests)
+    stage.new_plane().start()
+    for obj in (shapes.NAMESPACE, *manifests):
+        stage.trace.note(o.OPERATOR, f"create {o.title(obj)} {obj.get('spec', {}).get('replicas', '')}".rstrip())
+        await stage.plane.create(obj)
+
+
+def run(seed, story=random_story):
+    # When a cycle is collected depends on all that the process did before, and closing a generator is an event.
+    gc.disable()
+    try:
+        return clock.run(_play(seed, story), START)
+    finally:
+        gc.enable()
+        gc.collect()
+
+
+def _draw(rng, weights, count):
+    return rng.choices(list(weights), list(weights.values()), k=count)
+
+
+async def _storm(stage, operations):
+    """Each operation and each fault comes after a random number of writes, which is when there is much to disturb."""
+    rng = stage.rng
+
+    async def operate():
+        for operation in operations:
+            await stage.writes(rng.randint(1, 40), patience=rng.choice([0, 2, 30]))
+            try:
+                await operation(stage)
+            except ApiError as refusal:
+                stage.trace.note(o.OPERATOR, f"refused: {refusal}")
+
+    async def strike(fault):
+        await stage.writes(rng.randint(1, 80), patience=rng.choice([0, 10, 40]))
+        await fault(stage)
+
+    stage.weather = faults.weather(rng)
+    await asyncio.gather(operate(), *map(strike, _draw(rng, faults.WEIGHTS, rng.randint(0, 4))))
+    await stage.writes(rng.randint(1, 200), patience=60)
+    stage.weather = CALM
+    stage.trace.note("", "the faults stop")
+
+
+async def _play(seed, story):
+    async with asyncio.TaskGroup() as tasks:
+        stage = Stage(random.Random(seed), tasks)
+
+        async def tell():
+            try:
+                await story(stage)
+            except Broken as broken:
+                stage.trace.broken.done() or stage.trace.broken.set_result(broken)
+            else:
+                stage.trace.broken.done() or stage.trace.broken.set_result(None)
+
+        with _errors_noted(stage.trace):
+            telling = tasks.create_task(tell())
+            broken = await stage.trace.broken
+        for task in asyncio.all_tasks() - {asyncio.current_task()} | {telling}:
+            task.cancel()
+    return Result(seed, stage.trace, broken)
+
+
+@contextmanager
+def _errors_noted(trace):
+    """The engine survives any error in a controller, and logs a traceback. Here that is a failure."""
+
+    class Handler(logging.Handler):
+        def emit(self, record):
+            trace.note("log", record.getMessage())
+            if record.exc_info:
+                trace.fail(0, "".join(traceback.format_exception(record.exc_info[1])))
+
+    logger, handler = logging.getLogger("capyard"), Handler(logging.WARNING)
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True

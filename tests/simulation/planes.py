@@ -1,0 +1,94 @@
+"""A management cluster in the world, with processes that can crash and freeze."""
+
+import asyncio
+import random
+from functools import partial
+
+from capyard.kube.objects import Key
+from capyard.world.world import World
+from tests.simulation import objects as o
+from tests.simulation.wires import Wire
+
+ROLES = ("manager", "provider")
+
+
+class Process:
+    def __init__(self, plane, role, name, delay):
+        self.plane, self.role, self._name = plane, role, name
+        self.awake = asyncio.Event()
+        self.awake.set()
+        self._task = plane.stage.tasks.create_task(self._run(delay))
+
+    def __str__(self):
+        return self._name
+
+    def kill(self):
+        # Its tasks are cancelled one after another, and none may get a request out meanwhile.
+        self.awake = asyncio.Event()
+        self._task.cancel()
+
+    async def _run(self, delay):
+        await asyncio.sleep(delay)
+        world, wire = self.plane.world, partial(Wire, stage=self.plane.stage, process=self)
+        await (world.manager(wire, partial(wire, to_workload=True)) if self.role == "manager" else world.provider(wire))
+
+
+class Plane:
+    def __init__(self, stage):
+        self.stage, self.leaders = stage, {}
+        self.world = World(random.Random(stage.rng.getrandbits(64)), stage.hosts, self._performed)
+        self.restored = set()
+        """The UIDs of what came from a backup."""
+        self._processes, self._collector = [], None
+
+    def start(self):
+        self._collector = self.stage.tasks.create_task(self.world.collector())
+        for role in ROLES:
+            self.elect(role)
+
+    def stop(self):
+        self._collector.cancel()
+        self.leaders.clear()
+        for process in self._processes:
+            process.kill()
+
+    def elect(self, role, delay=0):
+        self.leaders[role] = Process(self, role, f"{role} {len(self._processes) + 1}", delay)
+        self._processes.append(self.leaders[role])
+
+    def restart(self, process, delay=0):
+        process.kill()
+        if self.leaders.get(process.role) is process:
+            self.elect(process.role, delay)
+
+    def objects(self, *kinds):
+        """In the namespace, by kind and name, without Events."""
+        found = (obj for obj in self.world.server.everything() if obj["metadata"].get("namespace") == o.NAMESPACE)
+        return sorted(
+            (obj for obj in found if (obj["kind"] in kinds if kinds else obj["kind"] != "Event")), key=o.title
+        )
+
+    def get(self, kind, name):
+        return next((obj for obj in self.objects(kind) if o.name(obj) == name), None)
+
+    def groups(self):
+        return [obj for obj in self.objects(*o.PARENT_LABELS) if o.is_group(obj)]
+
+    async def create(self, obj):
+        return await self.world.api(o.OPERATOR).create(self._kind(obj), obj)
+
+    async def patch(self, obj, patch, user=o.OPERATOR, **options):
+        await self.world.api(user).patch(self._kind(obj), _key(obj), patch, **options)
+
+    async def delete(self, obj, propagation="Background"):
+        await self.world.api(o.OPERATOR).delete(self._kind(obj), _key(obj), propagation=propagation)
+
+    def _kind(self, obj):
+        return self.world.server.discover(obj["apiVersion"], obj["kind"])
+
+    def _performed(self, subject, step):
+        self.stage.trace.note("capyard", f"{subject.kind} {subject.name}: {step.why}")
+
+
+def _key(obj):
+    return Key(obj["metadata"].get("namespace", ""), o.name(obj))

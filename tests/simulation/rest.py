@@ -1,0 +1,235 @@
+"""Once the faults stop: promises 4 to 7, and that all that was asked gets done.
+
+Whatever still waits must say so. Then the operator does what the conditions advise, and nothing may wait any more.
+"""
+
+import asyncio
+import re
+
+from capyard.kube.objects import Key, dig
+from capyard.providers.api import HostState
+from capyard.providers.sim.model import kinds
+from tests.simulation import edits, faults, ownership
+from tests.simulation import objects as o
+from tests.simulation.roll import make_of_group, stands_for_a_host
+from tests.simulation.trace import Broken
+
+# Longer than every timer that a history sets off.
+_QUIET_SECONDS = 170
+_PATIENCE_SECONDS = 3600
+_LONGEST_RETRY_OF_THE_COLLECTOR = 1000
+_ROUNDS_OF_ADVICE = 12
+_PROGRESS = ("ScalingUp", "ScalingDown", "RollingOut", "Remediating", "Paused", "StepWithheld", "StepFailed")
+
+
+async def come_to_rest(stage):
+    """Returns False if the cluster rightly stays held, because a restore lost part of its control plane."""
+    for _ in range(_ROUNDS_OF_ADVICE):
+        await _settle(stage)
+        waiting = list(_waiting(stage))
+        stage.trace.note("at rest", "; ".join(f"{o.title(obj)} {why}" for obj, why, _ in waiting) or "nothing waits")
+        _check_that_they_say_so(stage, waiting)
+        if _is_beyond_repair(stage):
+            return False
+        if not waiting:
+            break
+        if not await _follow_advice(stage):
+            raise Broken(5 if o.is_deleting(waiting[0][0]) else 0, _stuck(waiting))
+    else:
+        raise Broken(0, _stuck(waiting))
+    if stage.roll.is_torn_down:
+        await _check_nothing_is_left(stage)
+    else:
+        _check_the_graph(stage)
+        stage.roll.rest()
+    return True
+
+
+async def check_a_restart_writes_nothing(stage):
+    stage.trace.note("at rest", "the processes restart")
+    before = stage.last_write
+    for process in list(stage.plane.leaders.values()):
+        stage.plane.restart(process)
+    await asyncio.sleep(30)
+    if stage.last_write != before:
+        raise Broken(6, f"a restart at rest was followed by {stage.last_write[1]}")
+
+
+async def _settle(stage):
+    now = asyncio.get_running_loop().time
+    began = now()
+    while (left := max(stage.last_write[0], began) + _QUIET_SECONDS - now()) > 0.001:
+        if now() - began > _PATIENCE_SECONDS:
+            raise Broken(6, f"an hour after the last fault there are still writes, such as {stage.last_write[1]}")
+        await asyncio.sleep(left)
+
+
+def _waiting(stage):
+    """Each object that is not as it was asked to be, how, and the conditions of which one must then be telling."""
+    plane, hosts = stage.plane, stage.site.cluster.hosts if stage.site else {}
+    for obj in plane.objects():
+        if o.is_deleting(obj):
+            yield obj, "is being deleted", ("Deleting", "Paused", "Ready")
+        elif obj["kind"] == "Cluster" and (_held(plane) or obj["spec"].get("paused")):
+            yield obj, "is held or paused", ("Held", "Paused")
+        elif obj["kind"] == "Machine" and not _works(hosts.get(o.name(obj))):
+            yield obj, "has no working host", ("Ready", "Paused")
+        elif o.is_group(obj) and (lack := _lack(stage, obj)):
+            yield obj, lack, _PROGRESS
+    if stage.put_back:
+        yield stage.put_back[0], "is to be made again", ()
+
+
+def _works(host):
+    return host is not None and host.powered and host.kubelet is not None
+
+
+def _lack(stage, group):
+    machines = [obj for obj in stage.plane.objects() if stands_for_a_host(obj) and o.group_of(obj) == o.name(group)]
+    if len(machines) != group["spec"]["replicas"]:
+        return f"has {len(machines)} Machines, not {group['spec']['replicas']}"
+    is_outdated = any(stage.roll.members[o.name(each)].make != make_of_group(group) for each in machines)
+    return "has outdated Machines" if is_outdated and group["kind"] != "MachineSet" else ""
+
+
+def _held(plane):
+    found = (each for cluster in plane.objects("Cluster") for each in o.conditions(cluster))
+    return next((each for each in found if (each["type"], each["status"]) == ("Held", "True")), None)
+
+
+def _says(obj, types):
+    telling = (each for each in o.conditions(obj) if each["type"] in types and each.get("message"))
+    return "\n".join(each["message"] for each in telling if (each["status"] == "True") != (each["type"] == "Ready"))
+
+
+def _check_that_they_say_so(stage, waiting):
+    for obj, why, types in waiting:
+        is_anothers = o.is_deleting(obj) and not any("cluster.x-k8s.io" in each for each in o.finalizers(obj))
+        if types and not is_anothers and not _says(obj, types):
+            raise Broken(7, f"{o.title(obj)} {why}, and no condition of it says what it waits for")
+
+
+def _stuck(waiting):
+    said = (f"{o.title(obj)} {why}: {_says(obj, types) or o.finalizers(obj)}" for obj, why, types in waiting)
+    return "\n".join(["Nothing is in the way, and yet:", *said])
+
+
+def _unknown_hosts(stage):
+    known = {o.name(obj) for obj in stage.plane.objects() if stands_for_a_host(obj)}
+    return [host for host in stage.site.cluster.hosts.values() if host.name not in known] if stage.site else []
+
+
+def _is_beyond_repair(stage):
+    if stage.roll.is_torn_down or not stage.trace.faults["old restore"]:
+        return False
+    return any(stage.roll.members[host.name].is_control_plane for host in _unknown_hosts(stage))
+
+
+async def _follow_advice(stage):
+    """The mildest thing that there is to do. Returns whether there was any."""
+    for advice in (_stand_aside, _start_control_plane_hosts, _resume, _match_versions, _replace_dead_machines):
+        lines = len(stage.trace.lines)
+        await advice(stage)
+        if len(stage.trace.lines) > lines:
+            return True
+    return False
+
+
+async def _stand_aside(stage):
+    await edits.put_back(stage)
+    for obj in stage.plane.objects():
+        if obj["kind"] == "Cluster" and obj["spec"].get("paused"):
+            await edits.edit(stage, obj, {"spec": {"paused": False}})
+        if o.is_deleting(obj) and o.HOOK in o.annotations(obj):
+            await edits.edit(stage, obj, {"metadata": {"annotations": {o.HOOK: None}}}, o.BYSTANDER)
+        if o.is_deleting(obj) and o.FINALIZER in o.finalizers(obj):
+            others = [each for each in o.finalizers(obj) if each != o.FINALIZER]
+            await edits.edit(stage, obj, {"metadata": {"finalizers": others}}, o.BYSTANDER)
+
+
+async def _start_control_plane_hosts(stage):
+    """Those that cannot be replaced: a Machine that stands alone, and any that etcd cannot do without."""
+    hosts = stage.site.cluster.hosts.values() if stage.site else ()
+    members = {host.name: stage.roll.members[host.name] for host in hosts if not host.powered}
+    is_down = stage.site and not stage.site.answering
+    faults.revive(
+        stage, [name for name, each in members.items() if not each.group or (is_down and each.is_control_plane)]
+    )
+
+
+async def _resume(stage):
+    """Only for what an old backup cannot know. The operator goes on without those hosts, and scraps them."""
+    if not stage.trace.faults["old restore"]:
+        return
+    strays, held = _unknown_hosts(stage), _held(stage.plane)
+    if offer := held and re.search(r"(capyard\.dev/resume)=(\w+)$", held["message"]):
+        for host in strays:
+            stage.roll.lose(host.name)
+        cluster = stage.plane.get("Cluster", o.CLUSTER)
+        await edits.edit(stage, cluster, {"metadata": {"annotations": {offer[1]: offer[2]}}})
+
+
+async def _match_versions(stage):
+    """kubeadm joins only a control plane of its own minor version."""
+    if control_plane := stage.plane.get("KubeadmControlPlane", "c-cp"):
+        version = edits.version_of(control_plane)
+        for group in stage.plane.groups():
+            if edits.version_of(group).removeprefix("v")[:4] != version.removeprefix("v")[:4]:
+                await edits.edit(stage, group, edits.with_version(group, version))
+
+
+async def _replace_dead_machines(stage):
+    hosts = stage.site.cluster.hosts if stage.site else {}
+    for machine in stage.plane.objects("Machine"):
+        host = hosts.get(o.name(machine))
+        is_dead = not host.powered or host.state is HostState.FAILED if host else _had_a_host(stage, machine)
+        if is_dead and not o.is_deleting(machine):
+            await edits.delete(stage, machine)
+
+
+def _had_a_host(stage, machine):
+    return dig(machine, "spec", "providerID") or dig(
+        stage.plane.get("SimMachine", o.name(machine)), "spec", "providerID"
+    )
+
+
+def _check_the_graph(stage):
+    if flaws := list(ownership.flaws(stage.plane)):
+        raise Broken(4, "\n".join(flaws))
+    objects = stage.plane.objects()
+    left = [
+        obj
+        for obj in objects
+        if obj["kind"] in ("SimMachine", "KubeadmConfig") and not ownership.holder_of(obj, objects)
+    ]
+    left = [o.title(obj) for obj in left if obj["metadata"]["uid"] not in stage.plane.restored]
+    if not stage.trace.faults["old restore"]:
+        left += [f"host {host.name}" for host in _unknown_hosts(stage)]
+        hosts = stage.site.cluster.hosts
+        left += [f"etcd member {each.name}" for each in stage.site.cluster.etcd.members if each.name not in hosts]
+    if left:
+        raise Broken(5, f"no Machine is left for {', '.join(left)}")
+
+
+async def _check_nothing_is_left(stage):
+    def left():
+        objects = [obj for obj in stage.plane.objects() if not _is_the_operators(obj, stage.plane)]
+        namespace = stage.plane.world.server.store.get(kinds.NAMESPACE, Key("", o.NAMESPACE))
+        objects += [namespace] if namespace and o.is_deleting(namespace) else []
+        return [*map(o.title, objects), *(f"site {each}" for each in stage.hosts.sites)]
+
+    if left():
+        await asyncio.sleep(_LONGEST_RETRY_OF_THE_COLLECTOR)
+        await _stand_aside(stage)
+        await asyncio.sleep(_QUIET_SECONDS)
+    if left():
+        raise Broken(5, f"the cluster was deleted, and left {', '.join(left())}")
+
+
+def _is_the_operators(obj, plane):
+    """Add-ons outlive a cluster. So does what nothing in it referred to: a template, or a part that was restored."""
+    if o.name(obj) in ("addon", "addons"):
+        return True
+    is_restored = obj["metadata"]["uid"] in plane.restored and obj["kind"] in ("SimMachine", "KubeadmConfig", "Secret")
+    is_unused = obj["kind"].endswith("Template") or (is_restored and not o.name(obj).endswith("-ca"))
+    return is_unused and not o.owners(obj)

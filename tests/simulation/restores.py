@@ -1,0 +1,160 @@
+"""The plane is lost, and its objects come back into another."""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple
+
+from capyard.kube.api import Conflict
+from capyard.kube.objects import dig
+from capyard.kube.patches import merge_patch
+from tests.simulation import faults, shapes
+from tests.simulation import objects as o
+from tests.simulation.roll import stands_for_a_host
+
+_SERVERS = ("uid", "resourceVersion", "creationTimestamp", "generation", "deletionTimestamp")
+
+
+class Backup(NamedTuple):
+    objects: list
+    roll: tuple
+    put_back: list
+    restored: set
+
+    @property
+    def shows_it_has_run(self):
+        stamps = (o.annotations(obj).items() for obj in self.objects if obj["kind"] == "Cluster")
+        return any(key.startswith("capyard.dev/seen-") and "/" in value for each in stamps for key, value in each)
+
+
+def _take(stage):
+    return Backup(stage.plane.objects(), stage.roll.saved(), list(stage.put_back), set(stage.plane.restored))
+
+
+async def back_up(stage):
+    """Nothing ties a backup to the hosts until it names their endpoint."""
+    if dig(stage.plane.get("SimCluster", o.CLUSTER), "spec", "controlPlaneEndpoint"):
+        stage.trace.note(o.OPERATOR, f"take backup {len(stage.backups)}")
+        stage.backups.append(_take(stage))
+
+
+async def restore(stage):
+    rng, backup = stage.rng, _take(stage)
+    is_snapshot = rng.random() < 0.35
+    is_old = bool(stage.backups and rng.random() < 0.5 and stage.site.cluster.facts.identity)
+    stage.plane.stop()
+    stage.trace.fault("lost plane")
+    if is_old:
+        number = rng.randrange(len(stage.backups))
+        stage.trace.fault("old restore", f"backup {number}")
+        backup = stage.backups[number]
+        stage.roll.rewind(backup.roll)
+        stage.roll.lost = set(stage.roll.members) - {o.name(obj) for obj in backup.objects if stands_for_a_host(obj)}
+        stage.put_back = list(backup.put_back)
+        # The manual's limits: a cluster with its own stamp runs even if unreachable, and one with none looks new.
+        if is_snapshot or not backup.shows_it_has_run:
+            _keep_in_sight(stage)
+    await asyncio.sleep(rng.choice([0, 5, 60]))
+    if is_snapshot:
+        _from_snapshot(stage, backup, is_upgraded=rng.random() < 0.5)
+    else:
+        await _object_by_object(stage, backup, is_old)
+
+
+async def upgrade_the_api(stage):
+    backup = _take(stage)
+    stage.plane.stop()
+    _from_snapshot(stage, backup, is_upgraded=True)
+
+
+def _keep_in_sight(stage):
+    stage.keeps_cluster_in_sight = True
+    stage.site.set_reachable(True)
+    faults.revive(stage, list(stage.site.cluster.hosts))
+
+
+def _lose_track(stage, present):
+    """A Machine that is not there, and that no Node points at, has left no evidence."""
+    known = {o.name(obj) for obj in present if stands_for_a_host(obj)}
+    ready = (node for node in stage.nodes() if {"type": "Ready", "status": "True"} in map(_state, o.conditions(node)))
+    known |= {o.annotations(node).get(o.BACK_POINTER) for node in ready}
+    for name, member in stage.roll.members.items():
+        if member.stays and name not in known:
+            stage.roll.lose(name)
+
+
+def _state(condition):
+    return {"type": condition["type"], "status": condition["status"]}
+
+
+def _from_snapshot(stage, backup, is_upgraded):
+    stage.trace.fault("etcd snapshot")
+    objects = backup.objects
+    if is_upgraded:
+        stage.trace.fault("API upgrade")
+        objects = [_as_an_old_release_wrote(obj) for obj in objects]
+    plane = stage.new_plane()
+    plane.restored = set(backup.restored)
+    for obj in objects:
+        plane.world.server.load(obj)
+    for obj in filter(o.is_group, objects):
+        stage.roll.asked(obj)
+    for obj in filter(stands_for_a_host, objects):
+        stage.roll.arrived(obj, plane)
+    _lose_track(stage, objects)
+    plane.start()
+
+
+def _as_an_old_release_wrote(obj):
+    """With owners at a version that is no longer served, and versions of Kubernetes without their `v`."""
+    if references := [
+        each | {"apiVersion": each["apiVersion"].replace("v1beta2", "v1alpha4")} for each in o.owners(obj)
+    ]:
+        obj = merge_patch(obj, {"metadata": {"ownerReferences": references}})
+    if obj["kind"] == "Machine" and "version" in obj["spec"]:
+        return merge_patch(obj, {"spec": {"version": obj["spec"]["version"].removeprefix("v")}})
+    if obj["kind"] == "MachineSet":
+        version = obj["spec"]["template"]["spec"]["version"].removeprefix("v")
+        return merge_patch(obj, {"spec": {"template": {"spec": {"version": version}}}})
+    return obj
+
+
+async def _object_by_object(stage, backup, is_old):
+    """As Velero or `kubectl create` would: new UIDs, no status, any order, and nothing paused."""
+    rng, trace = stage.rng, stage.trace
+    keeps_owners = rng.random() < 0.5
+    trace.fault("dead UIDs" if keeps_owners else "no owners")
+    objects = [_saved(obj, keeps_owners) for obj in rng.sample(backup.objects, len(backup.objects))]
+    trace.fault("shuffled restore")
+    late = []
+    if not backup.shows_it_has_run and not is_old:
+        # Until its first host answers, nothing tells half of a young cluster from a new one.
+        late = [obj for obj in objects if obj["kind"] == "Cluster"]
+    elif rng.random() < 0.4:
+        late = rng.sample(objects, rng.randint(1, len(objects) // 3))
+        trace.fault("partial restore", f"without {', '.join(map(o.title, late))}")
+    early = [obj for obj in objects if obj not in late]
+
+    plane = stage.new_plane()
+    plane.start()
+    await plane.create(shapes.NAMESPACE)
+    _lose_track(stage, early)
+    await _deliver(stage, early)
+    if late:
+        await asyncio.sleep(rng.choice([40, 100, 300]))
+        await _deliver(stage, late)
+
+
+def _saved(obj, keeps_owners):
+    dropped = dict.fromkeys((*_SERVERS, "deletionGracePeriodSeconds", *(() if keeps_owners else ["ownerReferences"])))
+    kept = [each for each in o.finalizers(obj) if each not in ("orphan", "foregroundDeletion")]
+    return merge_patch(obj, {"status": None, "metadata": dropped | {"finalizers": kept or None}})
+
+
+async def _deliver(stage, objects):
+    gap = stage.rng.choice([0, 0.05, 1])
+    for obj in objects:
+        await asyncio.sleep(stage.rng.uniform(0, gap))
+        stage.trace.note(o.OPERATOR, f"restore {o.title(obj)}")
+        with suppress(Conflict):
+            await stage.plane.create(obj)
+            stage.plane.restored.add(stage.plane.get(obj["kind"], o.name(obj))["metadata"]["uid"])

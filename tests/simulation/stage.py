@@ -1,0 +1,93 @@
+"""All that one history shares: its seed's chance, the hosts, the plane of the moment, and those who watch them."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from capyard.providers.sim.model import kinds
+from capyard.world.hosts import Hosts
+from tests.simulation import objects as o
+from tests.simulation.planes import Plane
+from tests.simulation.roll import Roll
+from tests.simulation.trace import Trace
+from tests.simulation.wires import CALM
+from tests.simulation.witness import Witness
+
+
+class _WatchedHosts(Hosts):
+    def __init__(self, changed):
+        super().__init__()
+        self._changed = changed
+
+    def found(self, *arguments):
+        site = super().found(*arguments)
+        site.listeners[partial(self._changed, site)] = None
+        return site
+
+
+class Stage:
+    def __init__(self, rng, tasks):
+        self.rng, self.tasks, self.trace = rng, tasks, Trace()
+        self.hosts = _WatchedHosts(self._site_changed)
+        self.roll = Roll(self.trace)
+        self.witness = Witness(self.trace, self.roll)
+        self.weather = CALM
+        self.keeps_cluster_in_sight = False
+        """Set while the only evidence of what a restore lost is in the workload cluster."""
+        self.manifests, self.backups, self.put_back = [], [], []
+        self.after_write = []
+        """Each is called with the process that wrote."""
+        self.last_write = (0, "")
+        self.plane = None
+
+    @property
+    def site(self):
+        return next(iter(self.hosts.sites.values()), None)
+
+    def nodes(self):
+        return self.site.cluster.store.all(kinds.NODE) if self.site else []
+
+    def new_plane(self):
+        self.plane = Plane(self)
+        self.plane.world.server.observers.append(partial(self._stored, self.plane))
+        return self.plane
+
+    def wrote(self, process, what):
+        # A pool may start a host at any time, so its token is renewed for as long as it lives.
+        is_renewal = what in ("patch KubeadmConfig c-mp", "patch Secret c-mp") or "bootstrap-token-" in what
+        if not is_renewal:
+            self.last_write = (asyncio.get_running_loop().time(), f"{process}: {what}")
+        for listener in list(self.after_write):
+            listener(process)
+
+    async def writes(self, count, patience):
+        """Waits for so many more, and returns the process that made the last. None if they do not come."""
+        last, seen = asyncio.get_running_loop().create_future(), []
+
+        def listener(process):
+            seen.append(process)
+            if len(seen) == count and not last.done():
+                last.set_result(process)
+
+        self.after_write.append(listener)
+        try:
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(last, patience)
+        finally:
+            self.after_write.remove(listener)
+
+    def _stored(self, plane, change):
+        self.trace.stored(change.new)
+        if change.kind.kind == "Event" or plane is not self.plane:
+            return
+        if change.user.startswith("system:"):
+            self.trace.note("collector", f"{change.verb} {o.title(change.new or change.old)}")
+        self.witness.stored(change, plane)
+
+    def _site_changed(self, site, record):
+        for entry in record.entries:
+            self.trace.note("hosts", f"{entry.event} {entry.host} {entry.detail}".rstrip())
+        self.witness.site_changed(site.cluster, record.entries)
+        for entry in record.entries:
+            if entry.event in ("host-created", "host-destroyed") and not self.witness.by_hand:
+                self.wrote(self.plane.leaders.get("provider"), f"{entry.event} {entry.host}")

@@ -1,0 +1,38 @@
+"""A fixed set of seeds. `make soak` runs others."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+
+import pytest
+
+from tests.simulation import history
+
+SEEDS = range(32)
+FAULTS = {
+    *("crash", "frozen leader", "unreachable cluster", "dead host"),
+    *("refused", "lost answer", "conflict", "slow", "stale event", "dropped event"),
+    *("shuffled restore", "partial restore", "old restore", "dead UIDs", "no owners", "etcd snapshot", "API upgrade"),
+}
+
+run = cache(history.run)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_promise_is_kept(seed):
+    assert not run(seed).broken, f"{run(seed).report()}\nReplay it with: python -m tests.simulation --seed {seed}"
+
+
+def test_the_seeds_meet_every_fault():
+    assert set(sum((run(seed).trace.faults for seed in SEEDS), Counter())) >= FAULTS
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    command = [sys.executable, "-m", "tests.simulation", "--seed", str(SEEDS[-1])]
+    replay = subprocess.run(
+        command, env=os.environ | {"PYTHONHASHSEED": "12"}, capture_output=True, text=True, check=False
+    )
+    first = run(SEEDS[-1])
+    assert replay.stdout.splitlines() == [*first.report(lines=None).splitlines(), f"Digest: {first.trace.digest}"]

@@ -1,0 +1,97 @@
+"""What goes wrong between a process and an API server."""
+
+import asyncio
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from capyard.kube.api import Conflict, Expired, Unreachable
+
+_CHANGING_CALLS = ("/eviction", "/member/remove", "/transfer-leadership")
+
+
+@dataclass(frozen=True)
+class Weather:
+    """The chance of each fault, for each request or watch event."""
+
+    refused: float = 0
+    lost_answer: float = 0
+    conflict: float = 0
+    slow: float = 0
+    stale_event: float = 0
+    dropped_event: float = 0
+
+
+CALM = Weather()
+
+
+class Wire:
+    """An `Api` in front of another. Even in calm weather a call takes a moment, so seeds interleave differently."""
+
+    def __init__(self, api, stage, process, *, to_workload=False):
+        self._api, self._stage, self._process, self._to_workload = api, stage, process, to_workload
+        self.discover = api.discover
+
+    async def get(self, kind, key):
+        return await self._call(f"get {kind.kind} {key.name}", lambda: self._api.get(kind, key))
+
+    async def list(self, query):
+        return await self._call(f"list {query.kind.plural}", lambda: self._api.list(query))
+
+    async def create(self, kind, body, **options):
+        what = f"create {kind.kind} {body['metadata'].get('name', '')}"
+        return await self._call(what, lambda: self._api.create(kind, body, **options), writes=True)
+
+    async def patch(self, kind, key, body, **options):
+        what = f"patch {kind.kind} {key.name} {options.get('subresource', '')}".rstrip()
+        may_conflict = options.get("how") != "apply"
+        return await self._call(what, lambda: self._api.patch(kind, key, body, **options), True, may_conflict)
+
+    async def delete(self, kind, key, **options):
+        what = f"delete {kind.kind} {key.name}"
+        return await self._call(what, lambda: self._api.delete(kind, key, **options), writes=True, may_conflict=True)
+
+    async def request(self, method, path, body=None, **options):
+        writes = path.endswith(_CHANGING_CALLS)
+        return await self._call(f"{method} {path}", lambda: self._api.request(method, path, body, **options), writes)
+
+    async def watch(self, query, resource_version):
+        what, rng = f"{self._process}'s watch of {query.kind.plural}", self._stage.rng
+        async with aclosing(self._api.watch(query, resource_version)) as events:
+            async for event in events:
+                if self._strikes("dropped_event", what):
+                    # A real watch cannot skip an event and go on. It falls silent, and is then too old to resume.
+                    await asyncio.sleep(rng.uniform(0, 20))
+                    raise Expired(410, "Expired", "too old resource version")
+                if self._strikes("stale_event", what):
+                    await asyncio.sleep(rng.uniform(0, 10))
+                if not self._process.awake.is_set():
+                    await self._process.awake.wait()
+                    await asyncio.sleep(rng.uniform(0, 2))
+                yield event
+
+    async def _call(self, what, send, writes=False, may_conflict=False):
+        stage = self._stage
+        await asyncio.sleep(stage.rng.uniform(0, 3 if self._strikes("slow", what) else 0.02))
+        await self._process.awake.wait()
+        if self._strikes("refused", what):
+            raise Unreachable("the connection was refused")
+        if may_conflict and self._strikes("conflict", what):
+            raise Conflict(409, "Conflict", "the object has been modified")
+        try:
+            answer = await send()
+        finally:
+            if writes:
+                stage.wrote(self._process, what)
+        if writes and self._strikes("slow", f"the answer to {what}"):
+            await asyncio.sleep(stage.rng.uniform(0, 3))
+        await self._process.awake.wait()
+        if writes and self._strikes("lost_answer", what):
+            raise Unreachable("the connection was lost")
+        return answer
+
+    def _strikes(self, fault, what):
+        stage = self._stage
+        chance = 0 if self._to_workload and stage.keeps_cluster_in_sight else getattr(stage.weather, fault)
+        if strikes := chance and stage.rng.random() < chance:
+            stage.trace.fault(fault.replace("_", " "), what)
+        return strikes

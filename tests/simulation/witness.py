@@ -1,0 +1,82 @@
+"""The checks that follow every write and every event on a host: promises 1 to 3, and the order of deletion."""
+
+import base64
+
+from tests.simulation import objects as o
+from tests.simulation.roll import stands_for_a_host
+
+_KEYS = [f"{o.CLUSTER}-{purpose}" for purpose in ("ca", "etcd", "proxy", "sa")]
+
+
+class Witness:
+    def __init__(self, trace, roll):
+        self._trace, self._roll = trace, roll
+        self.by_hand = False
+        """Set while the operator or a fault acts on the hosts."""
+        self._site = None
+        self._has_run = self._had_quorum = False
+
+    def stored(self, change, plane):
+        old, new = change.old, change.new
+        obj, by_operator = new or old, change.user == o.OPERATOR
+        if new and by_operator and o.is_group(new) and not o.is_deleting(new):
+            self._roll.asked(new)
+        if old is None and stands_for_a_host(new):
+            (self._roll.arrived if by_operator else self._roll.made)(new, plane)
+        if obj["kind"] in ("Machine", "SimMachine") and change.verb == "delete":
+            self._roll.deleted(o.name(obj), by_operator=by_operator)
+        if obj["kind"] == "Secret" and self._has_run and not by_operator:
+            self._check_identity(old, new)
+        had, has = (each is not None and o.FINALIZER in o.finalizers(each) for each in (old, new))
+        if had and not has and change.user != o.BYSTANDER:
+            self._trace.fail(5, f"{change.user} removed another party's finalizer from {o.title(old)}")
+
+    def site_changed(self, site, entries):
+        self._site = self._site or site
+        if site is not self._site:
+            self._trace.fail(2, "the cluster was given a second site")
+        for entry in entries:
+            self._check_entry(entry)
+        if any(entry.event == "site-destroyed" for entry in entries):
+            self._check_end_of_site(entries)
+        has_quorum = self._has_quorum(site)
+        if self._had_quorum and not has_quorum and not self.by_hand and not self._roll.is_torn_down:
+            self._trace.fail(3, f"etcd lost its quorum by {', '.join(f'{each.event} {each.host}' for each in entries)}")
+        self._had_quorum = has_quorum
+
+    def _check_identity(self, old, new):
+        obj, data = new or old, new and new.get("data")
+        if o.name(obj) in _KEYS and data != (old and old.get("data")) and not (new is None and self._roll.is_torn_down):
+            self._trace.fail(2, f"{o.title(obj)} of a cluster that has run was {'written' if new else 'deleted'}")
+        if old is None and b"kubeadm init" in base64.b64decode(data.get("value", "")):
+            self._trace.fail(2, f"{o.title(obj)} tells a host to run kubeadm init in a cluster that has run")
+
+    def _check_entry(self, entry):
+        roll, member = self._roll, self._roll.members.get(entry.host)
+        if self._has_run and (entry.event == "init" or "kubeadm init" in entry.detail):
+            self._trace.fail(2, f"host {entry.host} ran a second kubeadm init")
+        self._has_run |= entry.event == "init"
+        if entry.event == "host-created":
+            roll.host_created(entry.host)
+        elif entry.event in ("init", "join"):
+            roll.host_joined(entry.host)
+        elif entry.event in ("host-stopped", "boot-failed") and member:
+            member.is_sick = True
+        elif entry.event == "host-destroyed":
+            roll.host_destroyed(entry.host)
+        elif entry.event == "member-removed" and member and member.stays and member.has_host and not self.by_hand:
+            self._trace.fail(3, f"the etcd member of Machine {entry.host}, which is not being deleted, was removed")
+
+    def _check_end_of_site(self, entries):
+        """A host that a restore lost track of can only go with its site."""
+        known = [each.host for each in entries if each.host in self._roll.members and each.host not in self._roll.lost]
+        if not self._roll.is_torn_down:
+            self._trace.fail(1, "the site was destroyed, and nobody deleted the cluster")
+        elif known:
+            self._trace.fail(5, f"the infrastructure was destroyed under {', '.join(known)}")
+
+    @staticmethod
+    def _has_quorum(site):
+        members = site.facts.etcd.members if site.facts.etcd else ()
+        powered = {host.provider_id for host in site.hosts.values() if host.powered}
+        return 2 * sum(member.host in powered for member in members) > len(members)
