@@ -1,6 +1,7 @@
 """A management cluster in the world, with processes that can crash and freeze."""
 
 import asyncio
+import logging
 import random
 from functools import partial
 
@@ -87,7 +88,8 @@ class Plane:
         return self.world.server.discover(obj["apiVersion"], obj["kind"])
 
     def _performed(self, subject, step):
-        self.stage.trace.note("capyard", f"{subject.kind} {subject.name}: {step.why}")
+        if step.log_level > logging.DEBUG:
+            self.stage.trace.note("capyard", f"{subject.kind} {subject.name}: {step.why}")
 
 
 def _key(obj):

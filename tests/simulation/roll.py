@@ -104,8 +104,7 @@ class Roll:
             group.vacancies[member.make] -= 1
             member.is_outdated = member.make != group.make
         else:
-            member.stays = member.may_have_host = False
-            self._trace.note("roll", f"nobody asked for {name}")
+            self._trace.fail(1, f"Machine {name} was created, and no edit, health check or deletion asks for that")
         self._count(member.group)
 
     def arrived(self, obj, plane):

@@ -13,6 +13,8 @@ from tests.simulation.trace import Trace
 from tests.simulation.wires import CALM
 from tests.simulation.witness import Witness
 
+_RENEWAL = ("patch KubeadmConfig c-mp", "patch KubeadmConfig c-mp status", "patch Secret c-mp")
+
 
 class _WatchedHosts(Hosts):
     def __init__(self, changed):
@@ -38,7 +40,7 @@ class Stage:
         self.after_write = []
         """Each is called with the process that wrote."""
         self.last_write = (0, "")
-        self.plane = None
+        self.plane, self._renewed = None, 0
 
     @property
     def site(self):
@@ -53,10 +55,13 @@ class Stage:
         return self.plane
 
     def wrote(self, process, what):
+        now = asyncio.get_running_loop().time()
         # A pool may start a host at any time, so its token is renewed for as long as it lives.
-        is_renewal = what in ("patch KubeadmConfig c-mp", "patch Secret c-mp") or "bootstrap-token-" in what
+        if what == "patch KubeadmConfig c-mp":
+            self._renewed = now
+        is_renewal = "bootstrap-token-" in what or (now - self._renewed < 5 and what in _RENEWAL)
         if not is_renewal:
-            self.last_write = (asyncio.get_running_loop().time(), f"{process}: {what}")
+            self.last_write = (now, f"{process}: {what}")
         for listener in list(self.after_write):
             listener(process)
 

@@ -5,9 +5,8 @@ Each party is a coroutine that runs until it is cancelled. Cancelling it is a cr
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -18,7 +17,6 @@ from capyard.controllers import registry
 from capyard.engine.controller import Controller
 from capyard.engine.executor import Journal, log_step
 from capyard.engine.manager import Manager
-from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Json
 from capyard.providers import kinds
 from capyard.providers.serve import serve
