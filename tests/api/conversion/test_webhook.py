@@ -137,6 +137,14 @@ def test_only_the_annotation_tells_a_false_from_nothing_and_a_true_wins_over_it(
     assert "paused" not in at("v1beta2", edited(old, {"spec.paused": False, "metadata.annotations": None}))["spec"]
 
 
+def test_a_set_has_the_annotation_only_where_its_spec_needs_it():
+    path = "spec.template.spec.minReadySeconds"
+    for seconds in (None, 0, 5):
+        old = at("v1beta1", minimal("MachineSet", {path: seconds}))
+        assert ("annotations" in old["metadata"]) == (seconds == 0)
+        assert field(at("v1beta2", old), path) == seconds
+
+
 def test_a_machine_that_is_updating_shows_as_running_and_stays_updating():
     old = at("v1beta1", minimal("Machine", {"status.phase": "Updating"}))
     assert old["status"]["phase"] == "Running"

@@ -309,6 +309,11 @@ def test_a_rotation_is_finished_from_the_spec_by_rewriting_the_same_secret():
     assert (create.body["metadata"]["name"], write.replaces.name) == ("bootstrap-token-abcdef", "a")
 
 
+def test_a_pool_whose_token_was_erased_from_its_spec_draws_another():
+    assert kinds(pooled([token(15)], spec={"joinConfiguration": {}})) == [RecordToken]
+    assert kinds(pooled([], spec={"joinConfiguration": {}}, data="the user's own")) == []
+
+
 def test_a_pool_whose_data_cannot_be_made_again_keeps_its_token_and_says_why():
     spec = b.JOINING | {"files": [{"path": "/f", "contentFrom": {"secret": {"name": "gone", "key": "k"}}}]}
     outcome = pooled([token(7)], spec=spec)

@@ -8,6 +8,7 @@ every dry run would report a change.
 from collections.abc import Iterator
 
 from capyard.api.conversion import memory, remarks, served
+from capyard.api.conversion.schemas import old_schema
 from capyard.api.conversion.v1beta1 import TABLES
 from capyard.api.kinds import MODELS
 from capyard.kube.admission import FieldError, Request, Verdict, invalid_object
@@ -41,12 +42,10 @@ async def admit(request: Request) -> Verdict:
     table = TABLES[obj["kind"]]
     if errors := [FieldError(spelled(path), "FieldValueInvalid", text) for path, text in remarks.faults(obj, table)]:
         return Verdict(invalid_object(GroupKind(group_of(obj["apiVersion"]), obj["kind"]), request.name, errors))
-    patches = list(_remembering(obj, old))
     if old and served.same_spec(obj, old):
-        if obj.get("spec") != old["spec"]:
-            patches.append({"op": "add", "path": "/spec", "value": old["spec"]})
-        return Verdict(patches=patches)
-    return Verdict(patches=patches, warnings=[str(loss) for loss in remarks.losses(obj, table, request.namespace)])
+        return Verdict(patches=[*_remembering(obj, old), *_as_stored(obj, old)])
+    warnings = [str(loss) for loss in remarks.losses(obj, table, request.namespace)]
+    return Verdict(patches=[*_remembering(obj, old), *_without_nulls(obj)], warnings=warnings)
 
 
 def _remembering(obj: Json, old: Json | None) -> Iterator[Json]:
@@ -55,3 +54,29 @@ def _remembering(obj: Json, old: Json | None) -> Iterator[Json]:
     saved = dig(old, "metadata", "annotations", memory.ANNOTATION)
     if saved and saved != annotations.get(memory.ANNOTATION):
         yield {"op": "add", "path": "/metadata/annotations", "value": annotations | {memory.ANNOTATION: saved}}
+
+
+def _without_nulls(obj: Json) -> Iterator[Json]:
+    """A server-side apply that removes a part's last field leaves a null there, which the schema would refuse."""
+    for path in remarks.null_parts(obj.get("spec", {}), old_schema(obj["kind"])["properties"]["spec"]):
+        yield {"op": "remove", "path": "/".join(("/spec", *map(str, path)))}
+
+
+def _as_stored(obj: Json, old: Json) -> Iterator[Json]:
+    """The server has by now given the writer the fields that it respelled, and would store that alone as a change."""
+    if obj.get("spec") != old["spec"]:
+        yield {"op": "add", "path": "/spec", "value": old["spec"]}
+        if _claims(obj) == _claims(old) and (managers := old["metadata"].get("managedFields")):
+            yield {"op": "add", "path": "/metadata/managedFields", "value": managers}
+
+
+def _claims(obj: Json) -> Json:
+    """The metadata, and of its managers only the appliers, who claim a field even by leaving it as it is."""
+    metadata: Json = obj["metadata"]
+    annotations = (metadata.get("annotations") or {}) | {memory.ANNOTATION: ""}
+    appliers = {
+        (each["manager"], each.get("subresource")): (each["apiVersion"], each["fieldsV1"])
+        for each in metadata.get("managedFields") or ()
+        if each["operation"] == "Apply"
+    }
+    return metadata | {"annotations": annotations, "managedFields": appliers}

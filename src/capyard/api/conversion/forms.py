@@ -82,10 +82,12 @@ def _named(items: list[Any]) -> Iterator[tuple[str, Json]]:
     return ((item["name"], item) for _, item in objects_in(items) if isinstance(item.get("name"), str))
 
 
+def _arg_list(args: Json) -> list[Json]:
+    return [{"name": name, "value": args[name]} for name in sorted(args) if args[name] is not None]
+
+
 ARGS = Form(
-    up=_for(
-        dict, lambda args: [{"name": name, "value": args[name]} for name in sorted(args) if args[name] is not None]
-    ),
+    up=_for(dict, _arg_list),
     down=_for(list, lambda args, context: {name: arg.get("value", "") for name, arg in _named(args)}),
     old_schema=lambda schema: _map_of({"type": "string"}, schema),
 )

@@ -28,6 +28,13 @@ _ABRIDGED_LENGTH = 256
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
+def is_needed(obj: Json) -> bool:
+    """Upstream gives a MachineSet none. It would then lose this 0 at each write, for its deployment to put back."""
+    if obj["kind"] == "MachineSet":
+        return bool(dig(obj, "spec", "template", "spec", "minReadySeconds") == 0)
+    return obj["kind"] in KINDS
+
+
 def text_of(obj: Json, annotations: dict[str, str]) -> str | None:
     """The API server fails a conversion, and a whole list with it, over annotations that are too large together."""
     others = annotations | {ANNOTATION: ""}

@@ -71,7 +71,7 @@ def _alpha_rules(obj: Json) -> Table:
 
 
 def _unusable_memory(obj: Json, kind: Kind) -> Iterable[Remark]:
-    saved = memory.take({"metadata": to_json(obj.get("metadata"))}) if kind.kind in memory.KINDS else None
+    saved = memory.take({"metadata": to_json(obj.get("metadata"))})
     if saved is not None and saved.get("apiVersion") != kind.api_version:
         yield Remark(("metadata", "annotations", memory.ANNOTATION), "dropped; it holds no v1beta2 object")
 

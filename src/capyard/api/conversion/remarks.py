@@ -51,6 +51,12 @@ def wrong_types(value: Any, schema: Json) -> Iterator[Remark]:
             yield Remark(path, f"must be {wanted if type(part) not in (dict, list) else wanted.partition(';')[0]}")
 
 
+def null_parts(value: Any, schema: Json) -> Iterator[FieldPath]:
+    for path, part, its_schema in _values(value, schema):
+        if part is None and its_schema.get("type") in ("object", "array"):
+            yield path
+
+
 def _parts(obj: Json, table: Table, at: FieldPath = ()) -> Iterator[tuple[FieldPath, Json, Table]]:
     yield at, obj, table
     for move in table.moves:

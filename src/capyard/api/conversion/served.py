@@ -15,7 +15,7 @@ _NO_CONTEXT = Context("", lambda kind: None)
 
 def down(obj: Json, provider_versions: ProviderVersions) -> Json:
     kind, metadata = obj["kind"], obj.pop("metadata", None) or {}
-    if kind in memory.KINDS:
+    if memory.is_needed(obj):
         put(metadata, ("annotations", memory.ANNOTATION), memory.text_of(obj, metadata.get("annotations") or {}))
     TABLES[kind].down(obj, Context(metadata.get("namespace", ""), provider_versions))
     obj["apiVersion"], obj["metadata"] = f"{group_of(obj['apiVersion'])}/{OLD}", metadata
@@ -24,11 +24,11 @@ def down(obj: Json, provider_versions: ProviderVersions) -> Json:
 
 def up(obj: Json) -> Json:
     kind, api_version = obj["kind"], f"{group_of(obj['apiVersion'])}/{CURRENT}"
-    saved = memory.take(obj) if kind in memory.KINDS else None
+    saved = memory.take(obj)
     parts = [part for part in ("spec", "status") if part in obj]
     head = {"apiVersion": api_version, "kind": kind, "metadata": obj.get("metadata") or {}}
     body = _lifted(kind, {part: obj[part] for part in parts})
-    if saved and saved.get("apiVersion") == api_version:
+    if saved and (saved.get("apiVersion"), saved.get("kind")) == (api_version, kind):
         saved = {part: saved[part] for part in parts if part in saved}
         body = memory.restore(body, _shown(kind, saved), saved)
         if kind == "Machine" and "status" in body:

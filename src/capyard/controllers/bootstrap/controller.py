@@ -90,13 +90,16 @@ def _upkeep(
     view: View, config: KubeadmConfig, owner: Owner, secret: Secret | None, now: datetime
 ) -> tuple[Steps, datetime | None]:
     """Raises Waiting if a pool's data is due to be made again, and cannot be."""
-    if owner.deleting or not tokens.of(config):
+    erased = owner.is_pool and secret is not None and tokens.was_erased(config, secret)
+    if owner.deleting or not (erased or tokens.of(config)):
         return [], None
     if not owner.is_pool and owner.has_its_nodes:
         return [], None
     cluster = view.cluster(owner.cluster)
     if cluster is None or cluster.deleting or not _is_initialised(cluster):
         return [], None
+    if erased:
+        return data.join(view, _request(view, config, owner), now, secret), None
     if owner.is_pool and secret:
         return _rotate(view, config, owner, secret, now)
     return _keep_alive(view, config, owner, now) if tokens.may_yet_join(view, owner) else ([], None)
@@ -113,7 +116,7 @@ def _rotate(
     """A pool may start a host at any time, so its data always needs a live token, though never one for long."""
     if not isinstance(token := tokens.find(view, config, owner), tokens.Token):
         return [], None
-    in_data = tokens.PATTERN.findall(secret.data.get("value", b"").decode(errors="replace"))
+    in_data = tokens.in_data(secret)
     if token.value not in in_data:
         # The second half of a rotation. Data with no token at all is not of our making.
         if in_data:

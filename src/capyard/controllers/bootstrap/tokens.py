@@ -37,6 +37,16 @@ def of(config: KubeadmConfig) -> str:
     return token if discovery.file is None and PATTERN.fullmatch(token) else ""
 
 
+def in_data(secret: Secret) -> list[str]:
+    return PATTERN.findall(secret.data.get("value", b"").decode(errors="replace"))
+
+
+def was_erased(config: KubeadmConfig, secret: Secret) -> bool:
+    """As by `kubectl replace`, or by an apply that moves the manifest's `discovery.timeout` to v1beta2."""
+    discovery = config.spec.join_configuration.discovery
+    return discovery.file is None and not discovery.bootstrap_token.token and bool(in_data(secret))
+
+
 @dataclass(frozen=True)
 class Token:
     """What a workload cluster that answers has of a config's token."""
