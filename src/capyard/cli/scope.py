@@ -1,5 +1,6 @@
 """The flags that say which clusters a command is about, and whether it reads them from a server or a backup."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +67,8 @@ async def snapshot_of(source: Source, which: Which, target: Target, *, lean: boo
     from capyard.kube.client import Client
     from capyard.operations.snapshots import live, load, scope
 
+    # A snapshot is a million containers with no cycle among them. Searching them for one takes a third of the time.
+    gc.set_threshold(200_000)
     warn = warner()
     if source.location is not None:
         wanted = which.scope()

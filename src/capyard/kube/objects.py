@@ -5,7 +5,7 @@ Models drop the fields that they do not know, so a model is never sent back whol
 
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import msgspec
@@ -60,6 +60,11 @@ def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 
 
+@lru_cache(maxsize=4096)
+def group_kind_of(api_version: str, kind: str) -> GroupKind:
+    return GroupKind(group_of(api_version), kind)
+
+
 class OwnerReference(Model):
     api_version: str
     kind: str
@@ -70,7 +75,7 @@ class OwnerReference(Model):
 
     @property
     def group_kind(self) -> GroupKind:
-        return GroupKind(group_of(self.api_version), self.kind)
+        return group_kind_of(self.api_version, self.kind)
 
 
 class _ManagedMetadata(Model):
@@ -136,7 +141,7 @@ class Resource(Model):
 
     @property
     def group_kind(self) -> GroupKind:
-        return GroupKind(group_of(self.api_version), self.kind)
+        return group_kind_of(self.api_version, self.kind)
 
     @property
     def labels(self) -> Mapping[str, str]:

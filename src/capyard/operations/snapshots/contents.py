@@ -1,7 +1,6 @@
 """Making one snapshot of the files in a tarball or a folder. Their names tell which program wrote them."""
 
 import hashlib
-import io
 import re
 from dataclasses import replace
 
@@ -144,8 +143,11 @@ class Contents:
         self._by_others += not path
         if not entry.size:
             self._intake.remark(f"{place} is empty; the command that wrote it may have failed")
-        stream = packing.buffered(packing.Part(entry.stream, self._origin, entry.size), io.DEFAULT_BUFFER_SIZE)
-        for body, where in dumps.objects(stream, place):
+        if entry.size <= limits.MIB:
+            found = dumps.objects_in(self._read(entry), place)
+        else:
+            found = dumps.objects(packing.buffered(packing.Part(entry.stream, self._origin, entry.size)), place)
+        for body, where in found:
             if saved := self._intake.check(body, where):
                 self._intake.keep(saved)
                 if path:

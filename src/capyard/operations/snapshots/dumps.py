@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, TextIO
 
+import msgspec
+
 from capyard.errors import BadInput
 from capyard.kube import yaml
 from capyard.kube.objects import Json
@@ -39,6 +41,15 @@ def objects(stream: io.BufferedReader, place: str) -> Iterator[Found]:
         raise BadInput(f"{place} is neither an archive nor YAML or JSON in UTF-8; is it a backup?") from None
     finally:
         text.detach()
+
+
+def objects_in(data: bytes, place: str) -> Iterator[Found]:
+    """For a small file. A clusterctl folder has tens of thousands, each of them one object as JSON."""
+    try:
+        value = msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return objects(io.BufferedReader(io.BytesIO(data)), place)
+    return ((each, place) for each in unlisted(value))
 
 
 def _line(text: TextIO) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from capyard.api.kinds import MODELS
 from capyard.errors import BadInput
 from capyard.kube.core import CustomResourceDefinition
-from capyard.kube.objects import GroupKind, Json, group_of
+from capyard.kube.objects import GroupKind, Json, group_kind_of
 from capyard.operations.references import DEFINITION, NAMESPACE
 from capyard.operations.snapshots import limits
 from capyard.operations.snapshots.links import CONFIG_MAP, SECRET, Ref
@@ -119,7 +119,7 @@ def _kind_of(body: Any, place: str) -> GroupKind:
     ):
         if not (isinstance(value, str) and value) or _UNFIT_FOR_A_NAME.search(value):
             raise BadInput(f"{place}: {field} is missing, or is not a valid name.")
-    return GroupKind(group_of(api_version), str(kind))
+    return group_kind_of(api_version, str(kind))
 
 
 def _same(one: Saved, other: Saved) -> bool:

@@ -13,7 +13,7 @@ from capyard.api.clusterclass import ClusterClass
 from capyard.api.ipam import IPAddressClaim
 from capyard.api.kinds import MODELS
 from capyard.kube.core import ConfigMap, Secret
-from capyard.kube.objects import GroupKind, Json, Key, Resource, dig, group_of
+from capyard.kube.objects import GroupKind, Json, Key, Resource, dig, group_kind_of
 from capyard.operations.catalog import is_cluster_api
 from capyard.operations.references import CLUSTER
 
@@ -94,12 +94,9 @@ def _link(holder: Resource, path: tuple[str, ...], ref: Json) -> Link | None:
 
 def _stated_kind(holder: Resource, kind: str, ref: Json) -> GroupKind:
     if "apiVersion" in ref:
-        return _kind(group_of(str(ref["apiVersion"])), kind)
+        return group_kind_of(str(ref["apiVersion"]), kind)
     unstated = "" if kind in (SECRET.kind, CONFIG_MAP.kind) else holder.group_kind.group
-    return _kind(str(ref.get("apiGroup") or ref.get("group") or unstated), kind)
-
-
-_kind = cache(GroupKind)
+    return GroupKind(str(ref.get("apiGroup") or ref.get("group") or unstated), kind)
 
 
 def _implied_kind(holder: Resource, path: tuple[str, ...], ref: Json) -> GroupKind | None:

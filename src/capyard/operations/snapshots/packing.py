@@ -77,8 +77,8 @@ class _Inflated(Part):
         return size
 
 
-def buffered(raw: io.RawIOBase, size: int = limits.MIB) -> io.BufferedReader:
-    return io.BufferedReader(raw, size)
+def buffered(raw: io.RawIOBase) -> io.BufferedReader:
+    return io.BufferedReader(raw, limits.MIB)
 
 
 def inflated(packed: IO[bytes], place: str) -> io.BufferedReader:
