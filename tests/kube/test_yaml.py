@@ -45,6 +45,12 @@ def test_encodings_and_line_ends_do_not_change_the_value(encoding, newline):
     assert yaml.load(text.encode(encoding), "f") == {"a": "é\nb\n"}
 
 
+@pytest.mark.parametrize("files", [("a: 1\nb: 2\n---\n", "a: 1\nb: 2\n"), ("---\na: 1\nb: 2\n",) * 2])
+def test_files_that_were_joined_may_each_begin_with_a_byte_order_mark(files):
+    joined = b"".join(text.encode("utf-8-sig") for text in files)
+    assert [each.value for each in yaml.load_all(joined, "f")] == [{"a": 1, "b": 2}] * 2
+
+
 @pytest.mark.parametrize("indent", [None, 2, "\t"])
 def test_json_is_read_as_json(indent):
     value = {"a": ["y", 1e-7, "/", "😀", "\\ud83d\\ude00", "\x7f"], "b": {}}

@@ -47,8 +47,9 @@ def read(tmp_path, monkeypatch):
         json.dumps(BODY, indent="\t"),
         json.dumps(EXPORTED),
         json.dumps({"apiVersion": "v1", "kind": "List", "items": [EXPORTED], "metadata": {"resourceVersion": ""}}),
+        json.dumps({"apiVersion": "v1", "kind": "list", "items": [BODY]}) + "\n---\nkind: List\nitems:\n",
     ],
-    ids=["clean", "PowerShell", "BOM", "empty documents", "null", "JSON", "export", "List"],
+    ids=["clean", "PowerShell", "BOM", "empty documents", "null", "JSON", "export", "List", "odd lists"],
 )
 def test_a_file_as_users_save_it_reads_like_a_clean_one(read, data):
     assert [manifest.body for manifest in read(data)] == [BODY]

@@ -98,9 +98,10 @@ def load_all(data: bytes, source: str) -> list[Document]:
 def text_of(data: bytes, source: str) -> str:
     """The text that the YAML library sees in a file, for what must be done to it before it is parsed."""
     try:
-        return data.decode(str(yaml.reader.Reader(data).encoding)).removeprefix("\ufeff")
+        text = data.decode(str(yaml.reader.Reader(data).encoding))
     except yaml.reader.ReaderError as error:
         raise _not_text(error, data, source) from None
+    return re.sub("(?m)^\ufeff", "", text)  # Files that were joined have a byte-order mark each.
 
 
 def load(data: bytes, source: str) -> Any:

@@ -141,14 +141,15 @@ def documents(data: bytes, name: str, problems: list[Problem]) -> list[yaml.Docu
 
 
 def objects(documents: Iterable[yaml.Document]) -> Iterator[yaml.Document]:
-    """With each list replaced by its items."""
+    """With each list replaced by its items. As to kubectl, whatever has `items` is one, however its kind is spelled."""
     for document in documents:
-        if not (str(dig(document.value, "kind")).endswith("List") and "items" in document.value):
-            yield document
-        elif isinstance(items := document.value["items"], list):
-            yield from objects(document.part("items").part(index) for index in range(len(items)))
-        elif items is not None:
-            yield document
+        match document.value:
+            case {"items": list(items)}:
+                yield from objects(document.part("items").part(index) for index in range(len(items)))
+            case {"items": None, "kind": str(kind)} if kind.endswith("List"):
+                pass
+            case _:
+                yield document
 
 
 def flaws_of(document: yaml.Document, *, named: bool = True) -> list[Problem]:
