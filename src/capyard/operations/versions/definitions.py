@@ -35,7 +35,7 @@ class Installed:
     wanted: list[Json]
     """The CRDs as they are to be in the end."""
     interim: list[Json]
-    """Those that are not so yet, as they are meanwhile."""
+    """Those whose objects are yet to be moved, as they are meanwhile."""
     endpoint: webhooks.Endpoint | None
     """None if only providers were installed."""
     changed: bool
@@ -52,6 +52,8 @@ async def ensure(
 ) -> Installed:
     """With None, v1beta1 and the webhooks' URL stay as they are. Trusting hashes is quick, but keeps edits by hand."""
     existing = await install.definitions(api)
+    # Asking again looks again: printed CRDs, or a restore, can have left objects that name the lost version.
+    unsettled = {MIGRATING, V1BETA1} if v1beta1 is False else {MIGRATING}
     if v1beta1 is None:
         v1beta1 = not any(V1BETA1 in crd.annotations for crd in existing.values())
     wanted = wanted_crds(selection, v1beta1=v1beta1)
@@ -63,7 +65,7 @@ async def ensure(
         endpoint = await webhooks.publish(api, webhooks.placed(await webhooks.load(api), url))
     due = [crd for crd in crds if not (trust_hashes and install.is_current(install.stamped(crd), existing))]
     await write(api, due, existing, endpoint)
-    interim = [crd for crd in crds if MIGRATING in crd["metadata"].get("annotations", ())]
+    interim = [crd for crd in crds if unsettled.intersection(crd["metadata"].get("annotations", ()))]
     return Installed(wanted, interim, endpoint, changed=bool(due))
 
 
