@@ -99,32 +99,6 @@ def test_a_cluster_made_at_v1beta1_outlives_that_version(plane, kube, restored):
 
 
 @pytest.mark.e2e
-def test_a_plane_from_before_v1beta1_was_served_upgrades_in_place(own_plane):
-    plane = own_plane
-    plane.up("--no-v1beta1")
-    kube = plane.kube()
-    kube.apply(manifests.sim_cluster(workers=1))
-    manifests.wait_until_complete(kube)
-    site = manifests.site_of(plane, kube)
-    plane.run("down")
-    plane.up()
-    assert versions(kube) == ["v1beta2"]
-
-    # That release wrote the same CRDs, with other annotations.
-    marks = {"capyard.dev/v1beta1": None, "capyard.dev/definition-hash": "older", "capyard.dev/release": "0.1.0"}
-    for crd in kube.list(CRD):
-        kube.patch(CRD, crd["metadata"]["name"], {"metadata": {"annotations": marks}})
-    before, hosts = specs(kube), site.hosts_with("host-created")
-    plane.run("down")
-    plane.up()
-
-    assert [machine["status"]["infrastructureReady"] for machine in kube.list(f"{OLD}/Machine")] == [True, True]
-    manifests.wait_until_complete(kube)
-    kube.settle()
-    assert (specs(kube), site.hosts_with("host-created"), site.hosts_with("host-destroyed")) == (before, hosts, [])
-
-
-@pytest.mark.e2e
 def test_while_nothing_converts_other_namespaces_go_and_owned_objects_stay(plane, kube):
     (cluster,) = kube.apply(at_v1beta1(manifests.cluster(paused=True)))
     kube.create(owned_by(cluster, "v1/ConfigMap", "kept"))

@@ -1,0 +1,66 @@
+"""A plane that the last release made, with that release's own code, passes to this one."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from capyard import __version__
+from tests.support import manifests
+from tests.support.kube import is_true
+from tests.support.plane import PROGRAM, Plane
+
+LAST_RELEASE = "b77c634"
+
+
+@pytest.fixture
+def last_release(own_plane, tmp_path):
+    """The same home, driven by the old program."""
+    archive = subprocess.run(
+        ["git", "-C", Path(__file__).parents[2], "archive", LAST_RELEASE, "src"], capture_output=True, check=False
+    )
+    if archive.returncode:
+        pytest.skip(f"this checkout has no commit {LAST_RELEASE}")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+    return Plane(own_plane.home.parent, program=("env", f"PYTHONPATH={tmp_path / 'src'}", *PROGRAM))
+
+
+def substance(kube):
+    return {
+        obj["metadata"]["uid"]: (obj["kind"], obj["metadata"].get("generation"), obj.get("spec"), obj.get("data"))
+        for obj in kube.cluster_api_objects() + kube.list("Secret")
+    }
+
+
+@pytest.mark.e2e
+def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, last_release):
+    plane, objects = own_plane, manifests.sim_cluster(control_planes=3, workers=2)
+    assert last_release.run("--version").stdout.strip() not in ("", __version__)
+    last_release.up()
+    kube = plane.kube()
+    kube.apply(objects)
+    manifests.wait_until_complete(kube)
+    kube.settle()
+    site, kubeconfig = manifests.site_of(plane, kube), plane.kubeconfig.read_bytes()
+    before, hosts = substance(kube), site.living_hosts()
+
+    assert "Restarting the plane" in plane.up().stderr
+
+    machines = kube.list("cluster.x-k8s.io/v1beta1/Machine")
+    assert [machine["status"]["infrastructureReady"] for machine in machines] == [True] * 5
+    kube.apply(objects)
+    manifests.wait_until_complete(kube)
+    kube.settle()
+    assert not is_true(kube.get("Cluster", "c"), "Held")
+    assert (substance(kube), site.living_hosts(), plane.kubeconfig.read_bytes()) == (before, hosts, kubeconfig)
+
+    # The old program would drop fields and versions that it does not know, so it starts no controller.
+    assert "Upgrade capyard" in last_release.run("up", check=False).stderr
+    plane.up()
+
+    kube.scale("MachineDeployment", "c-md", 3)
+    manifests.wait_until_complete(kube)
+    assert (len(site.hosts_with("host-created")), site.hosts_with("host-destroyed")) == (6, [])
+    plane.run("delete", "cluster", "c", "--yes", "--wait")
+    kube.wait(lambda: substance(kube) == {})
+    assert site.living_hosts() == set()
