@@ -1,6 +1,9 @@
 """A Sim cluster as people wrote it for v1beta1, in spellings that differ from what the server shows."""
 
+from capyard.api.conversion import to_current
 from capyard.kube import yaml
+from tests.support import manifests
+from tests.support.kube import is_true
 
 TEXT = """\
 apiVersion: cluster.x-k8s.io/v1beta1
@@ -156,3 +159,13 @@ def objects():
 
 def the(kind):
     return next(obj for obj in objects() if obj["kind"] == kind)
+
+
+def converted():
+    return [to_current(obj).obj for obj in objects()]
+
+
+def wait_until_complete(kube, machines=3):
+    manifests.wait_until_complete(kube)
+    kube.wait(lambda: sum(is_true(each, "Available") for each in kube.list("Machine")) == machines)
+    kube.settle()
