@@ -5,10 +5,12 @@ import gc
 import logging
 import random
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import NamedTuple
+from unittest.mock import patch
 
+from capyard.engine import manager
 from capyard.kube.api import ApiError
 from capyard.world import clock
 from tests.simulation import edits, faults, rest, restores, shapes
@@ -74,7 +76,9 @@ def run(seed, story=random_story):
     # When a cycle is collected depends on all that the process did before, and closing a generator is an event.
     gc.disable()
     try:
-        return clock.run(_play(seed, story), START)
+        # Most seeds have a manager as slow as a large fleet makes it, which also halves their cost.
+        with patch.object(manager, "_REST_PER_OBJECT", 0.04) if seed % 5 != 4 else nullcontext():
+            return clock.run(_play(seed, story), START)
     finally:
         gc.enable()
         gc.collect()

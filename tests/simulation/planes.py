@@ -8,7 +8,7 @@ from functools import partial
 from capyard.kube.objects import Key
 from capyard.world.world import World
 from tests.simulation import objects as o
-from tests.simulation.wires import Wire
+from tests.simulation.wires import Wire, WiredSim
 
 ROLES = ("manager", "provider")
 
@@ -31,7 +31,10 @@ class Process:
     async def _run(self, delay):
         await asyncio.sleep(delay)
         world, wire = self.plane.world, partial(Wire, stage=self.plane.stage, process=self)
-        await (world.manager(wire, partial(wire, to_workload=True)) if self.role == "manager" else world.provider(wire))
+        if self.role == "manager":
+            await world.manager(wire, partial(wire, to_workload=True))
+        else:
+            await world.provider(wire, WiredSim(self.plane.stage, self))
 
 
 class Plane:

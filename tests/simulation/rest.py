@@ -158,8 +158,8 @@ async def _start_control_plane_hosts(stage):
 
 
 async def _resume(stage):
-    """Only for what an old backup cannot know. The operator goes on without those hosts, and scraps them."""
-    if not stage.trace.faults["old restore"]:
+    """Only for what the backup did not hold. The operator goes on without it."""
+    if not stage.has_lost_objects:
         return
     strays, held = _unknown_hosts(stage), _held(stage.plane)
     if offer := held and re.search(r"(capyard\.dev/resume)=(\w+)$", held["message"]):

@@ -53,6 +53,7 @@ async def restore(stage):
         # The manual's limits: a cluster with its own stamp runs even if unreachable, and one with none looks new.
         if is_snapshot or not backup.shows_it_has_run:
             _keep_in_sight(stage)
+    stage.has_lost_objects |= is_old or any(map(o.is_deleting, backup.objects))
     await asyncio.sleep(rng.choice([0, 5, 60]))
     if is_snapshot:
         _from_snapshot(stage, backup, is_upgraded=rng.random() < 0.5)

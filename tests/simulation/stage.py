@@ -36,6 +36,8 @@ class Stage:
         self.weather = CALM
         self.keeps_cluster_in_sight = False
         """Set while the only evidence of what a restore lost is in the workload cluster."""
+        self.has_lost_objects = False
+        """Set once a backup has been restored that was old, or taken in the middle of a deletion."""
         self.manifests, self.backups, self.put_back = [], [], []
         self.after_write = []
         """Each is called with the process that wrote."""

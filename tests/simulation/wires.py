@@ -3,8 +3,11 @@
 import asyncio
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 
 from capyard.kube.api import Conflict, Expired, Unreachable
+from capyard.providers.api import ProviderError
+from capyard.world.provider import WorldSim
 
 _CHANGING_CALLS = ("/eviction", "/member/remove", "/transfer-leadership")
 
@@ -90,8 +93,30 @@ class Wire:
         return answer
 
     def _strikes(self, fault, what):
-        stage = self._stage
-        chance = 0 if self._to_workload and stage.keeps_cluster_in_sight else getattr(stage.weather, fault)
-        if strikes := chance and stage.rng.random() < chance:
-            stage.trace.fault(fault.replace("_", " "), what)
-        return strikes
+        return not (self._to_workload and self._stage.keeps_cluster_in_sight) and _strikes(self._stage, fault, what)
+
+
+class WiredSim(WorldSim):
+    """A provider whose calls can fail before or after they have taken effect, and stand still with their process."""
+
+    def __init__(self, stage, process):
+        super().__init__(stage.hosts)
+        self._stage, self._process = stage, process
+        for name in ("ensure_site", "destroy_site", "create_host", "destroy_host"):
+            setattr(self, name, partial(self._call, getattr(self, name)))
+
+    async def _call(self, method, *arguments):
+        await self._process.awake.wait()
+        if _strikes(self._stage, "refused", method.__name__):
+            raise ProviderError("the cloud refused the call")
+        await method(*arguments)
+        await self._process.awake.wait()
+        if _strikes(self._stage, "lost_answer", method.__name__):
+            raise ProviderError("the cloud's answer was lost")
+
+
+def _strikes(stage, fault, what):
+    chance = getattr(stage.weather, fault)
+    if strikes := chance and stage.rng.random() < chance:
+        stage.trace.fault(fault.replace("_", " "), what)
+    return strikes

@@ -6,6 +6,7 @@ controller declares what it watches, and none can forget to. It follows that rea
 
 from collections.abc import Callable, Hashable, Iterable
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, TypeVarTuple, cast
 
 from msgspec.structs import replace
@@ -66,6 +67,7 @@ def _everything(obj: Resource) -> Iterable[None]:
     return (None,)
 
 
+@lru_cache(maxsize=1024)
 def feed_of(source: type[Resource] | Kind) -> Feed:
     """A whole kind in the management cluster. Of Secrets and ConfigMaps, only those that carry the cluster label."""
     if isinstance(source, Kind):

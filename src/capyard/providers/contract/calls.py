@@ -2,13 +2,14 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any, NamedTuple, cast
 
 import msgspec
 
-from capyard.engine.effects import Effects
+from capyard.engine.effects import Effects, Stale
 from capyard.engine.knowledge import Dial, Observation
-from capyard.engine.steps import Step
+from capyard.engine.steps import ConfirmLive, Step
 from capyard.errors import Failure
 from capyard.kube.core import Secret
 from capyard.kube.objects import Key, Resource
@@ -17,6 +18,7 @@ from capyard.providers.kinds import Models, models_of
 
 # Providers say when something changes. This only bounds the harm of one that forgets to.
 _LOOK_AGAIN_SECONDS = 120
+_ANSWER_LASTS = timedelta(seconds=10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +91,22 @@ class AssignSiteId(Step):
         )
 
 
+async def _confirm_wanted(obj: Resource, io: Effects) -> None:
+    """A call to a provider has no precondition, and what it made for an object that is gone nobody would destroy."""
+    asked = io.now()
+    await ConfirmLive(obj, why=f"check that {obj} is still wanted").perform(io)
+    if io.now() - asked > _ANSWER_LASTS:
+        raise Stale(f"the API server, or this process, took over {_ANSWER_LASTS.seconds} s")
+
+
 @dataclass(frozen=True)
 class EnsureSite(Step):
+    obj: Resource
     seen: SiteSeen
     request: SiteRequest[Any]
 
     async def perform(self, io: Effects) -> None:
+        await _confirm_wanted(self.obj, io)
         io.step_aside()
         await self.seen.driver.provider.ensure_site(self.request)
         self.seen.driver.ensured[self.request.id] = self.request
@@ -116,6 +128,7 @@ class DestroySite(Step):
 class CreateHost(Step):
     """Reads the bootstrap data only now, so that a provider's process caches no Secret."""
 
+    obj: Resource
     seen: HostSeen
     request: HostRequest[Any]
     data_secret: Key
@@ -128,6 +141,7 @@ class CreateHost(Step):
             raise Failure(
                 f"the Secret {secret.name} is not in the format cloud-config, the only one that hosts can run"
             )
+        await _confirm_wanted(self.obj, io)
         io.step_aside()
         request = replace(self.request, bootstrap_data=secret.data["value"])
         await self.seen.driver.provider.create_host(self.seen.site_id, request)

@@ -108,7 +108,9 @@ def _bring_up(
         failure_domain=failure_domain,
         bootstrap_data=b"",
     )
-    create = CreateHost(seen, request, Key(obj.namespace, data_secret), why=f"create host {obj.name}", event="Created")
+    create = CreateHost(
+        obj, seen, request, Key(obj.namespace, data_secret), why=f"create host {obj.name}", event="Created"
+    )
     return [create, publish], creating
 
 

@@ -64,7 +64,7 @@ def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
     site, ensured = state.value
     request = _request(obj, cluster)
     if site is None or ensured != request:
-        steps.append(EnsureSite(seen, request, why=f"make the infrastructure of {obj.kind} {obj.name}"))
+        steps.append(EnsureSite(obj, seen, request, why=f"make the infrastructure of {obj.kind} {obj.name}"))
     elif not contract.is_endpoint(obj.spec.control_plane_endpoint):
         endpoint = {"controlPlaneEndpoint": {"host": site.endpoint.host, "port": site.endpoint.port}}
         steps.append(Patch(obj, {"spec": endpoint}, why=f"publish the endpoint of {obj.kind} {obj.name}"))
