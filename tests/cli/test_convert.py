@@ -184,6 +184,12 @@ def test_a_misspelt_field_and_a_version_too_old_are_named(convert):
     assert result.out.endswith(too_old)
 
 
+@pytest.mark.parametrize("kind", ["kubeadmconfig", "KubeadmConfig"])
+def test_a_kind_in_the_wrong_case_or_group_does_not_pass_in_silence(convert, kind):
+    result = convert(f"apiVersion: cluster.x-k8s.io/v1beta1\nkind: {kind}\n")
+    assert "kind: left as it is; did you mean KubeadmConfig, in the group bootstrap.cluster.x-k8s.io?" in result.err
+
+
 def test_a_templates_variables_keep_their_quotes(convert):
     text = CONTROL_PLANE.replace('"1"', '"${N}"').replace("{name: cp}", "{name: '${N}'}") + "  replicas: ${N}\n"
     (filled,) = objects(convert(text).out.replace("${N}", "3"))

@@ -48,8 +48,9 @@ def read(tmp_path, monkeypatch):
         json.dumps(EXPORTED),
         json.dumps({"apiVersion": "v1", "kind": "List", "items": [EXPORTED], "metadata": {"resourceVersion": ""}}),
         json.dumps({"apiVersion": "v1", "kind": "list", "items": [BODY]}) + "\n---\nkind: List\nitems:\n",
+        "apiVersion: v1\nkind: ConfigMapList\nitems:\n- {metadata: {name: a}, data: {k: é}}\n",
     ],
-    ids=["clean", "PowerShell", "BOM", "empty documents", "null", "JSON", "export", "List", "odd lists"],
+    ids=["clean", "PowerShell", "BOM", "empty documents", "null", "JSON", "export", "List", "odd lists", "typed"],
 )
 def test_a_file_as_users_save_it_reads_like_a_clean_one(read, data):
     assert [manifest.body for manifest in read(data)] == [BODY]

@@ -11,11 +11,11 @@ from capyard.api.conversion import Remark, old_kind, to_current
 from capyard.api.kinds import MODELS
 from capyard.errors import BadInput
 from capyard.kube import yaml
-from capyard.kube.objects import GroupKind, dig, group_of
+from capyard.kube.objects import dig, group_of
 from capyard.operations import manifests
 from capyard.operations.manifests import Manifest, Problem, Rejected
 
-_CURRENT = {model.KIND.group_kind: model.KIND.api_version for model in MODELS}
+_CURRENT = {model.KIND.kind.lower(): model.KIND for model in MODELS}
 # At the start of a line this ends a document wherever it stands, even within a quoted or a block scalar.
 _SEPARATOR = re.compile(r"^---(?:[ \t]*\n|[ \t]+|\Z)", re.MULTILINE)
 _LEADING_COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
@@ -64,7 +64,7 @@ def _rewritten(document: yaml.Document, text: str, result: Rewritten, problems: 
         else:
             if not isinstance(each.value, dict):
                 problems += manifests.flaws_of(each)
-            result.warnings += _located(each, _unknown_version(each.value))
+            result.warnings += _located(each, _not_converted(each.value))
             is_json = text.removeprefix(comments).lstrip().startswith("{")  # kubectl would take all for JSON.
             yield text if text and each is document and not is_json else comments + yaml.dump(each.value)
         comments = ""
@@ -97,9 +97,14 @@ def _quoted_as_in(text: str, value: Any, name: str = "") -> Any:
     return value
 
 
-def _unknown_version(value: Any) -> Iterator[Remark]:
-    api_version = str(dig(value, "apiVersion"))
-    if _CURRENT.get(GroupKind(group_of(api_version), str(dig(value, "kind"))), api_version) != api_version:
+def _not_converted(value: Any) -> Iterator[Remark]:
+    """For what looks like one of our objects, and so should not pass in silence."""
+    api_version, kind = str(dig(value, "apiVersion")), str(dig(value, "kind"))
+    if not (ours := _CURRENT.get(kind.lower())) or not any(group_of(api_version) == each.KIND.group for each in MODELS):
+        return
+    if (group_of(api_version), kind) != ours.group_kind:
+        yield Remark(("kind",), f"left as it is; did you mean {ours.kind}, in the group {ours.group}?")
+    elif api_version != ours.api_version:
         yield Remark(("apiVersion",), "left as it is; only v1alpha3, v1alpha4 and v1beta1 can be converted")
 
 

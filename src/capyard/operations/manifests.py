@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -145,7 +145,7 @@ def objects(documents: Iterable[yaml.Document]) -> Iterator[yaml.Document]:
     for document in documents:
         match document.value:
             case {"items": list(items)}:
-                yield from objects(document.part("items").part(index) for index in range(len(items)))
+                yield from objects(_item(document, index) for index in range(len(items)))
             case {"items": None, "kind": str(kind)} if kind.endswith("List"):
                 pass
             case _:
@@ -184,6 +184,15 @@ def as_written(value: Json) -> Json:
         if not metadata["annotations"]:
             del metadata["annotations"]
     return {name: field for name, field in value.items() if name != "status"} | {"metadata": metadata}
+
+
+def _item(listing: yaml.Document, index: int) -> yaml.Document:
+    """In a list of one kind, as the API server gives it, only the list names that kind."""
+    item, kind = listing.part("items").part(index), str(listing.value.get("kind"))
+    if isinstance(item.value, dict) and not {"apiVersion", "kind"} & item.value.keys() and re.fullmatch(".+List", kind):
+        head = {"apiVersion": listing.value.get("apiVersion"), "kind": kind.removesuffix("List")}
+        return replace(item, value=head | item.value)
+    return item
 
 
 def _sources(paths: Iterable[str | Path], problems: list[Problem]) -> Iterable[str]:
