@@ -64,6 +64,14 @@ class Guards:
         """Returns after the first time."""
         await _register(self._api, registered := self._wanted(endpoint))
         self._tasks.create_task(self._follow(endpoint, registered))
+        if self._alone:
+            kinds = ",".join(each["kind"].lower() for each in registered)
+            log.info(
+                "Once this stops, Machines can be neither made nor deleted until it runs again or the guards are "
+                "removed, with `kubectl delete %s %s`",
+                kinds,
+                registered[0]["metadata"]["name"],
+            )
 
     async def _follow(self, endpoint: Endpoint, registered: list[Json]) -> NoReturn:
         while True:

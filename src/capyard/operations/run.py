@@ -39,9 +39,10 @@ async def run(api: Api, selection: Selection, options: Options) -> None:
     async with asyncio.TaskGroup() as tasks:
         if options.ready_socket:
             tasks.create_task(_answer_probes(options.ready_socket, ready))
+        alone = not selection.controllers
         if selection.guards:  # First, since the controllers' own reads and writes pass through them.
-            await _start_webhooks(api, options, tasks, alone=not selection.controllers)
-        started = [_start_controllers(api, tasks)] if selection.controllers else []
+            await _start_webhooks(api, options, tasks, alone=alone)
+        started = [_start_controllers(api, tasks, only_relinking=alone)] if selection.guards else []
         for provider in selection.providers.values():
             started.append(asyncio.Event())
             tasks.create_task(serve(api, provider(), started[-1]))
@@ -67,11 +68,13 @@ async def _start_webhooks(api: Api, options: Options, tasks: asyncio.TaskGroup, 
     await webhooks.confirm_reached(api, endpoint)
 
 
-def _start_controllers(api: Api, tasks: asyncio.TaskGroup) -> asyncio.Event:
+def _start_controllers(api: Api, tasks: asyncio.TaskGroup, *, only_relinking: bool) -> asyncio.Event:
+    """Nobody else's controllers put back all the references that the guards strip."""
+    from capyard.controllers import relinking
     from capyard.controllers.registry import controllers
     from capyard.engine.manager import Manager
 
-    manager = Manager(api, controllers())
+    manager = Manager(api, [relinking.CONTROLLER] if only_relinking else controllers())
     tasks.create_task(manager.run())
     return manager.ready
 
