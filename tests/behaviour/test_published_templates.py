@@ -1,0 +1,64 @@
+"""Providers' published templates meet admission. Only in dry runs, so no controller sees them."""
+
+import pytest
+
+from capyard.api.conversion import to_current
+from capyard.kube.objects import dig
+from capyard.operations.templates import render
+from tests.support import templates
+from tests.support.admissible import KINDS
+from tests.support.foreign import install
+from tests.support.generated import differences, leaves
+from tests.support.kube import Refused
+
+
+def published_objects(shared_data, namespace):
+    """Cluster API's own objects, by file, kind and name."""
+    found = {}
+    for path in templates.published(shared_data):
+        template = render.read(str(path))
+        counts = {"CONTROL_PLANE_MACHINE_COUNT": "3", "WORKER_MACHINE_COUNT": "2"}
+        for obj in render.render(template, templates.values_for(render.required(template)) | counts, namespace):
+            if obj["kind"] in KINDS:
+                found[f"{path.parent.name}/{path.name}", obj["kind"], obj["metadata"]["name"]] = obj
+    assert len(found) > 50
+    return found
+
+
+def feature_it_needs(obj):
+    if obj["kind"] in ("ClusterClass", "KubeadmControlPlaneTemplate") or dig(obj, "spec", "topology"):
+        return "ClusterClass"
+    return "Ignition" if ("format", "ignition") in ((path[-1], value) for path, value in leaves(obj).items()) else ""
+
+
+def admitted(kube, obj):
+    """The spec and labels that would be stored."""
+    stored = to_current(kube.create(obj, dry_run=True)).obj
+    return {"labels": stored["metadata"].get("labels"), "spec": stored.get("spec")}
+
+
+def test_each_is_admitted_unless_it_needs_a_feature_which_the_refusal_names(shared_data, kube):
+    needed = set()
+    for obj in published_objects(shared_data, kube.namespace).values():
+        if feature := feature_it_needs(obj):
+            needed.add(feature)
+            with pytest.raises(Refused, match=f"capyard does not support {feature}"):
+                admitted(kube, obj)
+        else:
+            assert admitted(kube, obj)
+            kube.apply(to_current(obj).obj, dry_run=True)
+    assert needed == {"ClusterClass", "Ignition"}
+
+
+@pytest.mark.e2e
+def test_each_is_stored_as_upstream_stores_it(shared_data, upstream, own_plane):
+    own_plane.up()
+    ours, theirs = own_plane.kube(), upstream.kube()
+    for kind in ("OpenStackCluster", "OpenStackMachineTemplate"):  # Upstream converts no reference without its CRD.
+        install(theirs, "infrastructure.cluster.x-k8s.io/v1beta1", kind, "v1beta1")
+    found = {
+        key: differences(admitted(ours, obj), admitted(theirs, obj))
+        for key, obj in published_objects(shared_data, "default").items()
+        if not feature_it_needs(obj)
+    }
+    assert {key: each for key, each in found.items() if each} == {}
