@@ -7,13 +7,16 @@ async def test_something(lab):
 """
 
 import asyncio
+import copy
 import functools
 import inspect
 import json
 import random
+import sys
 from collections import Counter
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 
 from capyard.kube.api import Unreachable
 from capyard.kube.objects import Key
@@ -91,6 +94,9 @@ class Command:
 
     def wrap(self, api):
         return _Mortal(api, self)
+
+    def kill(self):
+        self.limit = 0
 
     def check(self):
         if self.limit is not None and len(self.writes) >= self.limit:
@@ -282,3 +288,15 @@ def in_lab(test):
     run.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
     del run.__wrapped__
     return run
+
+
+def mortal(plane, writes):
+    """The same real plane, for a command that is killed after so many writes. At 0 it is not, and counts them."""
+    twin = copy.copy(plane)
+    twin.program = (sys.executable, "-P", Path(__file__).with_name("mortal.py"), str(writes))
+    return twin
+
+
+def objects_in(kube):
+    plain = [*kube.list("Secret"), *kube.list("ConfigMap")]
+    return [obj for obj in (*kube.cluster_api_objects(), *plain) if obj["metadata"]["name"] != "kube-root-ca.crt"]

@@ -82,7 +82,7 @@ async def test_everything_is_written_under_the_pause_with_live_owners_and_its_st
 
     assert [is_active for is_active, _ in states] == [False] * (len(states) - 1) + [True]
     assert all(owners == graph(objects)[name] for _, found in states for name, owners in found.items())
-    assert len(command.writes) <= 3 * len(objects)
+    assert len(command.writes) <= 2.5 * len(objects)
     for saved in objects:
         copy = new.find(saved["kind"], saved["metadata"]["name"])
         assert copy["metadata"]["uid"] != saved["metadata"]["uid"]

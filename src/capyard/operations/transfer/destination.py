@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from capyard.api import conversion
+from capyard.api.conversion import served
 from capyard.api.kinds import MODELS
 from capyard.errors import BadInput
 from capyard.kube.api import NotFound, Query
@@ -21,7 +22,8 @@ from capyard.operations.transfer.cargo import Cargo
 MANAGER = "capyard-transfer"
 """Of pauses, marks and added owners."""
 
-_OURS = {model.KIND.group_kind: model.KIND for model in MODELS}
+_OURS = {model.KIND.group_kind for model in MODELS}
+_WRITTEN = (served.CURRENT, served.OLD)
 _PROBLEMS_SHOWN = 30
 
 
@@ -42,8 +44,10 @@ class Destination:
 
     async def kind(self, wanted: GroupKind) -> Kind | None:
         """At the version that will be served the longest."""
-        ours = _OURS.get(wanted)
-        return (ours and await self.catalog.exact(ours.api_version, ours.kind)) or await self.catalog.preferred(wanted)
+        for version in _WRITTEN if wanted in _OURS else ():
+            if found := await self.catalog.exact(f"{wanted.group}/{version}", wanted.kind):
+                return found
+        return await self.catalog.preferred(wanted)
 
     async def get(self, kind: Kind, key: Key) -> Saved | None:
         with suppress(NotFound):
@@ -88,7 +92,7 @@ class Destination:
             if await self.kind(CLUSTER) is None:
                 return f"{self} does not know Clusters: {NOT_INSTALLED}"
             return f"{self} has no CRD for {kind} in {wanted.group}; install its provider there"
-        if wanted in _OURS and best.version in ("v1beta2", "v1beta1"):
+        if wanted in _OURS and best.version in _WRITTEN:
             return best
         return await self.catalog.exact(api_version, kind) or (
             f"{kind} was saved as {api_version}, but {self} serves it as {best.version}, and only its provider can "

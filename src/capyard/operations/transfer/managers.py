@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from capyard.api import keys
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
@@ -24,6 +25,15 @@ PENDING = "capyard-restore-pending"
 
 _CONTROLLERS = "capi-"
 _METADATA = ("labels", "annotations")
+_FOR_LIFE = (
+    keys.CLUSTER_NAME,
+    keys.CONTROL_PLANE,
+    keys.CONTROL_PLANE_NAME,
+    keys.DEPLOYMENT_NAME,
+    keys.SET_NAME,
+    keys.CLONED_FROM_NAME,
+    keys.CLONED_FROM_GROUP_KIND,
+)
 _TEMPLATES = {
     MachineDeployment.KIND.group_kind: "template",
     MachineSet.KIND.group_kind: "template",
@@ -48,6 +58,18 @@ def managers_of(saved: Saved, parent: Saved | None, served: Collection[str]) -> 
     if sole := _stands_for_all(saved.head, entries):
         return Managers(sole, of_status, [])
     return Managers(PENDING, of_status, _at_served_versions(entries, saved.head.api_version, served))
+
+
+def is_settled(part: Saved, parent: Saved) -> bool:
+    """Whether a Machine's InfraMachine or bootstrap config has nothing that anybody could ever take back."""
+    applied = [entry for entry in part.head.metadata.managed_fields if entry.manager.startswith(_CONTROLLERS)]
+    lasting = {*_FOR_LIFE, *(dig(parent.spec(), "selector", "matchLabels") or ())}
+    return bool(applied) and all(
+        field == "." or field.removeprefix("f:") in lasting
+        for entry in applied
+        for name in _METADATA
+        for field in getattr(entry.fields_v1.metadata, name)
+    )
 
 
 def relinked(record: list[Json], uids: Mapping[str, str]) -> list[Json]:

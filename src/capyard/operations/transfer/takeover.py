@@ -19,7 +19,7 @@ from capyard.ownership.custody import Custody
 _SECONDS, _POLL_SECONDS = 15, 0.25
 
 
-async def _is_capyards(server: Destination) -> bool:
+async def is_capyards(server: Destination) -> bool:
     definition = await server.catalog.definition(Cluster.KIND)
     return definition is not None and install.is_ours(msgspec.convert(definition, CustomResourceDefinition))
 
@@ -29,7 +29,7 @@ async def telling(server: Destination, cluster: Resource, patch: Json, found: Cu
 
     Silence spares the controllers the question. An answer keeps any deletion here from destroying the other's hosts.
     """
-    if found is None or not await _is_capyards(server):
+    if found is None or not await is_capyards(server):
         return patch
     annotations = patch["metadata"]["annotations"] | custody.annotation(cluster, found)
     return patch | {"metadata": patch["metadata"] | {"annotations": annotations}}
@@ -37,7 +37,7 @@ async def telling(server: Destination, cluster: Resource, patch: Json, found: Cu
 
 async def wait(server: Destination, clusters: Collection[Key], warn: Callable[[str], None]) -> None:
     """Until the controllers manage these clusters. Says why of each that they do not, soon."""
-    if not clusters or not await _is_capyards(server):
+    if not clusters or not await is_capyards(server):
         return
     deadline = asyncio.get_running_loop().time() + _SECONDS
     while True:

@@ -13,7 +13,7 @@ from capyard.operations.catalog import each
 from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved
-from capyard.operations.transfer import cleaning, managers, marks
+from capyard.operations.transfer import cleaning, managers, marks, takeover
 from capyard.operations.transfer.cargo import BINDING, MACHINE, Item
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.marks import Mark, Move, Stage
@@ -47,8 +47,7 @@ class _Writer:
 
     async def _write(self, item: Item) -> None:
         owners = await self._owners(item)
-        served = (await self._target.catalog.groups()).get(item.kind.group, ())
-        who = managers.managers_of(item.saved, self._parent(item), served)
+        who = await self._managers(item)
         live = self._live.get(item.ref)
         is_new = live is None
         if live is None:
@@ -69,6 +68,15 @@ class _Writer:
                 now = {"apiVersion": kind.api_version, "name": owner.head.name, "uid": owner.head.metadata.uid}
                 owners[saved.uid if saved.uid not in owners else now["uid"]] = to_json(saved) | now
         return owners
+
+    async def _managers(self, item: Item) -> managers.Managers:
+        parent, served = self._parent(item), (await self._target.catalog.groups()).get(item.kind.group, ())
+        who = managers.managers_of(item.saved, parent, served)
+        is_part = item.controller is not None and item.controller.kind == MACHINE
+        # Upstream's controllers may update a part's spec in place, for which they need the record. Ours never do.
+        if is_part and parent and managers.is_settled(item.saved, parent) and await takeover.is_capyards(self._target):
+            return who._replace(creator=managers.OURS, record=[])
+        return who
 
     def _parent(self, item: Item) -> Saved | None:
         parent = self._cargo.items.get(item.controller) if item.controller else None

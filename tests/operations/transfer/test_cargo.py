@@ -1,0 +1,124 @@
+"""What is written for a saved object, as pure functions."""
+
+import json
+
+import pytest
+
+from capyard.errors import BadInput, Failure
+from capyard.kube.objects import Kind
+from capyard.operations.snapshots.model import Saved
+from capyard.operations.transfer import cargo, cleaning, managers, marks
+from tests.support import manifests as m
+from tests.support.backups import snapshot_of
+from tests.support.transfer import ACME, owner
+
+
+def saved(api_version, kind, name, spec=None, owners=(), namespace="prod", **metadata):
+    identity = {"namespace": namespace, "uid": f"{namespace}-{kind}-{name}", "ownerReferences": list(owners)}
+    return m.manifest(api_version, kind, name, spec or {}, **identity, **metadata)
+
+
+CLUSTER = saved(m.CORE, "Cluster", "c")
+
+
+def pack(*objects, namespaces=None):
+    kinds = {(o["apiVersion"], o["kind"]): Kind(*o["apiVersion"].split("/"), o["kind"], "") for o in objects}
+    return cargo.pack(snapshot_of(objects), kinds, namespaces or {}, lambda kind: None)
+
+
+def order(packed):
+    return [[item.ref.key.name for item in stage] for stage in packed.stages]
+
+
+def test_owners_come_first_whatever_the_order_in_the_backup():
+    upper = saved(ACME, "Upper", "upper", owners=[owner(CLUSTER)])
+    lower = saved(ACME, "Lower", "lower", owners=[owner(upper), owner(CLUSTER, controller=False)])
+    assert order(pack(lower, upper, CLUSTER)) == [["c"], ["upper"], ["lower"]]
+
+
+def test_an_owner_whose_uid_is_dead_is_found_by_name():
+    child = saved(ACME, "Disk", "disk", owners=[owner(CLUSTER) | {"uid": "from-an-earlier-restore"}])
+    assert order(pack(child, CLUSTER)) == [["c"], ["disk"]]
+
+
+def test_a_cycle_of_owners_loses_its_weakest_edge_and_that_is_said():
+    two = saved(ACME, "Disk", "two")
+    one = saved(ACME, "Disk", "one", owners=[owner(CLUSTER), owner(two, controller=False)])
+    two["metadata"]["ownerReferences"] = [owner(one)]
+    packed = pack(CLUSTER, one, two)
+    assert order(packed) == [["c"], ["one"], ["two"]]
+    assert packed.notes == ["Disk prod/one loses its owner Disk prod/two, because they own each other"]
+
+
+def test_a_clone_whose_machine_was_never_made_and_the_parts_of_an_absent_cluster_are_left_out():
+    machine_set = saved(m.CORE, "MachineSet", "set", {"clusterName": "c"})
+    clone = saved(m.SIM, "SimMachine", "clone", owners=[owner(machine_set, controller=False)])
+    stray = saved(m.CORE, "Machine", "stray", {"clusterName": "gone"})
+    packed = pack(CLUSTER, machine_set, clone, stray)
+    assert order(packed) == [["c"], ["set"]]
+    assert sorted(packed.notes) == [
+        "Machine prod/stray is left out: its Cluster gone is not in test",
+        "SimMachine prod/clone is left out: its Machine was never made",
+    ]
+
+
+def test_two_namespaces_cannot_be_mapped_onto_one_name():
+    with pytest.raises(BadInput, match="would both become Cluster prod/c"):
+        pack(CLUSTER, saved(m.CORE, "Cluster", "c", namespace="test"), namespaces={"test": "prod"})
+
+
+def test_a_mapping_changes_references_and_leaves_the_workload_clusters_namespaces():
+    spec = {
+        "identityRef": {"name": "id", "namespace": "prod"},
+        "secret": {"name": "saved", "namespace": "prod"},
+        "chart": {"name": "nginx", "namespace": "prod"},
+        "otherRef": {"name": "id", "namespace": "other"},
+    }
+    mapped = cleaning.in_namespaces(saved(ACME, "Disk", "d", spec), {"prod": "new"}, {("prod", "saved")})
+    assert mapped["metadata"]["namespace"] == "new"
+    assert [each["namespace"] for each in mapped["spec"].values()] == ["new", "new", "prod", "other"]
+
+
+def test_a_status_comes_back_without_verdicts_and_no_fresher_than_it_was():
+    conditions = [
+        {"type": "Ready", "status": "True", "observedGeneration": 7},
+        {"type": "UpToDate", "status": "True", "observedGeneration": 6},
+        {"type": "HealthCheckSucceeded", "status": "False"},
+        {"type": "OwnerRemediated", "status": "False"},
+        {"type": "Held", "status": "False"},
+    ]
+    machine = saved(m.CORE, "Machine", "m", generation=7) | {"status": {"conditions": conditions}}
+    copy = Saved.of(saved(m.CORE, "Machine", "m", generation=1)).head
+    assert cleaning.status_for(Saved.of(machine), copy, "c")["conditions"] == [
+        {"type": "Ready", "status": "True", "observedGeneration": 1},
+        {"type": "UpToDate", "status": "True"},
+    ]
+
+
+@pytest.mark.parametrize(("manager", "stays"), [("clusterctl", False), ("kubectl-edit", True)])
+def test_before_v1beta2_the_fields_manager_tells_whose_pause_a_clusterctl_folder_holds(manager, stays):
+    entry = {"manager": manager, "fieldsV1": {"f:spec": {"f:paused": {}}}}
+    cluster = saved("cluster.x-k8s.io/v1beta1", "Cluster", "c", {"paused": True}, managedFields=[entry])
+    assert cleaning.without_tools_traces(Saved.of(cluster), by_clusterctl=True)["spec"].get("paused", False) == stays
+
+
+@pytest.mark.parametrize(("label", "is_settled"), [(m.CLUSTER_LABEL, True), ("pool", True), ("team", False)])
+def test_a_part_needs_its_field_managers_only_for_a_label_that_could_be_taken_back(label, is_settled):
+    entry = {"manager": "capi-machineset-metadata", "fieldsV1": {"f:metadata": {"f:labels": {f"f:{label}": {}}}}}
+    parent = saved(m.CORE, "MachineSet", "set", {"selector": {"matchLabels": {"pool": "a"}}})
+    part = saved(m.SIM, "SimMachine", "m", managedFields=[entry])
+    assert managers.is_settled(Saved.of(part), Saved.of(parent)) == is_settled
+
+
+def test_a_mark_of_format_1_is_read():
+    ends = {"source": {"id": "a", "address": "https://a"}, "target": {"id": "b", "address": "https://b"}}
+    move = ends | {"scope": ["prod", ""], "clusters": [["prod", "c"]], "shared": [[["", "Secret"], ["prod", "s"]]]}
+    text = json.dumps({"format": 1, "stage": "leaving", "wasPaused": True, "move": move})
+    mark = marks.mark_of(Saved.of(saved(m.CORE, "Cluster", "c", annotations={marks.ANNOTATION: text})).head)
+    assert (mark.stage, mark.was_paused, str(mark.move.shared[0])) == ("leaving", True, "Secret prod/s")
+
+
+@pytest.mark.parametrize(("text", "cause"), [('{"format": 2}', "newer capyard"), ("yes", "is damaged")])
+def test_a_mark_that_cannot_be_read_is_refused(text, cause):
+    with pytest.raises(Failure, match=cause):
+        marks.mark_of(Saved.of(saved(m.CORE, "Cluster", "c", annotations={marks.ANNOTATION: text})).head)

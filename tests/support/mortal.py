@@ -1,0 +1,33 @@
+"""`python mortal.py N ARGUMENTS` is `capyard ARGUMENTS`, killed outright after its Nth write.
+
+With N at 0 it lives, and ends by saying on stderr how many writes and dry runs it has sent to any server.
+"""
+
+import atexit
+import os
+import signal
+import sys
+from collections import Counter
+
+from capyard.cli.main import main
+from capyard.kube.client import Client
+
+
+def _counting(method, counts, limit):
+    async def call(*arguments, **options):
+        counts["dry runs" if options.get("dry_run") else "writes"] += 1
+        try:
+            return await method(*arguments, **options)
+        finally:
+            if 0 < limit <= counts["writes"]:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    return call
+
+
+if __name__ == "__main__":
+    counts, limit = Counter(), int(sys.argv.pop(1))
+    for name in ("create", "patch", "delete"):
+        setattr(Client, name, _counting(getattr(Client, name), counts, limit))
+    atexit.register(lambda: print(f"{counts['writes']} writes, {counts['dry runs']} dry runs", file=sys.stderr))
+    main()
