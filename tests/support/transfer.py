@@ -27,6 +27,8 @@ from capyard.operations.transfer import restore
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.move import Route
 from capyard.operations.transfer.restore import Surroundings
+from capyard.providers.api import Endpoint
+from capyard.providers.sim.model.cluster import Cluster
 from capyard.world import clock
 from capyard.world.hosts import Hosts
 from capyard.world.outside import WorldOutside
@@ -39,6 +41,7 @@ ADDONS, ACME = "addons.cluster.x-k8s.io/v1beta2", "infrastructure.acme.example/v
 DEFAULT = Scope("default")
 PATIENCE = 20
 _SETTLE_SECONDS = 60
+_GROWN = {}
 
 
 def with_addons(objects):
@@ -202,21 +205,43 @@ class Lab:
 
     async def plane(self, objects=()):
         """Running, and with these objects at rest."""
-        number = len(self.planes)
-        plane = Plane(World(random.Random(number), self.hosts), f"plane-{number}", self._group)
-        self.planes.append(plane)
+        plane = await self._stopped(objects)
         plane.start()
-        if objects:
-            await plane.apply(objects)
-            await settle()
+        await asyncio.sleep(1)
         return plane
 
     async def lost(self, objects):
         """The backup of a plane that had these objects and is no more, and the objects as it had them."""
-        plane = await self.plane(objects)
-        backup = await plane.backup()
-        plane.stop()
-        return backup, plane.objects()
+        plane = await self._stopped(objects)
+        return await plane.backup(), plane.objects()
+
+    async def _stopped(self, objects):
+        """Growing a cluster costs more than moving it, so a lab's first plane is grown only once."""
+        number = len(self.planes)
+        plane = Plane(World(random.Random(number), self.hosts), f"plane-{number}", self._group)
+        self.planes.append(plane)
+        key = None if number else json.dumps(objects)
+        if key in _GROWN:
+            await settle()
+            self._revive(plane, *_GROWN[key])
+        elif objects:
+            plane.start()
+            await plane.apply(objects)
+            await settle()
+            plane.stop()
+            sites = [site.cluster.snapshot() for site in self.hosts.sites.values()]
+            _GROWN.update({key: (plane.objects(), sites, list(self.hosts.ledger))} if key else {})
+        return plane
+
+    def _revive(self, plane, objects, sites, ledger):
+        for obj in objects:
+            plane.server.load(obj)
+        for record in sites:
+            facts = record.facts
+            site = self.hosts.found(facts.id, facts.cluster, Endpoint(facts.address, facts.port))
+            site.cluster = Cluster.restored([record], clock.now())
+            site.answering = site.cluster.api_servers()[-1]
+        self.hosts.ledger[:] = ledger
 
     def events(self):
         """What has happened to any host, by kind of event."""

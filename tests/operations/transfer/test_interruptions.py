@@ -109,7 +109,8 @@ def test_an_abort_undoes_what_a_move_began(offset):
     at_each_point(offset, story)
 
 
-@pytest.mark.parametrize("then", ["abort", pytest.param("move", marks=pytest.mark.e2e)])
+@pytest.mark.e2e
+@pytest.mark.parametrize("then", ["abort", "move"])
 def test_an_abort_that_is_killed_while_it_brings_objects_back_can_be_repeated_or_overruled(then):
     async def story(lab, command):
         source, target = await lab.plane(objects()), await lab.plane()

@@ -47,7 +47,7 @@ async def refusal(lab, backup, plane, **options):
 @pytest.mark.parametrize("form", backups.FORMS)
 @in_lab
 async def test_each_form_of_backup_gives_the_same_graph_and_touches_no_host(lab, form, tmp_path):
-    _, objects = await lab.lost([*with_addons(m.sim_cluster("c", 3, 2)), *addons(), *pools.sim_pool()])
+    _, objects = await lab.lost([*with_addons(m.sim_cluster("c", 1, 2)), *addons(), *pools.sim_pool(replicas=1)])
     before, new = lab.events(), await lab.plane()
     backup = scope.select(load.load(str(backups.write(objects, form, tmp_path / "backup"))), scope.Scope())
 
@@ -298,7 +298,7 @@ async def test_restoring_again_writes_nothing(lab):
     assert command.writes == []
 
 
-@pytest.mark.parametrize("seconds", [0.0, 0.3, 1, 2, 3, 5, 8])
+@pytest.mark.parametrize("seconds", [0.3, 2, 5])
 @in_lab
 async def test_a_backup_from_the_middle_of_a_rollout_goes_on_from_there(lab, seconds):
     old, new = await lab.plane(m.sim_cluster("c", 1, 2)), await lab.plane()

@@ -79,15 +79,14 @@ async def test_a_target_that_serves_only_v1beta1_gets_that(lab, shared_data):
     backup, objects = await lab.lost([*with_addons(m.sim_cluster("c", 1, 1)), *addons()])
     old = await lab.plane()
     old.stop()
-    old.server.admit([], {})
+    old.server.admit(list, {})
     for file in (shared_data / "crds-v1.4").iterdir():
         old.server.install(json.loads(file.read_text()))
 
     with pytest.raises(BadInput, match=r'Machine default/c-cp-.* unknown field "spec.readinessGates"'):
         await lab.restore(backup, old)
-    fitting = [
-        merge_patch(obj, {"spec": {"readinessGates": None}}) if obj["kind"] == "Machine" else obj for obj in objects
-    ]
+    ungated = {"spec": {"readinessGates": None}}
+    fitting = [merge_patch(obj, ungated) if obj["kind"] == "Machine" else obj for obj in objects]
     assert await lab.restore(backups.snapshot_of(fitting), old) == []
     assert graph(old.objects()) == graph(objects)
     assert not [obj for obj in old.objects() if obj["apiVersion"].endswith("v1beta2")]
