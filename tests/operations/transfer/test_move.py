@@ -6,6 +6,7 @@ import pytest
 
 from capyard.errors import BadInput, Failure
 from capyard.kube.objects import Key
+from capyard.operations.snapshots.model import Saved
 from capyard.operations.snapshots.scope import Scope
 from capyard.operations.transfer import marks
 from tests.support import manifests as m
@@ -203,3 +204,35 @@ async def test_an_abort_gives_the_cluster_back_even_if_the_target_is_gone(lab):
     assert undone.clusters == (Key("default", "c"),)
     assert (source.manages(), target.objects()) == (True, [])
     assert marks.ANNOTATION not in source.find("Cluster", "c")["metadata"]["annotations"]
+
+
+@in_lab
+async def test_a_copy_that_somebody_deletes_never_replaces_the_original(lab):
+    source, target = await lab.plane(small()), await lab.plane()
+    whole, before = graph(source.objects()), lab.events()
+
+    async def clean_up():
+        await asyncio.sleep(3)
+        await target.delete("Cluster", "c")
+
+    with pytest.raises(Failure, match="is being deleted on plane-1"):
+        await asyncio.gather(lab.move(source, target), clean_up())
+    assert graph(source.objects()) == whole
+    await lab.route(source, target).abort()
+    await settle()
+    assert (source.manages(), target.objects(), lab.events()) == (True, [], before)
+
+
+@in_lab
+async def test_an_abort_between_two_clusters_last_steps_leaves_each_side_what_it_needs(lab):
+    source = await lab.plane([*with_addons([*small(), *small("d")]), *addons()])
+    target, before, command = await lab.plane(), lab.events(), Command()
+    command.after_write = lambda: source.objects(kind="Cluster") or command.kill()
+    assert await is_killed(lab.move(source, target, command))
+    # The last steps are sent together, so a kill can leave any of them done.
+    for kind, name in (("ClusterResourceSet", "base"), ("Cluster", "c")):
+        await target.patch(kind, name, marks.releasing(Saved.of(target.find(kind, name)).head, stay_paused=False))
+    await lab.route(source, target).abort()
+    await settle()
+    assert (target.manages("c"), source.manages("d"), lab.events()) == (True, True, before)
+    assert names(source) & names(target) == {"ClusterResourceSet base", "ConfigMap cni"}

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from capyard.errors import Failure
 from capyard.kube.api import Conflict
-from capyard.kube.objects import Key
+from capyard.kube.objects import Key, Resource
 from capyard.operations import removal
 from capyard.operations.catalog import each
 from capyard.operations.references import CLUSTER
@@ -24,7 +24,7 @@ from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import clusters
 from capyard.operations.transfer import discarding, inspection, marks, release, takeover, writing
-from capyard.operations.transfer.cargo import Cargo
+from capyard.operations.transfer.cargo import Cargo, Item
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.marks import Mark, Move, Stage
 from capyard.operations.transfer.restore import Surroundings
@@ -179,11 +179,16 @@ class Handover:
             self._around.warn(f"Cluster {key} cannot be asked whether it has another manager: {findings.unreachable}")
 
     async def _is_intact(self, written: Survey) -> bool:
+        """Whether each object is still the one that was written, with its owners, and nobody has deleted it."""
         live = (await look(self._taker, written.cargo)).live
-        return all(
-            ref in live and live[ref].head.metadata.uid == written.live[ref].head.metadata.uid
-            for ref in written.cargo.items
-        )
+
+        def is_intact(item: Item) -> bool:
+            was, now = written.live[item.ref].head, live[item.ref].head if item.ref in live else None
+            if now is None or now.metadata.uid != was.metadata.uid or now.deleting > item.saved.head.deleting:
+                return False
+            return not item.cluster or _owners(was) <= _owners(now)
+
+        return all(map(is_intact, written.cargo.items.values()))
 
     async def _discard(self, side: Destination, keys: Collection[Key], other: Destination) -> None:
         if not keys:
@@ -192,7 +197,9 @@ class Handover:
         await each(keys, lambda key: _advance(side, key, Stage.DISCARDED))
         # Asked after marking, so that a move and its abort, run at the same time, cannot each remove one side.
         counterparts = await other.clusters(self._move.scope.namespace)
-        if lacking := [key for key in keys if key not in counterparts or not _is_whole(counterparts[key])]:
+        # An abort is the way to save a cluster whose copy somebody has deleted.
+        whole = [key for key, one in counterparts.items() if _is_whole(one) and (self._back or not one.head.deleting)]
+        if lacking := [key for key in keys if key not in whole]:
             raise Failure(f"Cluster {lacking[0]} is no longer whole on {other}, so nothing is removed from {side}.")
         await discarding.discard(
             side, keys, self._move, set(self._move.found if side is self._target else self._move.shared)
@@ -211,6 +218,10 @@ async def _advance(server: Destination, key: Key, stage: Stage) -> None:
             if mark.stage is not stage:
                 await server.patch(cluster.head, patch)
             return
+
+
+def _owners(obj: Resource) -> set[str]:
+    return {owner.uid for owner in obj.metadata.owner_references}
 
 
 def _stage(cluster: Saved | None) -> Stage | None:
