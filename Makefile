@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e soak bench lock
+.PHONY: demo demo-disaster test lint e2e soak bench lock
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
+
+demo-disaster: .venv/installed
+	@$(BIN)/python examples/disaster.py
 
 test: lint
 	$(BIN)/pytest
