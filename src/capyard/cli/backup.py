@@ -50,9 +50,10 @@ async def backup(
 
     _check(file, every, keep, output)
     recipients = encryption.recipients(encrypt_to)
+    which.scope()  # Bad usage is reported before a missing server is.
+    shelf, name = storage.shelf_for(file)
     config = target.resolve()
     scope = which.scope(config.namespace)
-    shelf, name = storage.shelf_for(file)
     announce(config)
     dated = not name or every is not None or keep is not None
     job = Job(

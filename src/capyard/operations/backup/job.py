@@ -53,6 +53,9 @@ class Job:
             backup = await taking.make(client, self.scope, config.server, self.recipients)
         series, encrypted = Series.of(self.name, config, self.scope), bool(self.recipients)
         name = series.name(backup.taken, complete=not backup.warnings, encrypted=encrypted) if self.dated else self.name
+        if not backup.clusters and not self.dated and name in self.shelf.names():
+            # As when a timer fires on the empty plane that has replaced a lost one.
+            raise Failure(f"There is no Cluster in {self.scope}, so {self.shelf.where(name)} was not overwritten.")
         self.shelf.put(name, backup.data)
         return Written(
             self.shelf.where(name),

@@ -20,10 +20,12 @@ Found = tuple[Any, str]
 
 _CHUNK = limits.MIB
 # What kubectl says on stderr before its output, which `2>&1` and `kubectl exec -t` capture too.
-_CHATTER = re.compile(r"(?:(?:Warning: |No resources found|[IWE]\d{4} \d\d:).*\n)*")
+_SAID = re.compile(r"(?:Warning: |No resources found|[IWE]\d{4} \d\d:).*\n")
+_CHATTER = re.compile(rf"(?:{_SAID.pattern})*")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{\]])')
 _SPACE = re.compile(r"\s*")
 _BETWEEN = re.compile(rf"(?:\s+|---|(?=[WNIE]){_CHATTER.pattern})*")
+_UNFINISHED = re.compile(r"[\w\\.+-]{0,12}")  # The start of a word, a number or an escape.
 _ITEM = re.compile(r" *- ")
 _decoder = json.JSONDecoder()
 
@@ -36,7 +38,8 @@ def objects(stream: io.BufferedReader, place: str) -> Iterator[Found]:
         if _JSON_START.match(start):
             yield from _Json(text, start, place).objects()
         else:
-            yield from _Yaml(place).objects(chain(io.StringIO(start + _line(text)), iter(lambda: _line(text), "")))
+            lines = chain(io.StringIO(start + _line(text)), iter(lambda: _line(text), ""))
+            yield from _Yaml(place).objects("\n" if _SAID.match(line) else line for line in lines)
     except UnicodeError:
         raise BadInput(f"{place} is neither an archive nor YAML or JSON in UTF-8; is it a backup?") from None
     finally:
@@ -64,14 +67,23 @@ def _typed(item: Any, listing: Json) -> Any:
 
 
 def unlisted(value: Any) -> Iterator[Any]:
-    if isinstance(value, list):
-        for item in value:
-            yield from unlisted(item)
-    elif isinstance(value, dict) and "items" in value and str(value.get("kind", "List")).endswith("List"):
-        items = value["items"] or []
-        yield from unlisted([_typed(item, value) for item in items]) if isinstance(items, list) else [value]
-    else:
-        yield value
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += reversed(value)
+        elif _is_listing(value):
+            pending += (_typed(item, value) for item in reversed(value["items"] or []))
+        else:
+            yield value
+
+
+def _is_listing(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and isinstance(value.get("items", ""), list | None)
+        and str(value.get("kind", "List")).endswith("List")
+    )
 
 
 class _Json:
@@ -98,7 +110,7 @@ class _Json:
             else:
                 fields[name] = self._value()
             if len(fields) > limits.ENTRIES:
-                raise BadInput(f"{place}: an object has more than the limit of {limits.ENTRIES:,} fields.")
+                raise limits.too_many(place, "fields in one object")
         yield from ((each, place) for each in unlisted(fields))
 
     def _items(self, listing: Json) -> Iterator[Found]:
@@ -126,7 +138,7 @@ class _Json:
                     return value
             except json.JSONDecodeError as error:
                 # Unless it is at the buffer's end, or in a string that runs to there, more text will not cure it.
-                if error.pos < len(self._buffer) - len("\\uD83D\\uDE00") and "Unterminated" not in error.msg:
+                if not _UNFINISHED.fullmatch(self._buffer, error.pos) and "Unterminated" not in error.msg:
                     self._at = error.pos
                     raise self._invalid(error.msg.removesuffix(" at")) from None
                 if not self._fill():
@@ -173,7 +185,7 @@ class _Yaml:
         self._place = place
         self._piece: list[str] = []
         self._first_line = 1
-        self._size = 0
+        self._size = self._documents = 0
         self._keys: set[str] = set()
         self._item_mark: str | None = None
         """How this List's items begin. Empty before the first, and None outside a List."""
@@ -202,6 +214,9 @@ class _Yaml:
         # kubectl writes a List's kind after its items, and YAML that stops anywhere is still YAML.
         if {"apiVersion", "items"} <= self._keys and "kind" not in self._keys:
             raise cut_short(self._place)
+        self._documents += 1
+        if self._documents > limits.ENTRIES:
+            raise limits.too_many(self._place, "documents")
         self._keys = set()
         yield from self._parse([], next_line)
 

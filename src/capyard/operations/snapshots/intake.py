@@ -71,7 +71,7 @@ class Intake:
     def keep(self, saved: Saved) -> None:
         earlier = self._objects.setdefault(saved.ref, saved)
         if len(self._objects) > limits.ENTRIES:
-            raise BadInput(f"{self.origin} has more than the limit of {limits.ENTRIES:,} objects.")
+            raise limits.too_many(self.origin, "objects")
         if earlier is saved:
             return
         if not _same(earlier, saved):

@@ -16,3 +16,7 @@ RATIO, RATIO_FROM = 400, 64 * MIB
 
 def too_large(place: str, what: str, limit: int) -> BadInput:
     return BadInput(f"{place}: {what} is larger than the limit of {limit // MIB:,} MiB.")
+
+
+def too_many(place: str, what: str) -> BadInput:
+    return BadInput(f"{place} has more than the limit of {ENTRIES:,} {what}.")

@@ -14,7 +14,7 @@ from capyard.api.ipam import IPAddressClaim
 from capyard.api.kinds import MODELS
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import GroupKind, Json, Key, Resource, dig, group_kind_of
-from capyard.operations.catalog import is_cluster_api
+from capyard.operations.catalog import CORE_GROUP, is_cluster_api
 from capyard.operations.references import CLUSTER
 
 SECRET, CONFIG_MAP = Secret.KIND.group_kind, ConfigMap.KIND.group_kind
@@ -24,8 +24,11 @@ _OUR_KINDS = {model.KIND.group_kind for model in MODELS}
 _NOT_SEARCHED = frozenset(
     {"clusterConfiguration", "initConfiguration", "joinConfiguration", "metadata", "patches", "selector", "variables"}
 )
-_SECRET_FIELD = re.compile(r"(secret(key)?(name|ref|reference)?s?|credentials?ref|^identityref|^(user|network)data)$")
+_SECRET_FIELD = re.compile(
+    r"(secret(key)?(name|ref|reference)?s?|credentials?(name|ref)|^identityref|^(user|network)data)$"
+)
 _CONFIG_MAP_FIELD = re.compile(r"configmap(key)?(name|ref|reference)?s?$")
+_INFRASTRUCTURE = f"infrastructure.{CORE_GROUP}"
 _DEEPEST = 32
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
@@ -96,6 +99,8 @@ def _stated_kind(holder: Resource, kind: str, ref: Json) -> GroupKind:
     if "apiVersion" in ref:
         return group_kind_of(str(ref["apiVersion"]), kind)
     unstated = "" if kind in (SECRET.kind, CONFIG_MAP.kind) else holder.group_kind.group
+    if kind.endswith("Identity") and is_cluster_api(unstated):
+        unstated = _INFRASTRUCTURE  # A managed control plane, such as EKS's, uses its provider's identities.
     return GroupKind(str(ref.get("apiGroup") or ref.get("group") or unstated), kind)
 
 

@@ -131,7 +131,7 @@ def entries(stream: IO[bytes], place: str) -> Iterator[Entry]:
                 continue
             yield Entry(name.removeprefix("./"), size, stream)
         exactly(stream, -size % BLOCK, place)
-    raise BadInput(f"{place} has more than the limit of {limits.ENTRIES:,} entries.")
+    raise limits.too_many(place, "entries")
 
 
 def exactly(stream: IO[bytes], size: int, place: str) -> bytes:

@@ -8,6 +8,7 @@ import msgspec
 from capyard.api import keys
 from capyard.api.addons import ClusterResourceSetBinding
 from capyard.api.common import LabelSelector
+from capyard.api.conversion.v1alpha import OLD_POOL_GROUP
 from capyard.api.ipam import IPAddressClaim
 from capyard.kube.objects import Key, Model, OwnerReference
 from capyard.kube.selectors import Selector, selector_of
@@ -19,7 +20,12 @@ from capyard.ownership import table
 
 PROVIDER = "cluster.x-k8s.io/provider"
 
-_STATE_THEIR_CLUSTER = {CORE_GROUP, ClusterResourceSetBinding.KIND.group, IPAddressClaim.KIND.group}
+_STATE_THEIR_CLUSTER = {
+    CORE_GROUP,
+    OLD_POOL_GROUP,
+    ClusterResourceSetBinding.KIND.group,
+    IPAddressClaim.KIND.group,
+}
 # By the last step alone, because the rest of a path differs between API versions.
 _CLAIMS = {(row.holder.KIND.group_kind, row.path[-1]) for row in table.REFERENCED}
 _OLD_NAMES = {"infrastructureTemplate": "infrastructureRef"}
