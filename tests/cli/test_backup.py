@@ -1,4 +1,8 @@
+import json
+
 import pytest
+
+from capyard.operations.backup.job import Job
 
 
 @pytest.mark.parametrize(
@@ -22,3 +26,22 @@ def test_bad_usage_is_refused_before_a_server_is_asked(arguments, cause, capyard
     result = capyard("backup", *arguments)
     assert (result.status, result.out) == (2, "") and cause in result.err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_schedule_keeps_to_the_context_that_it_began_with(capyard, tmp_path, monkeypatch):
+    def use(context):
+        config = {
+            "current-context": context,
+            "clusters": [{"name": name, "cluster": {"server": f"https://127.0.0.1:1/{name}"}} for name in "ab"],
+            "contexts": [{"name": name, "context": {"cluster": name}} for name in "ab"],
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+
+    async def repeat(job, *_):
+        use("b")
+        print(job.connect().server)
+
+    use("a")
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    monkeypatch.setattr(Job, "repeat", repeat)
+    assert capyard("backup", tmp_path, "--every", "1h").out == "https://127.0.0.1:1/a\n"

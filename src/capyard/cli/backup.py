@@ -55,6 +55,8 @@ async def backup(
     config = target.resolve()
     scope = which.scope(config.namespace)
     announce(config)
+    # A schedule must not wander to another server when the embedded plane stops, or the current context changes.
+    pinned = Target(kubeconfig=target.single_file(), context=config.context or None)
     dated = not name or every is not None or keep is not None
     job = Job(
         scope=scope,
@@ -63,7 +65,7 @@ async def backup(
         dated=dated,
         keep=keep,
         recipients=recipients,
-        connect=target.resolve,
+        connect=pinned.resolve,
         warn=warner(),
     )
 

@@ -97,3 +97,11 @@ def test_a_schedule_outlives_failures_and_tries_again_sooner(job, tmp_path):
     clock.run(main(), START)
     assert events == [(0, 0), (3600, "failed"), (3660, "failed"), (3720, 0), (7320, 1)]
     assert contents(tmp_path) == ["2", "3"]
+
+
+def test_a_schedule_waits_for_its_server_but_ends_on_a_mistake(job):
+    failures = []
+    schedule = job(Unreachable("connection refused"), Failure("There is no Cluster"))
+    with pytest.raises(Failure, match="There is no Cluster"):
+        clock.run(schedule.repeat(3600, print, failures.append), START)
+    assert failures == ["connection refused. No archive was deleted. Trying again within 60s."]

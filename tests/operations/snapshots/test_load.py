@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import shutil
+import subprocess
 import tarfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -137,6 +138,12 @@ def test_an_archive_may_be_unpacked_and_packed_again(form, tmp_path):
     again = shutil.make_archive(tmp_path / "again", "tar", tmp_path, "out")
     assert read(tmp_path / "out") == read(again) == by_name(grown())
     assert load(again).writer == form
+
+
+def test_the_objects_of_an_unpacked_archive_may_be_edited_and_read_by_themselves(tmp_path):
+    subprocess.run(["tar", "xzf", write(grown(), "capyard", tmp_path / "b")], cwd=tmp_path, check=True)
+    (tmp_path / "objects/Secret/default/c-kubeconfig.json").unlink()
+    assert by_name(grown()).keys() - read(tmp_path / "objects").keys() == {("Secret", "c-kubeconfig")}
 
 
 @pytest.mark.parametrize("dialect", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from capyard.errors import Failure
 from capyard.files import explain
-from capyard.kube.api import KubeError
+from capyard.kube.api import KubeError, Unreachable
 from capyard.kube.client import Client
 from capyard.kube.kubeconfig import Config
 from capyard.operations.backup import taking
@@ -69,18 +69,22 @@ class Job:
         )
 
     async def repeat(self, seconds: float, done: Callable[[Written], None], failed: Callable[[str], None]) -> NoReturn:
-        clock = asyncio.get_running_loop().time
+        """Outlives any failure but a first one that points at a mistake, such as a wrong name or key."""
+        clock, has_worked = asyncio.get_running_loop().time, False
         while True:
             started, wait = clock(), seconds
             try:
                 written = await self.run()
             except Exception as error:
+                if not (has_worked or isinstance(error, Unreachable)):
+                    raise
                 if not isinstance(error, Failure | KubeError | OSError):
                     log.exception("A fault in capyard")  # Which must not end a schedule that nobody is watching.
                 wait = min(seconds, _RETRY_SECONDS)
                 cause = explain(error) if isinstance(error, OSError) else str(error)
                 failed(f"{cause.rstrip('.')}. No archive was deleted. Trying again within {wait:g}s.")
             else:
+                has_worked = True
                 done(written)
             await asyncio.sleep(max(0, started + wait - clock()))
 
