@@ -12,10 +12,12 @@ import pytest
 from cryptography import x509
 
 from capyard.kube import pki
+from capyard.kube.patches import merge_patch
 from tests.real_nodes import clusters
 from tests.real_nodes.clusters import BUSYBOX, SLOW
 from tests.real_nodes.traces import first_process
 from tests.support import manifests as m
+from tests.support import plans
 from tests.support.kube import Kube, Refused, is_true, names
 
 pytestmark = [pytest.mark.real_nodes, pytest.mark.e2e, pytest.mark.timeout(3600)]
@@ -79,13 +81,16 @@ def test_a_cluster_is_upgraded_and_gains_a_name_under_load_and_then_heals(plane,
     workload.apply(guarded_deployment())
     workload.wait(lambda: serving_pods(workload) == 3, timeout=SLOW)
 
+    newer = clusters.cluster("years", control_planes=3, workers=2, version=NEW)
+    config = {"clusterConfiguration": {"apiServer": {"certSANs": [SAN]}}}
+    upgrade = [merge_patch(newer["KubeadmControlPlane"], {"spec": {"kubeadmConfigSpec": config}})]
+    upgrade.append(newer["MachineDeployment"])
+    expected = plans.Expectation(plane, kube, upgrade)
+    assert expected.plan["summary"] == {"create": 0, "replace": 5, "delete": 0, "update": 0}
     with polled(workload, "Upgrade") as counts:
-        config = {"clusterConfiguration": {"apiServer": {"certSANs": [SAN]}}}
-        kube.patch(
-            "KubeadmControlPlane", "years-control-plane", {"spec": {"version": NEW, "kubeadmConfigSpec": config}}
-        )
-        kube.patch("MachineDeployment", "years-workers", {"spec": {"template": {"spec": {"version": NEW}}}})
+        kube.apply(upgrade)
         nodes = replace_all_of(kube, original)
+    expected.check_upgrade(OLD, NEW)
     assert min(counts) >= 2
     assert {node["status"]["nodeInfo"]["kubeletVersion"] for node in nodes} == {NEW}
     assert workload.request("GET", "/version")["gitVersion"] == NEW

@@ -43,6 +43,11 @@ class World:
             {**admission.handlers(api), **guards.handlers(api, crds, USER)},
         )
 
+    def admit_with_defaults_only(self) -> None:
+        """From now on, no webhook refuses anything."""
+        mutating = [each for each in admission.webhook_configurations(_at) if each["kind"].startswith("Mutating")]
+        self.server.admit(lambda: mutating, admission.handlers(self.api(USER)))
+
     def api(self, user: str = "admin") -> Connection:
         return Connection(self.server, user)
 

@@ -38,7 +38,11 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
     why = f"to scale down to {machine_set.spec.replicas}"
     causes = (deployment and rollout.outdated(machine_set, deployment, now)) or [REPLICAS]
     surplus = (each for each in order[:-shortfall] if not each.deleting)
-    by_machine: dict[str, Steps] = {each.name: [_delete(each, why, causes)] for each in surplus}
+    # Updates come first: a hook that arrives with the smaller number must be on the Machine before it goes.
+    by_machine: dict[str, Steps] = {
+        each.name: view.derive(making.updates, machine_set.key, each.key) or [_delete(each, why, causes)]
+        for each in surplus
+    }
     staying = [each for each in machines if each.name not in by_machine]
     by_machine |= remediation.decide(staying, deployment, retiring, obstacles, now)
     for each in staying:

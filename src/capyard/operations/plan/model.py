@@ -7,6 +7,7 @@ from capyard.kube.objects import Model
 Action = Literal["create", "replace", "delete", "update"]
 Code = Literal[
     "replicas-left-out",
+    "fields-left-out",
     "template-edit",
     "version-skew",
     "hook",
@@ -15,11 +16,12 @@ Code = Literal[
     "paused",
     "held",
     "later",
+    "assumed",
     "admission",
 ]
 
 
-class Name(Model, order=True):
+class Name(Model, order=True, omit_defaults=False):
     kind: str
     namespace: str = ""
     name: str
@@ -28,7 +30,7 @@ class Name(Model, order=True):
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
 
 
-class Reason(Model):
+class Reason(Model, omit_defaults=False):
     field: str = ""
     """Empty where no field is the cause, as with an unhealthy Machine."""
     old: Any = None
@@ -59,7 +61,7 @@ class ProviderDecision(Model):
     reasons: tuple[Reason, ...]
 
 
-class Notice(Model):
+class Notice(Model, omit_defaults=False):
     code: Code
     object: Name | None = None
     message: str

@@ -13,6 +13,7 @@ from capyard.api.pool import MachinePool
 from capyard.kube.objects import Json, dig
 from capyard.operations.plan import fields, tally
 from capyard.operations.plan.model import Code, MachineChange, Notice, Summary
+from capyard.operations.plan.omissions import Omission
 from capyard.operations.plan.scene import Edit, Scene, controller_of, is_ours, name_of, of_kind, referred
 from capyard.operations.plan.simulation import Trace
 from capyard.operations.snapshots.links import Ref
@@ -49,6 +50,15 @@ def put_off(paused: Sequence[Ref], then: Summary) -> Iterator[Notice]:
     yield _notice("paused", paused[0], f"{_are_paused(paused)}. Once that is lifted, Machines: {then}")
 
 
+def fields_left_out(omitted: Sequence[Omission], otherwise: Summary) -> Iterator[Notice]:
+    for edit, _, names in omitted:
+        message = (
+            f"{edit.manifest.place} leaves out {', '.join(names)}. `capyard apply` removes only what it is known to "
+            f"have set. With a tool that removes this too, Machines: {otherwise}"
+        )
+        yield _notice("fields-left-out", edit.ref, message)
+
+
 def _are_paused(paused: Sequence[Ref]) -> str:
     return "it is paused" + f", as are {len(paused) - 1} more of the cluster's objects" * (len(paused) > 1)
 
@@ -65,8 +75,8 @@ def _replicas_left_out(edit: Edit) -> Iterator[Notice]:
         yield _notice("replicas-left-out", edit.ref, f"{left_out}, so it falls from {live} to {stored}. Write it in")
     elif alone < live:
         message = (
-            f"{left_out}. This apply keeps {live}, since somebody else set the field, "
-            f"but a tool that replaces the object would scale it down to {alone}"
+            f"{left_out}. `capyard apply` keeps {live}, since it removes only what it is known to have set. "
+            f"A tool that removes the field, or replaces the object, would scale it down to {alone}"
         )
         yield _notice("replicas-left-out", edit.ref, message)
 

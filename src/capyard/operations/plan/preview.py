@@ -18,7 +18,7 @@ from capyard.kube.objects import Key, dig
 from capyard.operations import apply
 from capyard.operations.catalog import each
 from capyard.operations.manifests import Manifest
-from capyard.operations.plan import delegation, fields, folding, notices, rehearsal, tally
+from capyard.operations.plan import blanks, delegation, fields, folding, notices, omissions, rehearsal, tally
 from capyard.operations.plan.model import MachineChange, Notice, ObjectChange, Plan
 from capyard.operations.plan.scene import Edit, Scene, name_of, scenes
 from capyard.operations.plan.simulation import Trace, simulate
@@ -51,10 +51,11 @@ async def of_apply_to_backup(snapshot: Snapshot, manifests: Sequence[Manifest], 
     """Raises Rejected with what admission would refuse."""
 
     def work(abandoned: threading.Event) -> Plan:
-        saved = _as_it_ran(snapshot)
+        saved, assumed = blanks.filled(_as_it_ran(snapshot), manifests)
         warnings: list[str] = []
         checked = clock.run(rehearsal.in_the_world(saved, manifests, namespace, warnings), datetime.now(UTC))
-        return _of_edits(saved, checked, [*map(str, checked.warnings), *warnings], abandoned)
+        plan = _of_edits(saved, checked, [*map(str, checked.warnings), *warnings], abandoned)
+        return _joined([Plan(warnings=tuple(assumed)), plan])
 
     return await _in_a_thread(work)
 
@@ -63,8 +64,9 @@ async def of_state(snapshot: Snapshot) -> Plan:
     """What the controllers would do now, were nothing paused or held."""
 
     def work(abandoned: threading.Event) -> Plan:
-        found = scenes(_as_it_ran(snapshot), None, datetime.now(UTC))
-        return _joined(_released(scene, scene.paused(), abandoned) for scene in found)
+        saved, assumed = blanks.filled(_as_it_ran(snapshot))
+        plans = (_released(scene, scene.paused(), abandoned) for scene in scenes(saved, None, datetime.now(UTC)))
+        return _joined([Plan(warnings=tuple(assumed)), *plans])
 
     return await _in_a_thread(work)
 
@@ -104,10 +106,14 @@ def _applied(scene: Scene, abandoned: threading.Event) -> Plan:
     paused, before = scene.paused(), scene.before(scene.ref)
     is_unpausing = bool(dig(before, "spec", "paused")) and scene.ref not in paused
     plan = _plan(scene, abandoned, is_released=is_unpausing)
-    if not paused:
-        return plan
-    then = _plan(scene.unpaused(paused), abandoned, is_released=False).summary
-    return _joined([Plan(warnings=tuple(notices.put_off(paused, then))), plan])
+    warnings, running, then = list[Notice](), scene.unpaused(paused), plan.summary
+    if paused:
+        then = _plan(running, abandoned, is_released=False).summary
+        warnings += notices.put_off(paused, then)
+    if omitted := omissions.find(running):
+        otherwise = _plan(omissions.removed(running, omitted), abandoned, is_released=False).summary
+        warnings += notices.fields_left_out(omitted, otherwise) if otherwise != then else ()
+    return _joined([Plan(warnings=tuple(warnings)), plan])
 
 
 def _released(scene: Scene, paused: Sequence[Ref], abandoned: threading.Event) -> Plan:

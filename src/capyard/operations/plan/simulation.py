@@ -95,6 +95,8 @@ class _Run:
         world, trace = self._world, self._trace
         self._note_what_is_under_way()
         world.server.observers.append(self._note_write)
+        # The input has passed admission. Ours would refuse what upstream's controllers may write, such as Ignition.
+        world.admit_with_defaults_only()
         controllers = [*registry.controllers(), *StandIns(self._hardware, trace.foreign).controllers()]
         parties = [world.collector(), world.manager(controllers=controllers)]
         if any(

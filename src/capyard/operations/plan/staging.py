@@ -111,11 +111,14 @@ def _order(objects: Objects, machine: Machine) -> Order | None:
     provider_id, status = machine.spec.provider_id or dig(part, "spec", "providerID"), machine.status
     if not provider_id or not isinstance(provider_id, str):
         return None
+    # The control plane takes its hook away once the Machine has left etcd.
+    has_left = machine.deleting and keys.CONTROL_PLANE_CLEANUP_HOOK not in machine.annotations
+    is_managed = machine.controller and machine.controller.group_kind == KubeadmControlPlane.KIND.group_kind
     return Order(
         ref.name,
         provider_id,
         (status.node_info and status.node_info.kubelet_version) or machine.spec.version,
-        keys.CONTROL_PLANE in machine.labels,
+        keys.CONTROL_PLANE in machine.labels and not (is_managed and has_left),
         status.node_ref.name if status.node_ref else "",
         machine.metadata.creation_timestamp,
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from capyard.api.machine import Machine
-from capyard.engine.causes import REPLICAS
+from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.steps import Step
 from capyard.kube.objects import Key, dig
 from capyard.operations.plan import fields
@@ -83,8 +83,7 @@ def _turnover(
             elif not step.causes:
                 yield Reason(message=clause(step))
             else:
-                for field, *values, _ in step.causes:
-                    yield fields.reason(field, *(None if value == "" else value for value in values))
+                yield from map(_reason, step.causes)
 
     growth = len(born) - len(deleted)
     resized = _resized(scene, trace, parent, growth)
@@ -98,6 +97,13 @@ def _turnover(
         yield _Entry(first, parent, "replace", len(replaced), replaced, reasons(replaced))
     if growth > 0:
         yield _Entry(min(born.values()), parent, "create", growth, (), [resized])
+
+
+def _reason(cause: Difference) -> Reason:
+    old, new = (None if value == "" else value for value in (cause.old, cause.new))
+    if old is None and new is None:
+        return Reason(field=cause.field, message=str(cause))
+    return fields.reason(cause.field, old, new)
 
 
 def _resized(scene: Scene, trace: Trace, parent: Ref, growth: int) -> Reason:
