@@ -105,6 +105,13 @@ def test_a_template_as_users_save_it_gives_what_a_clean_one_gives(generate, save
     assert generate(saved).out == generate(TEMPLATE).out != ""
 
 
+def test_keys_are_sorted_and_lines_folded_as_by_clusterctl(generate):
+    text = generate("{apiVersion: v1, kind: Node, data: {b: x, B: x, a10: x, a9: x, _: " + "word " * 20 + "}}").out
+    assert text.splitlines()[2:8] == [
+        "  _:" + " word" * 16, "    word word word word", "  B: x", "  a9: x", "  a10: x", "  b: x",
+    ]  # fmt: skip
+
+
 def test_a_template_may_come_from_standard_input(capyard, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(TEMPLATE.encode())))
     result = capyard("generate", "cluster", "c", "--from", "-", "--kubernetes-version", "v1.30.0")
@@ -179,7 +186,7 @@ def test_every_published_template_renders_as_clusterctl_renders_it(shared_data, 
     for path in templates.published(shared_data):
         values = templates.values_for(render.required(render.read(str(path))))
         ours, theirs = generate(path.read_bytes(), *flags, **values), clusterctl(*flags, **values)
-        assert objects(ours.out) == objects(theirs.stdout) != [], (path, ours.err, theirs.stderr)
+        assert ours.out == theirs.stdout != "", (path, ours.err, theirs.stderr)
         listing = (*flags, "--list-variables")
         assert generate(path.read_bytes(), *listing, **values).out == clusterctl(*listing, **values).stdout, path
 
@@ -188,27 +195,7 @@ def test_every_published_template_renders_as_clusterctl_renders_it(shared_data, 
 def test_generated_variables_expand_or_fail_as_they_do_in_clusterctl(generate, clusterctl):
     chance, values = random.Random(1), {"A": "v1.30.2-ab/Ba.x", "B": ".", "N": "2", "E": "", "KUBERNETES_VERSION": ""}
     words = ["a", "B", ".", "*", "?", "1", "3", "-", "/", "\\/", "\\\\", "$$", "$", ":", "[a-v]", "[^x]", " ", "{", "#"]
-    operators = [
-        "",
-        "=",
-        ":=",
-        ":-",
-        ":+",
-        ":?",
-        ":",
-        "#",
-        "##",
-        "%",
-        "%%",
-        "/",
-        "//",
-        "/#",
-        "/%",
-        "^",
-        "^^",
-        ",",
-        ",,",
-    ]
+    operators = ["", *"= := :- :+ :? : # ## % %% / // /# /% ^ ^^ , ,,".split()]  # noqa: SIM905
 
     def expansion(depth=0):
         operator = chance.choice(operators)

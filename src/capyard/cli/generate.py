@@ -58,7 +58,6 @@ def cluster(
     config
         A YAML file with more variables. By default clusterctl's own, if there is one.
     """
-    from capyard.kube import yaml
     from capyard.operations.templates import render, variables
 
     if (source is None) == (infrastructure is None):
@@ -74,7 +73,7 @@ def cluster(
     objects = render.render(template, surroundings | settled, namespace)
     for empty in render.left_empty(template, surroundings | settled):
         say(f"warning: {empty.upper()} is not set and has no default, so it counts as empty")
-    sys.stdout.buffer.write(yaml.dump_all(objects).encode())
+    sys.stdout.buffer.write(render.as_text(objects).encode())
 
 
 def _current_namespace(target: Target) -> str:

@@ -117,8 +117,8 @@ def dump(value: object) -> str:
     return dump_all([value])
 
 
-def dump_all(values: Iterable[object]) -> str:
-    return yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+def dump_all(values: Iterable[object], *, fold_at: int = 2**30) -> str:
+    return yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=fold_at)
 
 
 def _json_as_yaml(data: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """From a template and its variables to the objects of a cluster."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib import resources
@@ -70,7 +71,12 @@ def render(template: Template, values: Mapping[str, str], namespace: str) -> lis
         raise Rejected(in_template, f"That is with the variables filled in. {_OUTCOME}")
     if not objects:
         raise BadInput(f"There are no objects in {template.source}.")
-    return [_sorted(_in_namespace(_unexported(document.value), namespace)) for document in objects]
+    return [_in_namespace(_unexported(document.value), namespace) for document in objects]
+
+
+def as_text(objects: list[Json]) -> str:
+    """Sorted and folded as clusterctl does it, so that changing tools makes no diff in a repository."""
+    return yaml.dump_all(map(_sorted, objects), fold_at=80)
 
 
 def _unexported(obj: Json) -> Json:
@@ -90,7 +96,11 @@ def _in_namespace(obj: Json, namespace: str) -> Json:
 
 
 def _sorted(value: Any) -> Any:
-    """In clusterctl's order, so that changing tools makes no diff in a repository."""
     if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value)}
+        return {key: _sorted(value[key]) for key in sorted(value, key=_natural)}
     return [_sorted(item) for item in value] if isinstance(value, list) else value
+
+
+def _natural(key: str) -> list[tuple[bool, int, str]]:
+    """Punctuation comes first, then numbers by their value, then letters."""
+    return [(char.isalpha(), int(digits or 0), char) for digits, char in re.findall(r"([0-9]{1,18})|(.)", key)]
