@@ -190,6 +190,14 @@ def test_a_kind_in_the_wrong_case_or_group_does_not_pass_in_silence(convert, kin
     assert "kind: left as it is; did you mean KubeadmConfig, in the group bootstrap.cluster.x-k8s.io?" in result.err
 
 
+@pytest.mark.parametrize("kind", ["kind: MachinePol\n", "kind:\n", ""])
+def test_an_object_of_our_groups_with_no_known_kind_is_named(convert, kind):
+    text = POOL.replace("kind: MachinePool\n", kind)
+    result = convert(text)
+    assert result.out == text
+    assert "kind: left as it is; it names no kind of the group exp.cluster.x-k8s.io" in result.err
+
+
 def test_a_templates_variables_keep_their_quotes(convert):
     text = CONTROL_PLANE.replace('"1"', '"${N}"').replace("{name: cp}", "{name: '${N}'}") + "  replicas: ${N}\n"
     (filled,) = objects(convert(text).out.replace("${N}", "3"))

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from capyard.api.conversion import Remark, old_kind, to_current
+from capyard.api.conversion import GROUPS, Remark, old_kind, to_current
 from capyard.api.kinds import MODELS
 from capyard.errors import BadInput
 from capyard.kube import yaml
@@ -100,9 +100,11 @@ def _quoted_as_in(text: str, value: Any, name: str = "") -> Any:
 def _not_converted(value: Any) -> Iterator[Remark]:
     """For what looks like one of our objects, and so should not pass in silence."""
     api_version, kind = str(dig(value, "apiVersion")), str(dig(value, "kind"))
-    if not (ours := _CURRENT.get(kind.lower())) or not any(group_of(api_version) == each.KIND.group for each in MODELS):
+    if group_of(api_version) not in GROUPS:
         return
-    if (group_of(api_version), kind) != ours.group_kind:
+    if not (ours := _CURRENT.get(kind.lower())):
+        yield Remark(("kind",), f"left as it is; it names no kind of the group {group_of(api_version)}")
+    elif (group_of(api_version), kind) != ours.group_kind:
         yield Remark(("kind",), f"left as it is; did you mean {ours.kind}, in the group {ours.group}?")
     elif api_version != ours.api_version:
         yield Remark(("apiVersion",), "left as it is; only v1alpha3, v1alpha4 and v1beta1 can be converted")
@@ -116,7 +118,7 @@ def _located(document: yaml.Document, remarks: Iterable[Remark]) -> list[Problem
 def _texts(text: str, documents: Sequence[yaml.Document]) -> list[str]:
     """Each document as it was written, or no texts at all if one would not mean the same when set among others."""
     texts, comments = list[str](), ""
-    for part in _SEPARATOR.split(text.replace("\r\n", "\n")):
+    for part in _SEPARATOR.split(re.sub("\r\n?", "\n", text)):
         whole = part if part.endswith("\n") or not part else part + "\n"
         if _comments_before(whole) != whole:
             texts.append(comments + whole)

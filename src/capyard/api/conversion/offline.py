@@ -14,6 +14,7 @@ from capyard.kube.objects import FieldPath, GroupKind, Json, Kind, dig, to_json
 
 _KINDS = {model.KIND.group_kind: model.KIND for model in MODELS}
 _KINDS[GroupKind(v1alpha.OLD_POOL_GROUP, MachinePool.KIND.kind)] = MachinePool.KIND
+GROUPS = frozenset(kind.group for kind in _KINDS)
 _IPAM_ALPHA = "ipam.cluster.x-k8s.io/v1alpha1"
 _POOL_FINALIZERS = {f"machinepool.{v1alpha.OLD_POOL_GROUP}": f"machinepool.{MachinePool.KIND.group}"}
 _NO_RULES = Table()
