@@ -152,7 +152,16 @@ class Kube:
         groups = self.request("GET", "/apis")["groups"]
         versions = [v["groupVersion"] for g in groups if g["name"].endswith("cluster.x-k8s.io") for v in g["versions"]]
         kinds = {kind: f"{version}/{kind}" for version in reversed(versions) for kind in self._discover(version)}
-        return [obj for kind in kinds.values() for obj in self.list(kind)]
+        return [obj for kind in kinds.values() for obj in self._list_if_served(kind)]
+
+    def _list_if_served(self, kind):
+        """Discovery names a kind for a moment after its CRD has gone."""
+        try:
+            return self.list(kind)
+        except Refused as refusal:
+            if refusal.code != 404:
+                raise
+        return []
 
     def wait(self, predicate, what="", timeout=PATIENCE):
         """The predicate's first true value. On time-out, fails with the namespace's conditions and the logs' ends."""

@@ -1,6 +1,7 @@
 """A small TLS server on loopback that answers as a test tells it to, for what a real API server will not do on cue."""
 
-from contextlib import asynccontextmanager
+import socket
+from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 
 from aiohttp import web
@@ -36,3 +37,11 @@ async def serving(handler, name="127.0.0.1"):
 async def client_of(handler, **settings):
     async with serving(handler) as server, Client(Config(server=server, ca=authority().cert, **settings)) as client:
         yield client
+
+
+@contextmanager
+def closed_port():
+    """A port that refuses every connection, and that nobody else can get meanwhile."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
