@@ -10,7 +10,7 @@ demo-disaster: .venv/installed
 	@$(BIN)/python examples/disaster.py
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 e2e: .venv/installed-dev
-	$(BIN)/pytest -m e2e
+	$(BIN)/pytest -m e2e -n 2 --dist loadfile
 
 SOAK ?= 10m
 soak: .venv/installed-dev
