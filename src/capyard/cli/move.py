@@ -90,12 +90,11 @@ async def _move(route: "Route", scope: "Scope", *, reuse_shared: bool, dry_run: 
 
 
 async def _abort(route: "Route", scope: "Scope") -> None:
-    moves, staying = await route.abort(), await route.staying()
-    for key in (key for undone in moves for key in undone.clusters):
-        print(f"Cluster {key} {'is on the source again' if key in staying else 'runs on the target already'}")
+    for undone in (moves := await route.abort()):
+        _report(undone, "is on the source again")
     if moves:
         return
-    if staying or not await route.arrived():
+    if await route.staying() or not await route.arrived():
         print(f"No move of {scope} is under way")
     else:
         raise Failure(f"The move of {scope} has finished. To take it back, move it in the other direction.")

@@ -224,7 +224,7 @@ async def test_a_copy_that_somebody_deletes_never_replaces_the_original(lab):
 
 
 @in_lab
-async def test_an_abort_between_two_clusters_last_steps_leaves_each_side_what_it_needs(lab):
+async def test_an_abort_between_two_clusters_last_steps_takes_back_the_one_that_runs_too(lab):
     source = await lab.plane([*with_addons([*small(), *small("d")]), *addons()])
     target, before, command = await lab.plane(), lab.events(), Command()
     command.after_write = lambda: source.objects(kind="Cluster") or command.kill()
@@ -234,5 +234,4 @@ async def test_an_abort_between_two_clusters_last_steps_leaves_each_side_what_it
         await target.patch(kind, name, marks.releasing(Saved.of(target.find(kind, name)).head, stay_paused=False))
     await lab.route(source, target).abort()
     await settle()
-    assert (target.manages("c"), source.manages("d"), lab.events()) == (True, True, before)
-    assert names(source) & names(target) == {"ClusterResourceSet base", "ConfigMap cni"}
+    assert (source.manages("c"), source.manages("d"), target.objects(), lab.events()) == (True, True, [], before)
