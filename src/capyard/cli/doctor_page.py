@@ -136,8 +136,8 @@ def _box(box: Box) -> str:
     tip = escape("\n".join(about))
     return (
         f'<g class="{classes}" transform="translate({_left(box)} {_top(box)})"><title>{tip}</title>'
-        f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="6"/><text class="kind" x="9" y="14">{_fitted(box.ref.kind.kind)}'
-        f'</text><text x="9" y="29">{_fitted(name)}</text></g>'
+        f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="6"/><text class="kind" x="9" y="14">'
+        f'{_fitted(box.ref.kind.kind)}</text><text x="9" y="29">{_fitted(name)}</text></g>'
     )
 
 
