@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import pytest
@@ -15,14 +16,13 @@ from capyard.operations.snapshots.load import load
 from capyard.operations.snapshots.scope import Scope
 from tests.support import backups
 from tests.support.patients import Patient, ago, name, owner
-from tests.support.plane import Plane
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;"
 
 
 @pytest.fixture
-def doctor(tmp_path):
-    return lambda *arguments: Plane(tmp_path).run("doctor", *arguments, check=False)
+def doctor(capyard):
+    return lambda *arguments: capyard("doctor", *arguments)
 
 
 @pytest.mark.parametrize("form", backups.FORMS)
@@ -54,16 +54,14 @@ def test_real_backups_of_upstreams_clusters(shared_data, file, expected):
 def test_findings_give_status_3_in_words_and_in_json(doctor, tmp_path):
     patient = Patient()
     healthy = doctor("--from", backups.write(patient.objects, "json", tmp_path / "healthy.json"))
-    assert (healthy.returncode, healthy.stdout) == (0, f"No findings in 1 cluster ({len(patient.objects)} objects).\n")
+    assert (healthy.status, healthy.out) == (0, f"No findings in 1 cluster ({len(patient.objects)} objects).\n")
 
     del patient.one("Secret", "c-ca")["metadata"]["ownerReferences"]
     path = backups.write(patient.objects, "velero", tmp_path / "ailing.tar.gz")
     words, data = doctor("--from", path), doctor("--from", path, "-o", "json")
-    assert words.returncode == data.returncode == 3
-    (found,) = json.loads(data.stdout)["findings"]
-    assert all(
-        found[field] in words.stdout for field in ("code", "severity", "object", "message", "consequence", "cure")
-    )
+    assert words.status == data.status == 3
+    (found,) = json.loads(data.out)["findings"]
+    assert all(found[field] in words.out for field in ("code", "severity", "object", "message", "consequence", "cure"))
     assert found | dict.fromkeys(("consequence", "cure")) == {
         "code": "OwnerMissing",
         "severity": "error",
@@ -100,12 +98,12 @@ def test_bad_usage_and_input_are_refused_with_the_cause(doctor, tmp_path):
         (("--html", tmp_path / "no/page.html"), ("a folder that exists",)),
     ):
         result = doctor("--from", path, *arguments)
-        assert (result.returncode, result.stdout) == (2, "")
-        assert all(phrase in result.stderr for phrase in phrases), result.stderr
+        assert (result.status, result.out) == (2, "")
+        assert all(phrase in result.err for phrase in phrases), result.err
 
 
-@pytest.fixture
-def page():
+@contextmanager
+def browser_page():
     if not shutil.which("chromium") and not os.geteuid() and shutil.which("apt-get"):
         for command in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
             subprocess.run(["apt-get", *command], check=True, capture_output=True)
@@ -118,18 +116,20 @@ def page():
         browser.close()
 
 
-def test_the_page_of_100_clusters_in_a_browser(doctor, page, tmp_path):
+def test_the_page_of_100_clusters_in_a_browser(doctor, tmp_path):
     patient = Patient(fleet(clusters=100, machines=8))
     secret = patient.one("Secret", "c042-cp")
     secret["metadata"]["ownerReferences"] = [owner(patient.one("KubeadmControlPlane", "c042"), controller=True)]
     patient.one("Cluster", "c077")["metadata"]["finalizers"] = []
     patient.one("Machine", "c077-md")["metadata"]["ownerReferences"][0].update(name=MARKUP, uid="gone")
     file = tmp_path / "page.html"
-    assert (
-        doctor("--from", backups.write(patient.objects, "capyard", tmp_path / "fleet"), "--html", file).returncode == 3
-    )
+    assert doctor("--from", backups.write(patient.objects, "capyard", tmp_path / "fleet"), "--html", file).status == 3
     assert not any(value in file.read_text() for value in patient.one("Secret", "c042-ca")["data"].values())
+    with browser_page() as page:
+        check_page(page, file, secret)
 
+
+def check_page(page, file, secret):
     requests, complaints = [], []
     page.on("request", lambda request: requests.append(request.url))
     for event in ("console", "pageerror", "dialog"):

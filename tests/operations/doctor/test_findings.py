@@ -38,28 +38,26 @@ def test_the_manual_lists_every_code_with_its_severity():
 
 
 def test_a_backup_taken_at_any_moment_of_a_rollout_is_healthy():
-    states = []
+    states = {}
+
+    def note(server):
+        objects = [obj for obj in server.everything() if "namespace" in obj["metadata"] and obj["kind"] != "Event"]
+        shape = [(name(o), o["metadata"].get("ownerReferences"), o["metadata"].get("generation")) for o in objects]
+        if (key := repr(shape)) not in states:
+            states[key] = to_json(objects)
 
     async def roll():
         world = World(random.Random(0))
         async with running(world.collector(), world.manager(), world.provider()):
             await backups.apply(world, sim_cluster("c", 1, 2, "v1.33.0"))
-            await asyncio.sleep(120)
+            await asyncio.sleep(60)
+            world.server.observers.append(lambda change: note(world.server))
             await backups.apply(world, sim_cluster("c", 1, 2, "v1.34.0"))
-            for _ in range(1000):
-                objects = [obj for obj in world.server.everything() if "namespace" in obj["metadata"]]
-                objects = [obj for obj in objects if obj["kind"] != "Event"]
-                if not states or shape(objects) != shape(states[-1]):
-                    states.append(to_json(objects))
-                await asyncio.sleep(
-                    0.02 if len({m["spec"]["version"] for m in Patient(objects).all("Machine")}) > 1 else 0.01
-                )
+            await asyncio.sleep(60)
 
-    def shape(objects):
-        return [(name(o), o["metadata"].get("ownerReferences"), o["metadata"].get("generation")) for o in objects]
-
-    clock.run(roll(), datetime.now(UTC) - timedelta(seconds=120))
-    assert len(states) > 15
+    clock.run(roll(), datetime.now(UTC) - timedelta(seconds=60))
+    states = list(states.values())
+    assert len(states) > 50
     assert {machine["spec"]["version"] for machine in Patient(states[-1]).all("Machine")} == {"v1.34.0"}
     for objects in states:
         assert Patient(objects).found(writer="capyard") == []
@@ -159,10 +157,10 @@ def test_a_ca_that_cannot_be_read(patient, content):
 
 @pytest.mark.parametrize("stored", [lambda obj: obj, at_v1beta1])
 def test_versions_without_their_v(patient, stored):
+    patient = Patient(list(map(stored, patient.objects)))
     machine_set, machine = patient.one("MachineSet"), patient.one("Machine", "c-cp")
     machine_set["spec"]["template"]["spec"]["version"] = machine["spec"]["version"] = "1.34.3"
-    found = Patient(list(map(stored, patient.objects))).found()
-    assert found == [finding("VersionSpelling", machine), finding("VersionSpelling", machine_set)]
+    assert patient.found() == [finding("VersionSpelling", machine), finding("VersionSpelling", machine_set)]
 
 
 def delete(*objects, **time):

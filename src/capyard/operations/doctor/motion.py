@@ -39,7 +39,8 @@ def is_let_go(records: Records, child: Saved, gone: OwnerReference) -> bool:
     if not gone.controller and any(records.web.owners(child)):
         return True
     # The collector takes bootstrap data a moment after its config.
-    if gone.group_kind == KUBEADM_CONFIG and gone.name == child.head.name and child.ref not in records.users:
+    is_unused = all(user.head.deleting for user in records.users.get(child.ref, ()))
+    if gone.group_kind == KUBEADM_CONFIG and gone.name == child.head.name and is_unused:
         return True
     return records.snapshot.writer == "velero" and gone.group_kind == MACHINE and _was_surplus(records, child.head)
 

@@ -31,6 +31,7 @@ _DEAD = (Standing.REPLACED, Standing.GONE)
 def check(records: Records) -> Iterator[Finding]:
     """Leaves every object in `records` with the owners that it should have."""
     by_hand = _free_from_wrong_parents(records)
+    _free_from_impossible_parents(records)
     _free_from_wrong_holders(records)
     for model in _MODELS:
         for obj in records.all(model):
@@ -61,6 +62,18 @@ def _free_from_wrong_parents(records: Records) -> dict[Ref, str]:
                     )
                 records.rehearse(child, (each for each in child.metadata.owner_references if each is not ref))
     return by_hand
+
+
+def _free_from_impossible_parents(records: Records) -> None:
+    """A stranger may be a controller, but of the table's kinds only a parent or a Cluster may."""
+    for model in table.IN_CLUSTER:
+        possible = {CLUSTER, *(row.parent.KIND.group_kind for row in table.MEMBERS if row.child is model)}
+        for child in records.all(model):
+            ref = child.controller
+            if ref is None or ref.group_kind in possible or ref.group_kind not in table.OWNERS:
+                continue
+            if records.owner(records.saved[ref_of(child)], ref)[1] is Standing.LIVE:
+                records.rehearse(child, (each for each in child.metadata.owner_references if each is not ref))
 
 
 def _free_from_wrong_holders(records: Records) -> None:
@@ -190,7 +203,8 @@ class _Comparison:
             return self._finding(Code.OWNER_MISSING, f"It has no owner reference to {rightful}.", mend, edges)
         is_data = self._saved.ref.kind == SECRET and any(ref.group_kind == KUBEADM_CONFIG for ref in missing)
         is_taken = is_data and any(ref.kind.endswith("ControlPlane") for ref in wrong)
-        message = f"It is owned by {' and '.join(map(short, wrong))}, but belongs to {rightful} alone."
+        belongs = f"belongs to {rightful}" if rightful else "should not be"
+        message = f"It is owned by {' and '.join(map(short, wrong))}, but {belongs}."
         return self._finding(Code.BOOTSTRAP_SECRET_TAKEN if is_taken else Code.OWNER_WRONG, message, mend, edges)
 
     def _dead(self, ref: OwnerReference, owner: Ref, standing: Standing, *, removable: bool) -> Iterator[Finding]:

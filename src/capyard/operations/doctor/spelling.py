@@ -13,9 +13,9 @@ from capyard.kube.objects import Resource, dig, spelled
 from capyard.operations.doctor.findings import Code, Finding
 from capyard.operations.doctor.records import Records, ref_of
 
-_OWN, _TEMPLATES = ("spec", "version"), ("spec", "template", "spec", "version")
+_OWN, _TEMPLATES = ("version",), ("template", "spec", "version")
 _PLACES: dict[type[Resource], tuple[str, ...]] = {
-    Cluster: ("spec", "topology", "version"),
+    Cluster: ("topology", "version"),
     KubeadmControlPlane: _OWN,
     Machine: _OWN,
     MachineDeployment: _TEMPLATES,
@@ -28,7 +28,8 @@ _CURE = "Pause the Cluster, add the v to every object listed here, and unpause. 
 def check(records: Records) -> Iterator[Finding]:
     for model, path in _PLACES.items():
         for obj in records.all(model):
-            version = dig(obj, *path) or ""
+            # As stored: conversion respells it.
+            version = str(dig(records.saved[ref_of(obj)].spec(), *path) or "")
             if (normal := versions.normalize(version)) != version and not records.is_going(ref_of(obj)):
-                message = f"{spelled(path)} is {version}, not {normal}."
+                message = f"spec.{spelled(path)} is {version}, not {normal}."
                 yield Finding(Code.VERSION_SPELLING, ref_of(obj), message, _CURE)
