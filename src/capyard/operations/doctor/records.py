@@ -15,7 +15,8 @@ from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.cluster import Cluster
 from capyard.api.common import ContractRef
 from capyard.api.contract import Missing, ProviderObject
-from capyard.api.conversion import old_kind, to_current
+from capyard.api.conversion import convert, old_kind, to_current
+from capyard.api.conversion.served import OLD
 from capyard.api.machine import Machine
 from capyard.errors import BadInput
 from capyard.kube.core import ConfigMap, Secret
@@ -39,6 +40,7 @@ _WITH_SPEC = {
     model.KIND.group_kind: model
     for model in (*table.FINALIZERS, *table.IN_CLUSTER, *(row.child for row in table.RECORDED))
 }
+_OLD_MACHINE = f"{MACHINE.group}/{OLD}"
 _INFRASTRUCTURE = f"infrastructure.{CLUSTER.group}"
 
 
@@ -266,6 +268,8 @@ class Records:
 def _current_spec(saved: Saved) -> Any:
     head = saved.head
     obj = {"apiVersion": head.api_version, "kind": head.kind, "spec": saved.spec() or {}}
-    if old_kind(obj):
+    if head.api_version == _OLD_MACHINE and saved.ref.kind == MACHINE:  # Seven times as fast, and they are many.
+        obj = convert(obj, Machine.KIND.api_version)
+    elif old_kind(obj):
         obj = to_current(obj | {"metadata": {"name": head.name, "namespace": head.namespace}}).obj
     return obj.get("spec", {})
