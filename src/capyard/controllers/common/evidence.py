@@ -57,14 +57,14 @@ def ready_without_machine(view: View, cluster: Key) -> tuple[UnknownNode, ...]:
     return tuple(
         _unknown(node, missing)
         for node in suspects
-        if not _pool_of(node) and not node.deleting and node.ready and (missing := _missing(node, known))
+        if not pool_of(node) and not node.deleting and node.ready and (missing := _missing(node, known))
     )
 
 
 def witness(nodes: Iterable[Node], machines: Sequence[Machine], pools: Iterable[MachinePool]) -> Node | None:
     """The Node that another manager is the surest to look after: one that this plane knows too, and that lasts."""
     known = _known(machines)._replace(pools=frozenset(pool.name for pool in pools))
-    tended = (node for node in nodes if node.annotations.get(keys.NODE_MACHINE) or _pool_of(node))
+    tended = (node for node in nodes if node.annotations.get(keys.NODE_MACHINE) or pool_of(node))
     return min(
         tended,
         key=lambda node: (
@@ -92,7 +92,7 @@ def _machines_in(view: View, cluster: Key) -> _Known:
     return _known(view.in_cluster(Machine, cluster))
 
 
-def _pool_of(node: Node) -> str:
+def pool_of(node: Node) -> str:
     is_pools = node.annotations.get(keys.NODE_OWNER_KIND) == MachinePool.KIND.kind
     return node.annotations.get(keys.NODE_OWNER_NAME, "") if is_pools else ""
 
@@ -100,7 +100,7 @@ def _pool_of(node: Node) -> str:
 def _missing(node: Node, known: _Known) -> str:
     if machine := node.annotations.get(keys.NODE_MACHINE):
         return "" if machine in known.machines or node.spec.provider_id in known.provider_ids else f"Machine {machine}"
-    return f"MachinePool {pool}" if (pool := _pool_of(node)) and pool not in known.pools else ""
+    return f"MachinePool {pool}" if (pool := pool_of(node)) and pool not in known.pools else ""
 
 
 def _unknown(node: Node, missing: str) -> UnknownNode:

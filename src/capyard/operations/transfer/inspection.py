@@ -90,7 +90,7 @@ async def inspect(server: Destination, members: Members, outside: Outside, patie
 
 
 def compare(nodes: Sequence[Node], machines: Sequence[Machine], pools: Sequence[MachinePool]) -> Findings:
-    unknown = [*map(str, evidence.unknown_nodes(nodes, machines, pools)), *_ahead(nodes, machines)]
+    unknown = [*map(str, evidence.unknown_nodes(nodes, machines, pools)), *_ahead(nodes, machines, pools)]
     names = {node.name for node in nodes}
     gone = [
         f"Machine {machine.name} had the Node {machine.status.node_ref.name}, which is gone"
@@ -100,12 +100,15 @@ def compare(nodes: Sequence[Node], machines: Sequence[Machine], pools: Sequence[
     return Findings(unknown=unknown, gone=gone)
 
 
-def _ahead(nodes: Sequence[Node], machines: Sequence[Machine]) -> Iterator[str]:
-    """A provider that is not told of a host that exists may make a second one."""
+def _ahead(nodes: Sequence[Node], machines: Sequence[Machine], pools: Sequence[MachinePool]) -> Iterator[str]:
+    """A provider that is not told of a host that exists may make a second one, or shrink a pool that has grown."""
+    listed = {pool.name: set(pool.spec.provider_id_list or ()) for pool in pools}
     hostless = {machine.name for machine in machines if not machine.spec.provider_id}
     for node in nodes:
         if (name := node.annotations.get(keys.NODE_MACHINE)) in hostless:
             yield f"Node {node.name} belongs to Machine {name}, which had no host yet"
+        elif not name and (pool := evidence.pool_of(node)) in listed and node.spec.provider_id not in listed[pool]:
+            yield f"Node {node.name} belongs to MachinePool {pool}, which did not have it yet"
 
 
 def _typed(members: Members, model: type[R]) -> list[R]:
