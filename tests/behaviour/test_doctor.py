@@ -18,6 +18,7 @@ from capyard.operations.snapshots.scope import Scope
 from tests.support import manifests as m
 from tests.support import restores
 from tests.support.kube import names
+from tests.support.plane import admission_off
 from tests.support.upstream import dev_cluster, wait_until_running
 
 
@@ -112,6 +113,22 @@ def test_a_repair_is_written_only_while_its_premises_hold(plane, kube):
     assert [name for name in clusters if "ownerReferences" in kube.get("SimCluster", name)["metadata"]] == ["fine"]
 
 
+def test_no_repair_is_written_that_a_webhook_would_turn_into_a_change_of_spec(plane, kube):
+    kube.apply(m.cluster(control_plane=False, paused=True), m.infra_cluster())
+    with admission_off(kube):
+        kube.apply(m.deployment(version="1.34.3"), m.machine_template("c-md"), m.config_template("c-md"))
+        before = kube.wait_for("MachineDeployment", "c-md", "Paused")
+
+    report = doctor(plane, kube, "--fix", "--yes")
+    (refused,) = [each for each in report["repairs"] if not each["done"]]
+    assert (refused["object"], "change its spec" in refused["refusal"]) == (
+        f"MachineDeployment {kube.namespace}/c-md",
+        True,
+    )
+    assert codes(report) == [(code, "MachineDeployment", "c-md") for code in ("OwnerMissing", "VersionSpelling")]
+    assert kube.get("MachineDeployment", "c-md")["spec"] == before["spec"]
+
+
 @pytest.mark.e2e
 def test_under_upstream_in_health_in_a_rollout_and_after_a_velero_restore(upstream, tmp_path):
     kube = upstream.kube()
@@ -130,13 +147,35 @@ def test_under_upstream_in_health_in_a_rollout_and_after_a_velero_restore(upstre
     shape, saved = restores.Shape.of(kube), restores.everything(kube)
     restores.lose(kube)
     upstream.restart_managers()
-    restores.restore(kube, restores.in_veleros_order(saved))
-    wait_until_running(kube, machines=2)
-    kube.settle()
-    (name,) = names(kube.list("Machine", "cluster.x-k8s.io/control-plane"))
+    (name,) = [
+        obj["metadata"]["name"] for obj in saved if obj["kind"] == "Machine" and "c-cp" in obj["metadata"]["name"]
+    ]
+    restore_so_that_the_control_plane_wins(kube, saved, name)
     assert ("BootstrapSecretTaken", "Secret", name) in codes(doctor(upstream, kube))
+    assert "dataSecretName" not in kube.get("KubeadmConfig", name).get("status", {})
 
     assert doctor(upstream, kube, "--fix", "--yes")["findings"] == []
-    kube.settle()
+    wait_until_running(kube, machines=2)
+    assert kube.get("KubeadmConfig", name)["status"]["dataSecretName"] == name
     assert restores.Shape.of(kube) == shape
     assert doctor(upstream, kube, "--fix", "--yes")["repairs"] == []
+
+
+def restore_so_that_the_control_plane_wins(kube, saved, name):
+    """Once the infrastructure is ready, it races the config's controller for the Secret. Pauses decide the race."""
+
+    def owned_by(kind):
+        kube.wait(lambda: kube.get("Secret", name)["metadata"]["ownerReferences"][0]["kind"] == kind, f"a {kind}")
+
+    def set_pause(kind, name, value):
+        kube.patch(kind, name, {"metadata": {"annotations": {keys.PAUSED: value}}})
+
+    next(obj for obj in saved if obj["kind"] == "DevCluster")["metadata"]["annotations"][keys.PAUSED] = ""
+    restores.restore(kube, restores.in_veleros_order(saved))
+    owned_by("KubeadmConfig")
+    set_pause("KubeadmConfig", name, "")
+    kube.wait_for("KubeadmConfig", name, "Paused")
+    set_pause("DevCluster", "c", None)
+    owned_by("KubeadmControlPlane")
+    set_pause("KubeadmConfig", name, None)
+    kube.wait(lambda: all(machine["status"]["nodeRef"] for machine in kube.list("Machine")), "the Nodes to be found")

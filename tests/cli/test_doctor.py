@@ -78,6 +78,13 @@ def test_findings_give_status_3_in_words_and_in_json(doctor, tmp_path):
     }
 
 
+def test_a_namespace_without_clusters_does_not_pass_for_a_healthy_one(doctor, tmp_path):
+    path = backups.write(backups.grown(), "json", tmp_path / "dump.json")
+    assert "0 clusters (0 objects). For other namespaces" in doctor("--from", path, "-n", "typo").out
+    absent = doctor("--from", path, "--cluster", "typo")
+    assert (absent.status, "default/c" in absent.err) == (1, True)
+
+
 def test_an_old_dump_is_judged_as_of_when_it_was_written(tmp_path):
     patient = Patient()
     patient.worker()["metadata"]["deletionTimestamp"] = ago(hours=1)

@@ -48,7 +48,7 @@ async def doctor(
     if repairs:
         audit = await _examine(which, source, target)
     if page:
-        page.write_text(doctor_page.render(audit), "utf-8")
+        page.write_text(doctor_page.render(audit), "utf-8", "replace")
         say(printable(f"Wrote {page}"))
     if output:
         print_data(doctor_text.as_data(audit, repairs), output)

@@ -36,7 +36,7 @@ def as_text(audit: Audit) -> str:
         lines += [f"{code.severity} {code.text}", *(f"  {each.subject}: {each.message}" for each in group)]
         lines += [f"  Consequence: {code.consequence}", f"  Cure: {group[0].cure}", ""]
     lines += [f"Not checked: {note}" for note in audit.unchecked]
-    is_elsewhere = not audit.clusters and audit.records.live
+    is_elsewhere = not audit.clusters and audit.records.namespace != ""
     return "\n".join((*lines, summary(audit) + " For other namespaces, pass -n or -A." * is_elsewhere))
 
 

@@ -88,7 +88,7 @@ class Records:
     """Keeps `graph.Objects`. Its objects have no status or data, and take on the repairs that are rehearsed."""
 
     def __init__(self, snapshot: Snapshot, taken: datetime, namespace: str = "") -> None:
-        self.snapshot, self.taken, self._namespace = snapshot, taken, namespace
+        self.snapshot, self.taken, self.namespace = snapshot, taken, namespace
         self.live = snapshot.writer == "server"
         self.absence = "does not exist" if self.live else "is not in the backup"
         self.web = Web(snapshot)
@@ -160,7 +160,7 @@ class Records:
         searched = (
             self.is_ours(kind)
             and namespace
-            and self._namespace in ("", namespace)
+            and self.namespace in ("", namespace)
             and (definition is None or definition.spec.scope == "Namespaced")
         )
         return Ref(kind, Key(namespace, ref.name)), Standing.GONE if searched and self.covers(

@@ -24,8 +24,8 @@ class Served:
     def preferred(self, kind: GroupKind) -> str:
         """The API version that will last longest. Empty if that is not known."""
         if versions := self._versions.get(kind):
-            is_ours = kind in _OURS
-            best = max(versions, key=lambda each: (is_ours and each.name == CURRENT, not each.deprecated, each.storage))
+            is_ours = kind in _OURS and CURRENT in self._in_use
+            best = max(versions, key=lambda each: (is_ours and each.name == CURRENT, each.storage))
             return f"{kind.group}/{best.name}"
         return f"{kind.group}/{CURRENT}" if kind in _OURS and CURRENT in self._in_use else ""
 
@@ -41,7 +41,7 @@ class Served:
         if kind in self._versions:
             if not (found := [each for each in self._versions[kind] if each.name == name]):
                 return Code.OWNER_UNSERVED
-            return Code.OWNER_RETIRING if is_old or found[0].deprecated else None
+            return Code.OWNER_RETIRING if (is_old or found[0].deprecated) and not found[0].storage else None
         if kind not in _OURS:
             return None
         # Every release that serves v1beta2 began by serving v1beta1 too, and older ones may have served anything old.
