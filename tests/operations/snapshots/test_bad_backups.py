@@ -247,3 +247,14 @@ def test_a_url_that_is_no_buckets_is_refused_and_not_quoted(url):
     with pytest.raises(BadInput) as raised:
         storage.shelf_for(url)
     assert SECRET not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("AWS_ENDPOINT_URL", "127.0.0.1:1"), ("AWS_ACCESS_KEY_ID", f"{SECRET}\n"), ("AWS_REGION", "a b")],
+)
+def test_a_setting_that_fits_no_request_is_refused_by_its_name(name, value, monkeypatch):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(BadInput, match=name) as raised:
+        storage.shelf_for("s3://bucket/b")
+    assert SECRET not in str(raised.value)

@@ -18,6 +18,7 @@ from capyard.kube.objects import GroupKind, Kind
 from capyard.kube.selectors import field_is
 from capyard.operations.catalog import NOT_INSTALLED, Catalog, each
 from capyard.operations.references import CLUSTER, NAMESPACE
+from capyard.operations.snapshots.intake import is_built_in
 from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import MOVE_LABELS, Scope, is_about_clusters, provider_groups, select
@@ -60,9 +61,9 @@ async def _kinds(api: Api) -> tuple[dict[GroupKind, CustomResourceDefinition], d
         if error.code != _FORBIDDEN:
             raise
         catalog = Catalog(api)
-        groups = await each(filter(is_about_clusters, await catalog.groups()), catalog.in_group)
+        groups = await each([group for group in await catalog.groups() if not is_built_in(group)], catalog.in_group)
         preferred = {kind.group_kind: kind for group in groups for kind in reversed(group)}
-        return {}, preferred | plain, list(preferred.values())
+        return {}, preferred | plain, [kind for kind in preferred.values() if is_about_clusters(kind.group)]
     crds = [msgspec.json.decode(item, type=CustomResourceDefinition) for item in listing.items]
     stored = {crd.defines: kind for crd in crds if (kind := _as_stored(crd))}
     providers = provider_groups(crds)

@@ -23,6 +23,7 @@ _SETTINGS = {
     "az": "$AZURE_STORAGE_ACCOUNT_NAME and $AZURE_STORAGE_ACCOUNT_KEY",
 }
 _S3_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT")
+_S3_WORDS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION")
 
 
 class Shelf(Protocol):
@@ -131,9 +132,11 @@ class Bucket:
                 f"{scheme}:// needs obstore, which is not installed. Run `pip install 'capyard[object-storage]'`."
             ) from None
         options: Any = {"timeout": timedelta(minutes=10)}
-        # Whoever sets an endpoint to http:// means it.
-        if scheme == "s3" and any(os.environ.get(name, "").startswith("http://") for name in _S3_ENDPOINTS):
-            options["allow_http"] = True
+        if scheme == "s3":
+            _check_s3_settings()
+            # Whoever sets an endpoint to http:// means it.
+            if any(os.environ.get(name, "").startswith("http://") for name in _S3_ENDPOINTS):
+                options["allow_http"] = True
         with self._explained("open", ""):
             self._store = from_url(
                 self._root,
@@ -182,6 +185,15 @@ class Bucket:
             raise Failure(
                 f"Cannot {verb} {self.where(name)}: {cause}. Check the bucket, and {_SETTINGS[self._scheme]}."
             ) from None
+
+
+def _check_s3_settings() -> None:
+    """obstore panics on a value that does not fit into a request."""
+    for name, value in os.environ.items():
+        if name in _S3_ENDPOINTS and not re.fullmatch(r"https?://([\w.-]+|\[[\w:]+\])(:\d+)?(/[\w./-]*)?", value, re.A):
+            raise BadInput(f"${name} is not a URL such as https://s3.example.com:9000.")
+        if name in _S3_WORDS and re.search(r"[^!-~]", value):
+            raise BadInput(f"${name} holds a space, a line break or another character that does not belong there.")
 
 
 class _Chunks(io.RawIOBase):
