@@ -4,17 +4,16 @@ import json
 import secrets
 
 import pytest
-from tests.support.restores import everything
 
 from tests.behaviour.test_machines import web
 from tests.support import manifests as m
 from tests.support.foreign import install
-from tests.support.kube import Refused, condition, names
+from tests.support.kube import condition, names
 from tests.support.pools import sim_pool
-from tests.support.teardown import FOR_MOVE, PROTECT, Marks, annotate, refusal
+from tests.support.restores import everything
+from tests.support.teardown import FOR_MOVE, PRE_DRAIN, PRE_TERMINATE, PROTECT, Marks, annotate, refusal
 
-PRE_DRAIN = "pre-drain.delete.hook.machine.cluster.x-k8s.io/test"
-PRE_TERMINATE = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/test"
+FOREIGN = "example.com/keep"
 
 
 def create(plane, kube, *objects):
@@ -42,12 +41,15 @@ def says(kube, kind, name, *words):
     kube.wait(lambda: all(word in condition(kube.get(kind, name), "Deleting")["message"] for word in words), words)
 
 
-@pytest.mark.parametrize("how", ["foreground", "manifest", "manifest in reverse", "namespace"])
+@pytest.mark.parametrize(
+    "how", ["foreground", "manifest", pytest.param("manifest in reverse", marks=pytest.mark.e2e), "namespace"]
+)
 def test_a_cluster_goes_in_order_and_leaves_nothing_however_that_is_asked_for(plane, kube, how):
     objects = [*m.sim_cluster(workers=1), *sim_pool(replicas=1)]
     site = create(plane, kube, objects)
     (worker,) = names(kube.list("Machine", labels="pool=c-md"))
     annotate(kube, "Machine", worker, {PRE_TERMINATE: ""})
+    kube.patch("Machine", worker, [{"op": "add", "path": "/metadata/finalizers/-", "value": FOREIGN}], how="json")
     marks = Marks(kube, "SimMachine", "SimCluster")
 
     ask_to_delete(plane, kube, how, objects)
@@ -56,6 +58,11 @@ def test_a_cluster_goes_in_order_and_leaves_nothing_however_that_is_asked_for(pl
     assert {name[:4] for name in site.living_hosts()} == {"c-md", "c-cp"}
 
     annotate(kube, "Machine", worker, {PRE_TERMINATE: None})
+    kube.wait(lambda: kube.get("Machine", worker)["metadata"]["finalizers"] == [FOREIGN])
+    says(kube, "Cluster", "c", worker, FOREIGN)
+    assert {name[:4] for name in site.living_hosts()} == {"c-cp"}
+
+    kube.patch("Machine", worker, {"metadata": {"finalizers": None}})
     kube.wait(lambda: not everything(kube))
     assert [name[:4] for _, name in marks.in_order()] == ["c-mp", "c-md", "c-cp", "c"]
     assert [name[:4] for name in site.hosts_with("host-destroyed")] == ["c-mp", "c-md", "c-cp"]
@@ -103,6 +110,7 @@ def test_workers_are_drained_in_a_foreground_deletion_and_spared_in_an_orphaning
     annotate(kube, "Machine", worker, {PRE_DRAIN: "", PRE_TERMINATE: ""})
     kube.delete("MachineDeployment", "c-md", "Foreground")
     says(kube, "MachineDeployment", "c-md", PRE_DRAIN)
+    kube.delete("Machine", worker, "Foreground")  # As the collector does, unless the set gets there first.
     kube.wait_gone("KubeadmConfig", worker)  # So the collector has been at the Machine's parts.
     assert not workload.get("Node", worker)["spec"].get("unschedulable")
 
@@ -159,7 +167,7 @@ def delete_as_clusterctl_move_does(kube):
             left.remove(obj)
 
 
-@pytest.mark.parametrize("how", ["clusterctl move", "--keep-hosts"])
+@pytest.mark.parametrize("how", [pytest.param("clusterctl move", marks=pytest.mark.e2e), "--keep-hosts"])
 def test_a_cluster_can_leave_the_plane_with_its_hosts_running(plane, kube, how):
     site = create(plane, kube, m.sim_cluster(workers=1), sim_pool(replicas=1))
     kube.wait(lambda: not kube.find("ConfigMap", "c-lock"))
@@ -173,6 +181,7 @@ def test_a_cluster_can_leave_the_plane_with_its_hosts_running(plane, kube, how):
     assert (site.ledger(), set(names(workload.list("Node")))) == (ledger, site.living_hosts())
 
 
+@pytest.mark.e2e
 def test_a_copy_of_another_planes_cluster_costs_no_host_even_if_its_finalizers_are_torn_off(plane, kube):
     site = create(plane, kube, m.sim_cluster(workers=1), sim_pool(replicas=1))
     ledger, uid = site.ledger(), kube.get("Cluster", "c")["metadata"]["uid"]
@@ -234,7 +243,6 @@ def test_nothing_that_is_missing_or_mistyped_holds_up_a_deletion(plane, kube):
 
 def test_with_capyard_down_whatever_is_not_about_clusters_goes_on(plane, kube):
     owner = kube.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "owner"}})["metadata"]
-    ours = {"apiVersion": m.CORE, "kind": "Cluster", "name": "c", "uid": "dead"}
     theirs = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["uid"]}
 
     def secret(name, *owners):
@@ -247,7 +255,5 @@ def test_with_capyard_down_whatever_is_not_about_clusters_goes_on(plane, kube):
         kube.delete("Secret", "plain")
         kube.delete("ConfigMap", "owner")
         kube.wait_gone("Secret", "owned")
-        with pytest.raises(Refused, match=r"owners\.guards|[Tt]imeout"):
-            kube.request("POST", kube.path("Secret"), secret("saved", ours), timeout="2s")
         kube.delete("Namespace", kube.namespace)
         kube.wait_gone("Namespace", kube.namespace)

@@ -9,6 +9,7 @@ from capyard import __version__
 from tests.support import manifests
 from tests.support.kube import is_true
 from tests.support.plane import PROGRAM, Plane
+from tests.support.teardown import refusal
 
 LAST_RELEASE = "b77c634"
 
@@ -45,6 +46,8 @@ def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, las
     before, hosts = substance(kube), site.living_hosts()
 
     assert "Restarting the plane" in plane.up().stderr
+
+    assert "belongs to Machine" in refusal(kube, "SimMachine", min(hosts))
 
     machines = kube.list("cluster.x-k8s.io/v1beta1/Machine")
     assert [machine["status"]["infrastructureReady"] for machine in machines] == [True] * 5

@@ -6,12 +6,13 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from tests.support.restores import Shape, everything, in_veleros_order, lose, restore, wait_until_as_before
-
+from tests.behaviour.test_addons import resource_set
 from tests.support import manifests as m
 from tests.support.foreign import install
 from tests.support.kube import Refused, condition, names
 from tests.support.pools import sim_pool
+from tests.support.restores import Shape, everything, in_veleros_order, lose, restore, wait_until_as_before
+from tests.support.teardown import PRE_TERMINATE, annotate
 
 RECORD, UNLINKED = "capyard.dev/owners", "capyard.dev/unlinked"
 DEPLOYMENT_NAME = "cluster.x-k8s.io/deployment-name"
@@ -59,7 +60,7 @@ def test_saved_yaml_costs_no_host_whether_applied_to_an_empty_namespace_or_over_
     kube.wait(lambda: not any(map(has_record, everything(kube))))
 
     exported = [without(obj, "uid", "resourceVersion", "creationTimestamp", "generation") for obj in saved]
-    for flags in ((), ("--server-side", "--force-conflicts")):
+    for flags in (("--server-side", "--force-conflicts"), ()):
         kubectl_apply(plane, exported, *flags)
         wait_until_as_before(kube, before, site)
 
@@ -115,8 +116,27 @@ def test_deployments_with_bare_selectors_get_their_own_sets_back_and_a_conflict_
     wait_until_as_before(kube, before, site)
 
 
+def test_repair_reaches_add_on_sources_and_what_is_being_deleted_but_no_secret_of_the_users(kube):
+    users = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "c-ca", "labels": {m.CLUSTER_LABEL: "c"}}}
+    once = resource_set("once", "ApplyOnce", ("ConfigMap", "addon"), ("Secret", "c-ca"))
+    kube.apply(users, config_map("addon"), once, m.cluster(control_plane=False), m.standalone_machine("alone"))
+    annotate(kube, "Machine", "alone", {PRE_TERMINATE: ""})
+    children = (("ConfigMap", "addon"), ("Machine", "alone"), ("SimMachine", "alone"))
+
+    def all_owned():
+        found = [owners(kube, *child) for child in children]
+        return all(found) and found
+
+    before = kube.wait(all_owned)
+    kube.delete("Machine", "alone")
+    for child in children:
+        kube.patch(*child, {"metadata": {"ownerReferences": None}})
+    assert kube.wait(all_owned) == before
+    assert owners(kube, "Secret", "c-ca") == []
+
+
 def test_what_others_add_while_we_repair_is_never_lost(kube):
-    kube.apply(m.cluster(control_plane=False, infrastructureRef=None, paused=False), m.machine_set(replicas=0))
+    kube.apply(m.cluster(control_plane=False), m.machine_set(replicas=0))
     theirs = [kube.create(config_map(f"o{n}")) for n in range(15)]
 
     def edit(change):

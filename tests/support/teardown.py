@@ -9,6 +9,8 @@ from tests.support.kube import Refused
 
 FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 PROTECT = "capyard.dev/protect"
+PRE_DRAIN = "pre-drain.delete.hook.machine.cluster.x-k8s.io/test"
+PRE_TERMINATE = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/test"
 
 
 class Marks:
