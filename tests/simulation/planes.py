@@ -18,6 +18,8 @@ class Process:
         self.plane, self.role, self._name = plane, role, name
         self.awake = asyncio.Event()
         self.awake.set()
+        self.lags = {}
+        """By kind, the seconds for which its watch is to stall at the next event."""
         self._task = plane.stage.tasks.create_task(self._run(delay))
 
     def __str__(self):

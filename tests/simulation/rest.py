@@ -72,7 +72,7 @@ def _waiting(stage):
             yield obj, "is being deleted", ("Deleting", "Paused", "Ready")
         elif obj["kind"] == "Cluster" and (_held(plane) or obj["spec"].get("paused")):
             yield obj, "is held or paused", ("Held", "Paused")
-        elif obj["kind"] == "Machine" and not _works(hosts.get(o.name(obj))):
+        elif obj["kind"] == "Machine" and not _works(stage, hosts.get(o.name(obj))):
             yield obj, "has no working host", ("Ready", "Paused")
         elif o.is_group(obj) and (lack := _lack(stage, obj)):
             yield obj, lack, _PROGRESS
@@ -80,8 +80,14 @@ def _waiting(stage):
         yield stage.put_back[0], "is to be made again", ()
 
 
-def _works(host):
-    return host is not None and host.powered and host.kubelet is not None
+def _works(stage, host):
+    return host is not None and host.powered and host.kubelet is not None and not _has_left_etcd(stage, host)
+
+
+def _has_left_etcd(stage, host):
+    """A backup that was taken in the middle of its deletion brings back such a Machine."""
+    members = stage.site.cluster.etcd.members if host.control_plane else None
+    return members is not None and all(member.host != host.provider_id for member in members)
 
 
 def _lack(stage, group):
@@ -182,7 +188,10 @@ async def _replace_dead_machines(stage):
     hosts = stage.site.cluster.hosts if stage.site else {}
     for machine in stage.plane.objects("Machine"):
         host = hosts.get(o.name(machine))
-        is_dead = not host.powered or host.state is HostState.FAILED if host else _had_a_host(stage, machine)
+        if host is None:
+            is_dead = _had_a_host(stage, machine)
+        else:
+            is_dead = not host.powered or host.state is HostState.FAILED or _has_left_etcd(stage, host)
         if is_dead and not o.is_deleting(machine):
             await edits.delete(stage, machine)
 

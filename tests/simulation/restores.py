@@ -44,12 +44,7 @@ async def restore(stage):
     stage.plane.stop()
     stage.trace.fault("lost plane")
     if is_old:
-        number = rng.randrange(len(stage.backups))
-        stage.trace.fault("old restore", f"backup {number}")
-        backup = stage.backups[number]
-        stage.roll.rewind(backup.roll)
-        stage.roll.lost = set(stage.roll.members) - {o.name(obj) for obj in backup.objects if stands_for_a_host(obj)}
-        stage.put_back = list(backup.put_back)
+        backup = _rewind(stage, rng.randrange(len(stage.backups)))
         # The manual's limits: a cluster with its own stamp runs even if unreachable, and one with none looks new.
         if is_snapshot or not backup.shows_it_has_run:
             _keep_in_sight(stage)
@@ -59,6 +54,20 @@ async def restore(stage):
         _from_snapshot(stage, backup, is_upgraded=rng.random() < 0.5)
     else:
         await _object_by_object(stage, backup, is_old)
+
+
+def _rewind(stage, number):
+    stage.trace.fault("old restore", f"backup {number}")
+    backup = stage.backups[number]
+    stage.roll.rewind(backup.roll)
+    stage.roll.lost = set(stage.roll.members) - {o.name(obj) for obj in backup.objects if stands_for_a_host(obj)}
+    stage.put_back = list(backup.put_back)
+    return backup
+
+
+def return_to_the_first_snapshot(stage):
+    stage.plane.stop()
+    _from_snapshot(stage, _rewind(stage, 0), is_upgraded=False)
 
 
 async def upgrade_the_api(stage):

@@ -3,7 +3,12 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from tests.simulation import edits, history, rest, shapes
+import pytest
+
+from capyard.kube.objects import dig
+from tests.simulation import edits, faults, history, rest, restores, shapes
+from tests.support import manifests as m
+from tests.support.pools import sim_pool
 
 
 def keeps_every_promise(story):
@@ -12,8 +17,9 @@ def keeps_every_promise(story):
 
 
 @asynccontextmanager
-async def frozen(stage, role):
+async def frozen(stage, role, **lags):
     leader = stage.plane.leaders[role]
+    leader.lags = lags
     leader.awake.clear()
     stage.plane.elect(role)
     yield
@@ -29,6 +35,72 @@ def test_a_provider_that_wakes_does_not_make_a_deleted_site_again():
         await rest.come_to_rest(stage)
         async with frozen(stage, "provider"):
             await edits.tear_down(stage)
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
+@pytest.mark.parametrize(
+    ("role", "kind", "behind"),
+    [
+        ("manager", "MachineDeployment", "Machine"),
+        ("manager", "MachineDeployment", "MachineSet"),
+        ("manager", "MachineDeployment", "MachineDeployment"),
+        ("manager", "KubeadmControlPlane", "KubeadmControlPlane"),
+        ("provider", "MachinePool", "MachinePool"),
+    ],
+)
+def test_a_process_that_wakes_with_one_watch_behind_does_not_undo_or_repeat_a_scale_up(role, kind, behind):
+    async def story(stage):
+        pool = map(shapes.placed, sim_pool(replicas=1)) if kind == "MachinePool" else ()
+        await history.create(stage, [*shapes.plain(workers=1 if kind == "MachineDeployment" else None), *pool])
+        await rest.come_to_rest(stage)
+        async with frozen(stage, role, **{behind: 20}, Node=20 * (behind == "Machine")):
+            await edits.edit(stage, *stage.plane.objects(kind), {"spec": {"replicas": 3}})
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
+@pytest.mark.parametrize(("kind", "children"), [("MachineDeployment", "MachineSet"), ("MachineSet", "Machine")])
+def test_a_parent_that_is_made_again_waits_to_see_its_children_orphaned(kind, children):
+    async def story(stage):
+        parent = shapes.placed(m.deployment(replicas=1, kind=kind))
+        await history.create(stage, [*shapes.plain(workers=None), parent])
+        await rest.come_to_rest(stage)
+        stage.plane.leaders["manager"].lags[children] = 20
+        await edits.delete(stage, parent, "Orphan")
+        await asyncio.sleep(5)
+        await stage.plane.create(parent)
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
+def test_a_control_plane_host_that_is_deleted_while_it_boots_does_not_join_etcd():
+    async def story(stage):
+        slow = shapes.placed(m.machine_template("c-cp", bootSeconds=15))
+        await history.create(stage, [slow, *shapes.plain(control_planes=3, workers=None)[1:]])
+        while not stage.site or len(stage.site.cluster.hosts) < 2:
+            await asyncio.sleep(1)
+        faults.bring_down(stage, stage.plane.leaders["provider"], downtime=30)
+        await edits.delete(stage, stage.plane.get("Machine", list(stage.site.cluster.hosts)[1]))
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
+def test_a_snapshot_from_before_the_first_host_does_not_run_a_second_init():
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=None))
+        while not any(dig(each, "spec", "bootstrap", "dataSecretName") for each in stage.plane.objects("Machine")):
+            await stage.writes(1, patience=60)
+        assert not dig(*stage.plane.objects("SimMachine"), "spec", "providerID")
+        await restores.back_up(stage)
+        await rest.come_to_rest(stage)
+        await edits.delete_machine(stage)
+        await rest.come_to_rest(stage)
+        restores.return_to_the_first_snapshot(stage)
         await rest.come_to_rest(stage)
 
     keeps_every_promise(story)

@@ -6,6 +6,8 @@ from collections import Counter
 
 import msgspec
 
+_LONGEST = 5000
+
 
 class Broken(Exception):
     """`promise` is its number, or 0 where capyard raised an error of its own or never did what was asked."""
@@ -30,6 +32,8 @@ class Trace:
         if not self.broken.done():
             self.lines.append(f"{asyncio.get_running_loop().time():9.3f}  {who:<12}{text}")
             self._digest.update(self.lines[-1].encode())
+            if len(self.lines) > _LONGEST:
+                self.fail(6, f"the trace has grown to {_LONGEST} lines, and there is no end in sight")
 
     def fault(self, kind, text=""):
         self.faults[kind] += 1

@@ -70,6 +70,8 @@ class Wire:
                 if not self._process.awake.is_set():
                     await self._process.awake.wait()
                     await asyncio.sleep(rng.uniform(0, 2))
+                if lag := self._process.lags.pop(query.kind.kind, 0):
+                    await asyncio.sleep(lag)
                 yield event
 
     async def _call(self, what, send, writes=False, may_conflict=False):

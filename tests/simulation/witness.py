@@ -2,6 +2,7 @@
 
 import base64
 
+from capyard.kube.objects import dig
 from tests.simulation import objects as o
 from tests.simulation.roll import stands_for_a_host
 
@@ -14,7 +15,7 @@ class Witness:
         self.by_hand = False
         """Set while the operator or a fault acts on the hosts."""
         self._site = None
-        self._has_run = self._had_quorum = False
+        self._has_run = self._had_quorum = self._was_seen = False
 
     def stored(self, change, plane):
         old, new = change.old, change.new
@@ -25,6 +26,7 @@ class Witness:
             (self._roll.arrived if by_operator else self._roll.made)(new, plane)
         if obj["kind"] in ("Machine", "SimMachine") and change.verb == "delete":
             self._roll.deleted(o.name(obj), by_operator=by_operator)
+        self._was_seen |= bool(dig(new, "status", "initialization", "controlPlaneInitialized"))
         if obj["kind"] == "Secret" and self._has_run and not by_operator:
             self._check_identity(old, new)
         had, has = (each is not None and o.FINALIZER in o.finalizers(each) for each in (old, new))
@@ -64,6 +66,9 @@ class Witness:
             member.is_sick = True
         elif entry.event == "host-destroyed":
             roll.host_destroyed(entry.host)
+            # To delete the first Machine before any status has told of its init is to ask for another try.
+            if member and member.is_control_plane and not self._was_seen:
+                self._has_run = self._had_quorum = False
         elif entry.event == "member-removed" and member and member.stays and member.has_host and not self.by_hand:
             self._trace.fail(3, f"the etcd member of Machine {entry.host}, which is not being deleted, was removed")
 

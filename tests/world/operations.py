@@ -32,7 +32,7 @@ SUBJECTS = (
     Subject(
         m.BOOTSTRAP,
         "KubeadmConfigTemplate",
-        (_template(verbosity=1), _template(verbosity=2, preKubeadmCommands=["a"]), _template(verbosity="high")),
+        (_template(verbosity=1), _template(verbosity=2, preKubeadmCommands=["a"]), _template(format="other")),
     ),
 )
 

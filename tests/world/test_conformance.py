@@ -5,6 +5,7 @@ import json
 import random
 import re
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -50,7 +51,9 @@ class OnPlane:
 
     def ledger(self):
         self._site = self._site or m.site_of(self._plane, self._plane.kube(self.namespace))
-        return self._site.ledger()
+        with suppress(FileNotFoundError):
+            return self._site.ledger()
+        return []
 
     async def expect(self, what, answer, look):
         in_world, state = next(self._results)

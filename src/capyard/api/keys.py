@@ -44,6 +44,7 @@ AS_NEW = f"{OURS}as-new"
 RESTORE_WAIT = f"{OURS}restore-wait-seconds"
 RELEASED = f"{OURS}released"
 CREATING = f"{OURS}creating"
+CREATED = f"{OURS}created"
 BORN = f"{OURS}born"
 MADE_AFTER = f"{OURS}made-after"
 

@@ -10,6 +10,8 @@ from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from typing import Any
 
+from cryptography import x509
+
 from capyard.kube import etcd, kubeconfig, pki
 from capyard.kube.api import Api
 from capyard.kube.client import Client
@@ -54,3 +56,13 @@ async def _certificate(**where: Any) -> bytes:
         return ssl.DER_cert_to_PEM_cert(writer.get_extra_info("ssl_object").getpeercert(binary_form=True)).encode()
     finally:
         writer.transport.abort()
+
+
+async def serves_kubernetes(outside: Outside, host: str, port: int) -> bool:
+    """A TLS handshake, which needs no credential. A load balancer or a web server at the address does not count."""
+    try:
+        shown = pki.certificate(await outside.handshake(host, port))
+        names = shown.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (OSError, TimeoutError, ValueError, x509.ExtensionNotFound):
+        return False
+    return "kubernetes.default" in names.get_values_for_type(x509.DNSName)

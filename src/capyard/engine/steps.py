@@ -171,6 +171,25 @@ class ConfirmLive(Step):
             body = await writer.api.get(await writer.kind_of(self.obj), self.obj.key)
         except NotFound:
             raise Stale(f"{self.obj} is gone") from None
-        live = msgspec.json.decode(body, type=Resource)
+        self._compare(msgspec.json.decode(body, type=Resource))
+
+    def _compare(self, live: Resource) -> None:
         if (live.metadata.uid, live.deleting) != (self.obj.metadata.uid, self.obj.deleting):
             raise Stale(f"{self.obj} has been deleted")
+
+
+@dataclass(frozen=True)
+class ConfirmSpec(ConfirmLive):
+    """For acting on one object because of another's spec, which that write's precondition does not cover.
+
+    Each kind has a watch of its own, so a cache can show Machines that were made for a newer spec than it has.
+    """
+
+    def _compare(self, live: Resource) -> None:
+        super()._compare(live)
+        if live.metadata.generation != self.obj.metadata.generation:
+            raise Stale(f"the spec of {self.obj} has changed")
+
+
+def confirm_spec(obj: Resource) -> Step:
+    return ConfirmSpec(obj, why=f"check that the spec of {obj.kind} {obj.name} is the latest")

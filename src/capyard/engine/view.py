@@ -62,6 +62,11 @@ class Collection(Generic[R]):
     def all(self) -> list[R]:
         return self.lookup(_everything, None)
 
+    @property
+    def watched_up_to(self) -> int:
+        """Each kind has a watch of its own, so one may be far behind another. A change of this wakes nobody."""
+        return self._store.watched_up_to
+
 
 def _everything(obj: Resource) -> Iterable[None]:
     return (None,)

@@ -30,5 +30,9 @@ def by_owner_uid(obj: Resource) -> Iterable[str]:
     return (owner.uid for owner in obj.metadata.owner_references)
 
 
+def by_controller_name(obj: Resource) -> Iterable[tuple[str, Key]]:
+    return ((ref.kind, Key(obj.namespace, ref.name)),) if (ref := obj.controller) else ()
+
+
 def by_namespace(obj: Resource) -> Iterable[str]:
     return (obj.namespace,)

@@ -5,6 +5,7 @@ A token is first recorded in the KubeadmConfig's spec and only then created from
 
 import re
 import string
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -15,6 +16,7 @@ from capyard.engine.effects import Effects
 from capyard.engine.knowledge import Target, Unknown
 from capyard.engine.steps import Create, Patch, Step
 from capyard.engine.view import View, by_provider_id
+from capyard.kube.api import NotFound
 from capyard.kube.core import Secret
 from capyard.kube.objects import Json, Key, to_json
 from capyard.kube.patches import merge_patch
@@ -115,6 +117,16 @@ def _key(token: str) -> Key:
 
 def _expiration(now: datetime) -> dict[str, bytes]:
     return {"expiration": to_json(now + TTL).encode()}
+
+
+@dataclass(frozen=True)
+class RevokeToken(Step):
+    config: KubeadmConfig = field(repr=False)
+    target: Target
+
+    async def perform(self, io: Effects) -> None:
+        with suppress(NotFound):
+            await io.cluster(self.target).api.delete(Secret.KIND, _key(of(self.config)))
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cryptography import x509
-
 from capyard.api import contract, keys
 from capyard.api.cluster import Cluster
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
 from capyard.engine.knowledge import Dial, Known, Observation, Unknown
+from capyard.engine.outside import serves_kubernetes
 from capyard.engine.view import View
-from capyard.kube import pki
 from capyard.kube.core import Node
 from capyard.kube.objects import Key
 
@@ -110,20 +108,13 @@ def _unknown(node: Node, missing: str) -> UnknownNode:
 
 @dataclass(frozen=True)
 class ServesKubernetes(Observation[bool]):
-    """A TLS handshake, which needs no credential. A load balancer or a web server at the address does not count."""
-
     host: str
     port: int
     provisioned: bool
     """So that the answer on which keys are generated is no older than the infrastructure."""
 
     async def read(self, dial: Dial) -> bool:
-        try:
-            shown = pki.certificate(await dial.outside.handshake(self.host, self.port))
-            names = shown.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        except (OSError, TimeoutError, ValueError, x509.ExtensionNotFound):
-            return False
-        return "kubernetes.default" in names.get_values_for_type(x509.DNSName)
+        return await serves_kubernetes(dial.outside, self.host, self.port)
 
     def lasts(self, value: bool) -> float:
         return 10

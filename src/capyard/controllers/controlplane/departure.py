@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from capyard.api import conditions, keys, versions
 from capyard.api.machine import Machine
+from capyard.controllers.bootstrap import tokens
 from capyard.controllers.controlplane import placement, quorum
 from capyard.controllers.controlplane.facts import Facts, Replica
 from capyard.controllers.controlplane.plan import Plan
@@ -90,7 +91,19 @@ def at_the_hook(facts: Facts) -> Plan:
         return Plan(held=held)
     replica = min(free, key=lambda each: (not each.troubles, each.machine.metadata.deletion_timestamp, each.name))
     leave = [remove_member(facts, replica.member)] if replica.member else _hand_over(facts, replica)
-    return Plan([*leave, *release(replica.machine)], held=held)
+    return Plan([*_shut_out(facts, replica), *leave, *release(replica.machine)], held=held)
+
+
+def _shut_out(facts: Facts, replica: Replica) -> list[Step]:
+    """A host that is still booting could join etcd between the last look at it and the host's end."""
+    config = replica.config
+    if replica.member or replica.node or isinstance(facts.workload, Unknown) or config is None:
+        return []
+    if tokens.DRAWN not in config.annotations or not tokens.of(config):
+        return []
+    return [
+        tokens.RevokeToken(config, facts.workload.target, why=f"revoke the bootstrap token of Machine {replica.name}")
+    ]
 
 
 def remove_stray(facts: Facts) -> list[Step]:

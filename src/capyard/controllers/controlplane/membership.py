@@ -8,6 +8,7 @@ from capyard.controllers.controlplane import departure, machines, placement, pre
 from capyard.controllers.controlplane.facts import Facts
 from capyard.controllers.controlplane.plan import Plan
 from capyard.engine.causes import REPLICAS
+from capyard.engine.steps import confirm_spec
 from capyard.engine.view import View
 
 
@@ -81,6 +82,5 @@ def _shrink(facts: Facts) -> Plan:
     if prepared.obstacles:
         return prepared
     why = f"because {leaver.differences[0]}" if leaver.differences else f"to reach {facts.desired} replicas"
-    return Plan(
-        [*prepared.steps, *departure.delete(facts, leaver, why, "FailedScaleDown", leaver.differences or [REPLICAS])]
-    )
+    delete = departure.delete(facts, leaver, why, "FailedScaleDown", leaver.differences or [REPLICAS])
+    return Plan([confirm_spec(facts.control_plane), *prepared.steps, *delete])

@@ -9,7 +9,7 @@ from capyard.controllers.common import creation, scale_down, supervision
 from capyard.controllers.deployment import facts, planner, sets, status
 from capyard.controllers.deployment.facts import Facts, Revision
 from capyard.engine.controller import Outcome
-from capyard.engine.steps import Delete, Independent, Patch, Step, Steps
+from capyard.engine.steps import Delete, Independent, Patch, Step, Steps, confirm_spec
 from capyard.engine.view import View
 from capyard.ownership import graph
 
@@ -24,12 +24,16 @@ def decide(deployment: MachineDeployment, view: View, now: datetime, seed: int) 
     elif deployment.spec.replicas is None:
         steps = []
     elif deployment.spec.paused or (known.current is None and obstacles):
-        steps = _scale_only(known)
+        steps = _confirmed(known, _scale_only(known))
     else:
-        steps = _roll(known, view, now) + _tidy(known)
+        steps = _confirmed(known, _roll(known, view, now) + _tidy(known))
     after = deployment.spec.rollout.after
     new = status.of(known, obstacles, now)
     return Outcome(steps, new, after if after and after > now else None, status.events(known, new))
+
+
+def _confirmed(known: Facts, steps: list[Step]) -> list[Step]:
+    return [confirm_spec(known.deployment), *steps] if steps else []
 
 
 def _obstacles(known: Facts, view: View) -> list[str]:
@@ -57,10 +61,13 @@ def _roll(known: Facts, view: View, now: datetime) -> list[Step]:
 
     # The number goes on the deployment first, since that is how the other sets learn that they are retiring.
     steps: list[Step] = []
+    if scale_down.revision(deployment) > number:
+        steps.append(sets.ConfirmNoOthers(known, why="check that there is no later MachineSet"))
     if scale_down.revision(deployment) != number:
         patch = {"metadata": {"annotations": {keys.REVISION: str(number)}}}
         steps.append(Patch(deployment, patch, why=f"begin revision {number}"))
     if current is None:
+        steps += creation.confirm_none_set_free(view, deployment, MachineSet)
         steps.append(sets.create(known, number, plan.current, view, now))
     else:
         steps += sets.update(known, current, number, plan.current)

@@ -13,7 +13,7 @@ from capyard.controllers.machineset import machines as making
 from capyard.controllers.machineset import preflight, remediation, status
 from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Outcome
-from capyard.engine.steps import Delete, Independent, Patch, Step, Steps
+from capyard.engine.steps import Delete, Independent, Patch, Step, Steps, confirm_spec
 from capyard.engine.view import View
 from capyard.ownership import graph
 
@@ -39,19 +39,20 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
     causes = (deployment and rollout.outdated(machine_set, deployment, now)) or [REPLICAS]
     surplus = (each for each in order[:-shortfall] if not each.deleting)
     # Updates come first: a hook that arrives with the smaller number must be on the Machine before it goes.
-    by_machine: dict[str, Steps] = {
+    leaving: dict[str, Steps] = {
         each.name: view.derive(making.updates, machine_set.key, each.key) or [_delete(each, why, causes)]
         for each in surplus
     }
-    staying = [each for each in machines if each.name not in by_machine]
-    by_machine |= remediation.decide(staying, deployment, retiring, obstacles, now)
+    shrinking: Steps = [confirm_spec(machine_set), Independent(list(leaving.values()))] if leaving else []
+    staying = [each for each in machines if each.name not in leaving]
+    by_machine = remediation.decide(staying, deployment, retiring, obstacles, now)
     for each in staying:
         by_machine.setdefault(each.name, view.derive(making.updates, machine_set.key, each.key))
 
     if shortfall > 0 and machine_set.annotations.get(keys.DISABLE_MACHINE_CREATE) == "true":
         obstacles = [f"The annotation {keys.DISABLE_MACHINE_CREATE} forbids new Machines"]
     growth = making.grow(machine_set, 0 if obstacles else max(shortfall, 0), view, random.Random(seed))
-    steps = [Independent([[*_cluster_label(machine_set), *growth], *filter(None, by_machine.values())])]
+    steps = [Independent([[*_cluster_label(machine_set), *growth], *filter(None, (shrinking, *by_machine.values()))])]
     return Outcome(steps, status.of(machine_set, machines, obstacles + _conflicts(machine_set, view), now))
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.knowledge import Dial, Observation
+from capyard.engine.outside import serves_kubernetes
 from capyard.engine.steps import ConfirmLive, Step
 from capyard.errors import Failure
 from capyard.kube.core import Secret
@@ -19,6 +20,7 @@ from capyard.providers.kinds import Models, models_of
 # Providers say when something changes. This only bounds the harm of one that forgets to.
 _LOOK_AGAIN_SECONDS = 120
 _ANSWER_LASTS = timedelta(seconds=10)
+_INIT = b"kubeadm init --config /run/kubeadm/"
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +134,8 @@ class CreateHost(Step):
     seen: HostSeen
     request: HostRequest[Any]
     data_secret: Key
+    starts_anew: bool = False
+    """The operator has allowed a second `kubeadm init`."""
 
     async def perform(self, io: Effects) -> None:
         secret = msgspec.json.decode(await io.cluster().api.get(Secret.KIND, self.data_secret), type=Secret)
@@ -141,11 +145,18 @@ class CreateHost(Step):
             raise Failure(
                 f"the Secret {secret.name} is not in the format cloud-config, the only one that hosts can run"
             )
-        await _confirm_wanted(self.obj, io)
         io.step_aside()
+        if _INIT in secret.data["value"] and not self.starts_anew and await self._is_running(io):
+            raise Failure("its data would run kubeadm init in a cluster that is running. Delete the Machine")
+        await _confirm_wanted(self.obj, io)
         request = replace(self.request, bootstrap_data=secret.data["value"])
         await self.seen.driver.provider.create_host(self.seen.site_id, request)
         io.refresh(self.seen)
+
+    async def _is_running(self, io: Effects) -> bool:
+        """An etcd snapshot can bring back the first Machine as it was before it had a host, which has since gone."""
+        site = await self.seen.driver.provider.site(self.seen.site_id)
+        return site is not None and await serves_kubernetes(io.outside, site.endpoint.host, site.endpoint.port)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Patch, Step, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Key
+from capyard.ownership import custody
 from capyard.providers.api import Host, HostRequest, HostState
 from capyard.providers.contract import common, roster
 from capyard.providers.contract.calls import CreateHost, DestroyHost, Driver, HostSeen
@@ -108,9 +109,9 @@ def _bring_up(
         failure_domain=failure_domain,
         bootstrap_data=b"",
     )
-    create = CreateHost(
-        obj, seen, request, Key(obj.namespace, data_secret), why=f"create host {obj.name}", event="Created"
-    )
+    cluster, data = view.cluster_of(obj), Key(obj.namespace, data_secret)
+    starts_anew = cluster is not None and custody.starts_anew(cluster)
+    create = CreateHost(obj, seen, request, data, starts_anew, why=f"create host {obj.name}", event="Created")
     return [create, publish], creating
 
 

@@ -17,7 +17,18 @@ from capyard.api.pool import MachinePool
 from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Event, Outcome
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, ConfirmLive, Create, Delete, Independent, Patch, Repair, Step, Steps
+from capyard.engine.steps import (
+    ConfirmGone,
+    ConfirmLive,
+    Create,
+    Delete,
+    Independent,
+    Patch,
+    Repair,
+    Step,
+    Steps,
+    confirm_spec,
+)
 from capyard.engine.view import View
 from capyard.kube.objects import Json, Key, to_json
 from capyard.ownership import graph, indexes
@@ -144,7 +155,8 @@ def _bring_up(
         *(_dismiss(each, causes, desired) for each in scaling.surplus(found.members, causes, desired)),
         *_sweep(scene),
     ]
-    return _Verdict([*_record(scene, names), Independent([*repairs, *changes])], ready)
+    checks = [confirm_spec(pool), confirm_spec(obj)] if changes else []
+    return _Verdict([*checks, *_record(scene, names), Independent([*repairs, *changes])], ready)
 
 
 def _has_current_data(pool: MachinePool) -> bool:
