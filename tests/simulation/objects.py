@@ -1,6 +1,7 @@
 """Reading stored objects as plain JSON. The checks share no model, key or rule with the controllers."""
 
 NAMESPACE, CLUSTER = "fleet", "c"
+KEYS = [f"{CLUSTER}-{purpose}" for purpose in ("ca", "etcd", "proxy", "sa")]
 OPERATOR, BYSTANDER = "operator", "bystander"
 FINALIZER = "example.com/keep"
 HOOK = "pre-drain.delete.hook.machine.cluster.x-k8s.io/example"

@@ -5,7 +5,7 @@ from tests.simulation import objects as o
 
 _OWNER_KINDS = {"Cluster", "Machine", "KubeadmConfig", "ClusterResourceSet", *o.PARENT_LABELS}
 _CLUSTER = ("Cluster", o.CLUSTER, False)
-_OF_THE_CLUSTER = {f"{o.CLUSTER}-{purpose}" for purpose in ("ca", "etcd", "proxy", "sa", "kubeconfig")}
+_OF_THE_CLUSTER = {*o.KEYS, f"{o.CLUSTER}-kubeconfig"}
 
 
 def flaws(plane):

@@ -23,7 +23,7 @@ _PROGRESS = ("ScalingUp", "ScalingDown", "RollingOut", "Remediating", "Paused", 
 
 
 async def come_to_rest(stage):
-    """Returns False if the cluster rightly stays held, because a restore lost part of its control plane."""
+    """Returns False if the cluster rightly stays held, because a restore lost a key or a control-plane Machine."""
     for _ in range(_ROUNDS_OF_ADVICE):
         await _settle(stage)
         waiting = list(_waiting(stage))
@@ -128,6 +128,8 @@ def _unknown_hosts(stage):
 def _is_beyond_repair(stage):
     if stage.roll.is_torn_down or not stage.trace.faults["old restore"]:
         return False
+    if not all(stage.plane.get("Secret", name) for name in o.KEYS):
+        return bool(_held(stage.plane))
     return any(stage.roll.members[host.name].is_control_plane for host in _unknown_hosts(stage))
 
 

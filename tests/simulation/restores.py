@@ -53,7 +53,7 @@ async def restore(stage):
     if is_snapshot:
         _from_snapshot(stage, backup, is_upgraded=rng.random() < 0.5)
     else:
-        await _object_by_object(stage, backup, is_old)
+        await _object_by_object(stage, backup)
 
 
 def _rewind(stage, number):
@@ -68,6 +68,12 @@ def _rewind(stage, number):
 def return_to_the_first_snapshot(stage):
     stage.plane.stop()
     _from_snapshot(stage, _rewind(stage, 0), is_upgraded=False)
+
+
+async def restore_by_object(stage):
+    backup = _take(stage)
+    stage.plane.stop()
+    await _object_by_object(stage, backup)
 
 
 async def upgrade_the_api(stage):
@@ -128,7 +134,7 @@ def _as_an_old_release_wrote(obj):
     return obj
 
 
-async def _object_by_object(stage, backup, is_old):
+async def _object_by_object(stage, backup):
     """As Velero or `kubectl create` would: new UIDs, no status, any order, and nothing paused."""
     rng, trace = stage.rng, stage.trace
     keeps_owners = rng.random() < 0.5
@@ -136,8 +142,8 @@ async def _object_by_object(stage, backup, is_old):
     objects = [_saved(obj, keeps_owners) for obj in rng.sample(backup.objects, len(backup.objects))]
     trace.fault("shuffled restore")
     late = []
-    if not backup.shows_it_has_run and not is_old:
-        # Until its first host answers, nothing tells half of a young cluster from a new one.
+    if not backup.shows_it_has_run:
+        # Nothing tells half of a young cluster from a new one.
         late = [obj for obj in objects if obj["kind"] == "Cluster"]
     elif rng.random() < 0.4:
         late = rng.sample(objects, rng.randint(1, len(objects) // 3))

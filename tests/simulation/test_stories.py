@@ -7,6 +7,7 @@ import pytest
 
 from capyard.kube.objects import dig
 from tests.simulation import edits, faults, history, rest, restores, shapes
+from tests.simulation import objects as o
 from tests.support import manifests as m
 from tests.support.pools import sim_pool
 
@@ -63,15 +64,15 @@ def test_a_process_that_wakes_with_one_watch_behind_does_not_undo_or_repeat_a_sc
 
 
 @pytest.mark.parametrize(("kind", "children"), [("MachineDeployment", "MachineSet"), ("MachineSet", "Machine")])
-def test_a_parent_that_is_made_again_waits_to_see_its_children_orphaned(kind, children):
+def test_a_manager_that_wakes_to_a_parent_made_again_waits_to_see_its_children_adopted(kind, children):
     async def story(stage):
         parent = shapes.placed(m.deployment(replicas=1, kind=kind))
         await history.create(stage, [*shapes.plain(workers=None), parent])
         await rest.come_to_rest(stage)
-        stage.plane.leaders["manager"].lags[children] = 20
-        await edits.delete(stage, parent, "Orphan")
-        await asyncio.sleep(5)
-        await stage.plane.create(parent)
+        async with frozen(stage, "manager", **{children: 20}):
+            await edits.delete(stage, parent, "Orphan")
+            await asyncio.sleep(5)
+            await stage.plane.create(parent)
         await rest.come_to_rest(stage)
 
     keeps_every_promise(story)
@@ -100,6 +101,38 @@ def test_a_snapshot_from_before_the_first_host_does_not_run_a_second_init():
         await rest.come_to_rest(stage)
         await edits.delete_machine(stage)
         await rest.come_to_rest(stage)
+        restores.return_to_the_first_snapshot(stage)
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
+def test_the_only_control_plane_machine_of_a_cluster_that_is_still_held_waits_for_a_successor():
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=None))
+        await rest.come_to_rest(stage)
+        stage.site.set_reachable(False)
+        await restores.restore_by_object(stage)
+        await edits.delete_machine(stage)
+        await asyncio.sleep(60)
+        stage.site.set_reachable(True)
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
+def test_a_snapshot_from_before_the_first_host_had_its_data_is_taken_over_once():
+    async def story(stage):
+        others = [each for each in shapes.plain(workers=None) if each["kind"] not in ("Cluster", "KubeadmControlPlane")]
+        first = map(
+            shapes.placed, [m.cluster(control_plane=False), *m.standalone_machine("c-first", control_plane=True)]
+        )
+        await history.create(stage, [*others, *first])
+        while not all(stage.plane.get("Secret", name) for name in o.KEYS):
+            await stage.writes(1, patience=60)
+        await restores.back_up(stage)
+        await rest.come_to_rest(stage)
+        stage.backups[0].objects.append(stage.plane.get("Secret", "c-kubeconfig"))
         restores.return_to_the_first_snapshot(stage)
         await rest.come_to_rest(stage)
 

@@ -6,8 +6,6 @@ from capyard.kube.objects import dig
 from tests.simulation import objects as o
 from tests.simulation.roll import stands_for_a_host
 
-_KEYS = [f"{o.CLUSTER}-{purpose}" for purpose in ("ca", "etcd", "proxy", "sa")]
-
 
 class Witness:
     def __init__(self, trace, roll):
@@ -48,7 +46,11 @@ class Witness:
 
     def _check_identity(self, old, new):
         obj, data = new or old, new and new.get("data")
-        if o.name(obj) in _KEYS and data != (old and old.get("data")) and not (new is None and self._roll.is_torn_down):
+        if (
+            o.name(obj) in o.KEYS
+            and data != (old and old.get("data"))
+            and not (new is None and self._roll.is_torn_down)
+        ):
             self._trace.fail(2, f"{o.title(obj)} of a cluster that has run was {'written' if new else 'deleted'}")
         if old is None and b"kubeadm init" in base64.b64decode(data.get("value", "")):
             self._trace.fail(2, f"{o.title(obj)} tells a host to run kubeadm init in a cluster that has run")

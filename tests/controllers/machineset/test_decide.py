@@ -29,7 +29,8 @@ def deleted(outcome):
 
 def test_names_are_recorded_before_anything_is_made_and_each_machine_comes_after_its_parts():
     outcome = decide(CONTROLLER, SET, *AROUND)
-    first, second = steps_of(outcome)[0].annotations[CREATING].split(",")
+    record, *_ = steps_of(outcome, Repair | Create)
+    first, second = record.annotations[CREATING].split(",")
     assert created(outcome) == [
         (kind, name) for name in (first, second) for kind in ("KubeadmConfig", "SimMachine", "Machine")
     ]

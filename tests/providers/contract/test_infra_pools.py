@@ -61,7 +61,7 @@ def deleted(outcome):
 
 def test_names_are_recorded_before_members_are_made_and_finished_after_a_crash():
     first = decide(hosts(), pool())
-    recorded = first.steps[0].patch["metadata"]["annotations"]
+    recorded = steps_of(first, Patch)[0].patch["metadata"]["annotations"]
     assert recorded == {CREATING: ",".join(sorted(created(first)))} and len(created(first)) == 2
     again = decide(hosts(annotations=recorded), pool(), seed=1)
     assert (sorted(created(again)), steps_of(again, Patch)) == (sorted(created(first)), [])
@@ -94,7 +94,7 @@ def test_a_host_that_cannot_be_inspected_is_neither_dropped_nor_replaced():
 
 def test_a_host_that_is_gone_is_replaced_under_a_new_name_and_its_machine_swept():
     outcome = decide(hosts("ab"), pool(), *member("a"), member("b")[1])
-    assert outcome.steps[0].patch["spec"] == {"providerIDList": ids("a")}
+    assert steps_of(outcome, Patch)[0].patch["spec"] == {"providerIDList": ids("a")}
     assert len(created(outcome)) == 1 and created(outcome) != ["b"] and deleted(outcome) == [("Machine", "b")]
 
 

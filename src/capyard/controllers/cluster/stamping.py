@@ -150,7 +150,9 @@ def _lift(known: Facts, view: View, inside: _Inside | Unknown, findings: list[Fi
         steps += [_release(node, inside.claim) for node in inside.nodes if node.name in strays]
     if all(finding.waivable for finding in findings):
         why = "resume, as the annotation asks" if findings else "take over the cluster, which is whole"
-        return steps + _stamp(known, view, why)
+        # Its objects may be from before it ran, and would then be found out and held all over again.
+        is_running = not isinstance(inside, Unknown) or custody.of(cluster).state == State.RUNNING
+        return steps + _stamp(known, view, why, is_running=is_running)
     annotations = custody.annotation(cluster, Custody(State.ANEW)) | {identity.stamp_key(cluster): cluster.name}
     return [*steps, Repair(cluster, annotations=annotations, why="treat the cluster as new, as the annotation asks")]
 
@@ -168,12 +170,12 @@ def _claim(cluster: Cluster, claim: Claim) -> list[Step]:
     return [TakeClaim(claim, cluster.metadata.uid, earlier, why="name this plane as the cluster's manager")]
 
 
-def _stamp(known: Facts, view: View, why: str) -> list[Step]:
+def _stamp(known: Facts, view: View, why: str, *, is_running: bool = False) -> list[Step]:
     cluster = known.cluster
     ca_hash = identity.ca_hash(view, cluster.key)
     if ca_hash is None and identity.has_kubeadm_control_plane(cluster):
         return []
-    stamp = identity.Stamp(cluster.name, (ca_hash or identity.NO_CA) if wholeness.has_run(known) else "")
+    stamp = identity.Stamp(cluster.name, (ca_hash or identity.NO_CA) if is_running or wholeness.has_run(known) else "")
     if stamp == identity.own_stamp(cluster) and not custody.of(cluster).state:
         return []
     annotations = custody.annotation(cluster, Custody()) | {identity.stamp_key(cluster): str(stamp)}

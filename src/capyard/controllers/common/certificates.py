@@ -1,6 +1,7 @@
 """A cluster's keys: its three CAs and its service-account pair, which are its identity and are made at most once."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -154,7 +155,7 @@ class ConfirmNeverRan(Step):
 
     cluster: Cluster
 
-    effect = Effect.REPAIR
+    effect, log_level = Effect.REPAIR, logging.DEBUG
 
     async def perform(self, io: Effects) -> None:
         try:

@@ -2,26 +2,20 @@
 
 A Lease does not fence, and the answer to a write can be lost. So a batch's names are first recorded on the parent, on
 condition that it has not changed, and whoever decides next finishes those same names instead of drawing new ones.
-Once the names are forgotten, a mark keeps a manager whose cache lacks those Machines from making them again.
 """
 
-import logging
 import random
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-
-import msgspec
 
 from capyard.api import contract, keys
 from capyard.api.common import ContractRef
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine, MachineSpec
-from capyard.engine.effects import Effects, Stale
+from capyard.controllers.common import lag
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Create, Delete, Effect, Independent, Repair, Step, Steps
+from capyard.engine.steps import ConfirmGone, Create, Delete, Independent, Repair, Step, Steps
 from capyard.engine.view import View, feed_of
-from capyard.kube.api import NotFound
 from capyard.kube.objects import Json, Key, Resource, dig, to_json
 from capyard.ownership import graph, indexes, table
 from capyard.ownership.table import Flags
@@ -176,54 +170,10 @@ def grow(
     if names != recorded:
         note = f"record the names {', '.join(names)}" if names else "forget the names of the last batch"
         if not set(names) <= set(recorded):
-            if view.of_kind(Machine.KIND).watched_up_to < _created_up_to(parent):
-                return [_AwaitTheCache(why="make more Machines")]
-            steps += confirm_none_set_free(view, parent, Machine)
-        annotations = {keys.CREATING: ",".join(names) or None, **_mark(view, parent, recorded)}
+            steps += lag.before_more_machines(view, parent)
+        annotations = {keys.CREATING: ",".join(names) or None, **lag.mark(view, parent, recorded)}
         steps.append(Repair(parent, annotations=annotations, why=note))
     return [*steps, Independent([make(name) for name in names])] if names else steps
-
-
-def confirm_none_set_free(view: View, parent: Resource, model: type[Resource]) -> list[Step]:
-    """The children of an earlier parent of this name may have been orphaned unseen, and be this one's to adopt."""
-    named = view.lookup(model, indexes.by_controller_name, (parent.kind, parent.key))
-    earlier = (each for each in named if graph.is_garbage(each, parent) and not each.deleting)
-    return [_ConfirmOwners(each, why=f"check that {each.kind} {each.name} has not been orphaned") for each in earlier]
-
-
-@dataclass(frozen=True)
-class _ConfirmOwners(Step):
-    obj: Resource
-
-    effect, log_level = Effect.REPAIR, logging.DEBUG
-
-    async def perform(self, io: Effects) -> None:
-        with suppress(NotFound):
-            live = msgspec.json.decode(await io.cluster().api.get(self.obj.KIND, self.obj.key), type=Resource)
-            if live.metadata.owner_references != self.obj.metadata.owner_references:
-                raise Stale(f"the owners of {self.obj} have changed")
-
-
-def _mark(view: View, parent: Resource, batch: Sequence[str]) -> dict[str, str]:
-    """What takes the place of a batch's names: how far a cache of Machines must have come to show them all."""
-    made = filter(None, (view.get(Machine, Key(parent.namespace, name)) for name in batch))
-    version = max((int(machine.metadata.resource_version) for machine in made), default=0)
-    return {keys.CREATED: f"{parent.metadata.uid}/{version}"} if version > _created_up_to(parent) else {}
-
-
-def _created_up_to(parent: Resource) -> int:
-    """A mark that came from another store means nothing here."""
-    uid, _, text = parent.annotations.get(keys.CREATED, "").partition("/")
-    version = int(text) if uid == parent.metadata.uid and text.isdecimal() and len(text) < 20 else 0
-    return version if version < int(parent.metadata.resource_version) else 0
-
-
-@dataclass(frozen=True)
-class _AwaitTheCache(Step):
-    effect = Effect.REPAIR
-
-    async def perform(self, io: Effects) -> None:
-        raise Stale("the watch of Machines has yet to show the last ones that were made")
 
 
 def _confirm_no_machine(key: Key) -> Step:

@@ -142,8 +142,7 @@ def _verdict(view: View, key: Key) -> Hold | None:
         return foreign
     stamp = own_stamp(cluster)
     if stamp is None or not stamp.ca_hash:
-        is_running = _is_about_to_start(view, cluster) and evidence.answers_at_its_endpoint(view, cluster)
-        return _already_running(cluster) if is_running else None
+        return _before_it_has_run(view, cluster)
     secret = keys.named_after(key.name, keys.CLUSTER_CA)
     if stamp.ca_hash != NO_CA and (found := ca_hash(view, key)) != stamp.ca_hash:
         if found is None:
@@ -175,11 +174,13 @@ def _already_running(cluster: Cluster) -> Hold:
     return Hold(ALREADY_RUNNING, message, foreign=True)
 
 
-def _is_about_to_start(view: View, cluster: Cluster) -> bool:
-    """Whether keys or init data are next. Once a host has its data, whatever answers is of our making."""
+def _before_it_has_run(view: View, cluster: Cluster) -> Hold | None:
+    """Once a host has its data, whatever answers is of our making. But a backup from then may be restored years on."""
     machines = view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key)
-    started = any(machine.spec.bootstrap.data_secret_name or machine.spec.provider_id for machine in machines)
-    return not started and has_our_keys(cluster, machines)
+    if not has_our_keys(cluster, machines) or not evidence.answers_at_its_endpoint(view, cluster):
+        return None
+    has_started = any(machine.spec.bootstrap.data_secret_name or machine.spec.provider_id for machine in machines)
+    return _for_unknown_nodes(view, cluster.key) if has_started else _already_running(cluster)
 
 
 def _for_unknown_nodes(view: View, cluster: Key) -> Hold | None:

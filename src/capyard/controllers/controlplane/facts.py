@@ -77,6 +77,7 @@ class Facts:
     keys: certificates.Keys
     template: ProviderObject | Missing
     initialized: bool
+    is_held: bool
     workload: Workload | Unknown
     etcd: Roster | Unknown | None
     """None where etcd is external."""
@@ -114,8 +115,9 @@ class Facts:
 
     @property
     def holds_nothing(self) -> bool:
-        """Whether there is as yet no cluster to lose."""
-        return not self.initialized and sum(bool(each.machine.spec.provider_id) for each in self.replicas) <= 1
+        """Whether there is as yet no cluster to lose. One that is held may only have lost the status that says so."""
+        hosts = sum(bool(each.machine.spec.provider_id) for each in self.replicas)
+        return not self.initialized and hosts <= (0 if self.is_held else 1)
 
 
 class _Inside(NamedTuple):
@@ -134,7 +136,10 @@ def gather(control_plane: KubeadmControlPlane, view: View, now: datetime) -> Fac
         keys_found = certificates.read(view, cluster, configuration)
         everyone = view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key)
 
-    initialized, wake_at = _initialized(view, control_plane, cluster, machines, now)
+    is_held = cluster is None or identity.hold(view, cluster.key) is not None
+    # A first Machine that is about to be replaced must not make the cluster one that has run.
+    is_retry = len(machines) == 1 and not is_held and (machines[0].deleting or fleet.needs_remediation(machines[0]))
+    initialized, wake_at = _initialized(view, control_plane, cluster, [] if is_retry else machines, now)
     inside = _look_inside(view, cluster) if initialized and cluster and machines else NOT_INITIALIZED
     survey, etcd = _ask_etcd(view, inside, keys_found) if health.has_stacked_etcd(control_plane) else (None, None)
     replicas = [_replica(view, control_plane, machine, inside, etcd) for machine in machines]
@@ -151,6 +156,7 @@ def gather(control_plane: KubeadmControlPlane, view: View, now: datetime) -> Fac
         keys=keys_found,
         template=view.resolve(control_plane.namespace, control_plane.spec.machine_template.spec.infrastructure_ref),
         initialized=initialized,
+        is_held=is_held,
         workload=inside.workload if isinstance(inside, _Inside) else inside,
         etcd=etcd,
         survey=survey,
@@ -165,14 +171,12 @@ def _by_role(node: Node) -> Iterable[str]:
 
 
 def _initialized(
-    view: View, control_plane: KubeadmControlPlane, cluster: Cluster | None, machines: Sequence[Machine], now: datetime
+    view: View, control_plane: KubeadmControlPlane, cluster: Cluster | None, lasting: Sequence[Machine], now: datetime
 ) -> tuple[bool, datetime | None]:
     """Whether `kubeadm init` has ever finished, and if not, when to look again."""
     was = control_plane.status.initialization.control_plane_initialized
     if (was and not (cluster and custody.starts_anew(cluster))) or (cluster and identity.has_run(cluster)):
         return True, None
-    # A first Machine that is about to be replaced must not make the cluster one that has run.
-    lasting = [each for each in machines if len(machines) > 1 or not (each.deleting or fleet.needs_remediation(each))]
     if cluster is None or not lasting:
         return False, None
     if not any(machine.spec.provider_id for machine in lasting):

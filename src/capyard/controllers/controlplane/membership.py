@@ -3,7 +3,8 @@
 from dataclasses import replace
 from datetime import datetime
 
-from capyard.controllers.common import certificates, fleet
+from capyard.api.machine import Machine
+from capyard.controllers.common import certificates, fleet, lag
 from capyard.controllers.controlplane import departure, machines, placement, preflight, remediation, upkeep
 from capyard.controllers.controlplane.facts import Facts
 from capyard.controllers.controlplane.plan import Plan
@@ -21,7 +22,7 @@ def plan(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
     else:
         resizing = _resize(view, facts, now, seed)
         if stray := departure.remove_stray(facts):
-            healing = replace(healing, steps=stray)
+            healing = replace(healing, steps=[lag.confirm_children(view, facts.control_plane, Machine), *stray])
     steps = departing.steps or healing.steps or resizing.steps
     if not resizing.is_growing:
         steps = [*machines.grow(view, facts, 0, "", now, seed), *steps]

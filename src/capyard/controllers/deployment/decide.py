@@ -5,7 +5,7 @@ from datetime import datetime
 from capyard.api import conditions, keys
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machineset import MachineSet
-from capyard.controllers.common import creation, scale_down, supervision
+from capyard.controllers.common import creation, lag, scale_down, supervision
 from capyard.controllers.deployment import facts, planner, sets, status
 from capyard.controllers.deployment.facts import Facts, Revision
 from capyard.engine.controller import Outcome
@@ -61,13 +61,12 @@ def _roll(known: Facts, view: View, now: datetime) -> list[Step]:
 
     # The number goes on the deployment first, since that is how the other sets learn that they are retiring.
     steps: list[Step] = []
-    if scale_down.revision(deployment) > number:
-        steps.append(sets.ConfirmNoOthers(known, why="check that there is no later MachineSet"))
+    if current is None or scale_down.revision(deployment) > number:
+        steps.append(lag.confirm_children(view, deployment, MachineSet))
     if scale_down.revision(deployment) != number:
         patch = {"metadata": {"annotations": {keys.REVISION: str(number)}}}
         steps.append(Patch(deployment, patch, why=f"begin revision {number}"))
     if current is None:
-        steps += creation.confirm_none_set_free(view, deployment, MachineSet)
         steps.append(sets.create(known, number, plan.current, view, now))
     else:
         steps += sets.update(known, current, number, plan.current)

@@ -1,12 +1,9 @@
 """What a deployment's sets look like: when one is made, and as the deployment changes afterwards."""
 
 import hashlib
-import logging
 import random
-from dataclasses import dataclass, field
 from datetime import datetime
 
-import msgspec
 from msgspec.structs import replace
 
 from capyard.api import keys, versions
@@ -14,13 +11,10 @@ from capyard.api.deployment import MachineDeployment
 from capyard.api.machineset import MachineSet
 from capyard.controllers.common import creation, propagation, rollout
 from capyard.controllers.deployment.facts import Facts, Revision
-from capyard.engine.effects import Effects, Stale
-from capyard.engine.steps import Create, Effect, Patch, Step
+from capyard.engine.steps import Create, Patch, Step
 from capyard.engine.view import View
-from capyard.kube.api import Query
-from capyard.kube.objects import Json, Key, Resource, to_json
+from capyard.kube.objects import Json, Key, to_json
 from capyard.kube.patches import diff, without_empty
-from capyard.ownership import graph
 
 MANAGER = "capi-machinedeployment"
 
@@ -63,23 +57,6 @@ def _new_name(deployment: MachineDeployment, number: int, view: View) -> tuple[s
         if view.get(MachineSet, Key(deployment.namespace, name)) is None:
             digest = hashlib.sha256(repr(deployment.spec.template.spec).encode()).digest()
             return name, f"{int.from_bytes(digest[:4])}-{suffix}"
-
-
-@dataclass(frozen=True)
-class ConfirmNoOthers(Step):
-    """A deployment whose revision is ahead of all its sets has lost one, or the cache has yet to show it."""
-
-    known: Facts = field(repr=False)
-
-    effect, log_level = Effect.REPAIR, logging.DEBUG
-
-    async def perform(self, io: Effects) -> None:
-        deployment, seen = self.known.deployment, {each.set.metadata.uid for each in self.known.revisions}
-        label = f"{keys.DEPLOYMENT_NAME}={keys.label_value(deployment.name)}"
-        for item in (await io.cluster().api.list(Query(MachineSet.KIND, deployment.namespace, label))).items:
-            live = msgspec.json.decode(item, type=Resource)
-            if graph.bears_uid(live, deployment) and live.metadata.uid not in seen:
-                raise Stale(f"{live} is not in the cache yet")
 
 
 def update(known: Facts, revision: Revision, number: int, replicas: int) -> list[Step]:

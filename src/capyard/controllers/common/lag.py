@@ -1,0 +1,80 @@
+"""Checks that the cache of a parent's children is not behind that of the parent.
+
+Each kind has a watch of its own, so a manager that wakes, or runs beside another, can see a parent as it is now and
+its children as they were. It would then make them again.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from capyard.api import contract, keys
+from capyard.api.machine import Machine
+from capyard.engine.effects import Effects, Stale
+from capyard.engine.steps import Effect, Step
+from capyard.engine.view import View
+from capyard.kube.api import Query
+from capyard.kube.objects import Key, Kind, Resource
+from capyard.ownership import indexes
+
+
+def confirm_children(view: View, parent: Resource, model: type[Resource]) -> Step:
+    """Costs a list, so it is for what is rare."""
+    named = view.lookup(model, indexes.by_controller_name, (parent.kind, parent.key))
+    orphans = view.lookup(model, indexes.uncontrolled_by_cluster, indexes.cluster_key(parent))
+    seen = frozenset(map(_parentage, (*named, *orphans)))
+    return _ConfirmChildren(parent, model.KIND, seen, why=f"check that every {model.KIND.kind} has been seen")
+
+
+def before_more_machines(view: View, parent: Resource) -> list[Step]:
+    """A deployment's set has only the Machines that it made. Any other parent may begin with some to adopt."""
+    if not (version := _marked(parent)):
+        return [] if parent.controller else [confirm_children(view, parent, Machine)]
+    is_behind = view.of_kind(Machine.KIND).watched_up_to < version
+    return [_AwaitMachines(why="make more Machines")] if is_behind else []
+
+
+def mark(view: View, parent: Resource, batch: Sequence[str]) -> dict[str, str]:
+    """The annotation that outlasts a batch's names: how far the watch of Machines must have come to show them all."""
+    made = filter(None, (view.get(Machine, Key(parent.namespace, name)) for name in batch))
+    version = max((int(machine.metadata.resource_version) for machine in made), default=0)
+    return {keys.CREATED: f"{parent.metadata.uid}/{version}"} if version > _marked(parent) else {}
+
+
+def _marked(parent: Resource) -> int:
+    """A mark that came from another store means nothing here."""
+    uid, _, text = parent.annotations.get(keys.CREATED, "").partition("/")
+    version = int(text) if uid == parent.metadata.uid and text.isdecimal() and len(text) < 20 else 0
+    return version if version and version < int(parent.metadata.resource_version) else 0
+
+
+def _parentage(child: Resource) -> tuple[str, str]:
+    return child.metadata.uid, child.controller.uid if child.controller else ""
+
+
+@dataclass(frozen=True)
+class _ConfirmChildren(Step):
+    parent: Resource
+    kind: Kind
+    seen: frozenset[tuple[str, str]] = field(repr=False)
+
+    effect, log_level = Effect.REPAIR, logging.DEBUG
+
+    async def perform(self, io: Effects) -> None:
+        parent = self.parent
+        label = f"{keys.CLUSTER_NAME}={contract.cluster_name(parent)}"
+        for item in (await io.cluster().api.list(Query(self.kind, parent.namespace, label, metadata_only=True))).items:
+            child = msgspec.json.decode(item, type=Resource)
+            is_anothers = (ref := child.controller) and (ref.kind, ref.name) != (parent.kind, parent.name)
+            if not is_anothers and _parentage(child) not in self.seen:
+                raise Stale(f"the watch has yet to show {self.kind.kind} {child.name} as it is")
+
+
+@dataclass(frozen=True)
+class _AwaitMachines(Step):
+    effect = Effect.REPAIR
+
+    async def perform(self, io: Effects) -> None:
+        raise Stale("the watch has yet to show the last ones that were made")
