@@ -64,18 +64,16 @@ EVERYTHING, LIVE = Which(), Source()
 
 async def snapshot_of(source: Source, which: Which, target: Target, *, lean: bool = False) -> "Snapshot":
     """For a command that only reads. `lean` leaves out a backup's managed fields, which are half its size."""
-    from capyard.kube.client import Client
     from capyard.operations.snapshots import live, load, scope
 
     # A snapshot is a million containers with no cycle among them. Searching them for one takes a third of the time.
     gc.set_threshold(200_000)
-    warn = warner()
     if source.location is not None:
-        wanted = which.scope()
+        wanted, warn = which.scope(), warner()
         snapshot = load.load(source.location, source.identities, lean=lean)
         for remark in snapshot.remarks:
             warn(remark)
         return scope.select(snapshot, wanted)
     config = target.resolve()
-    async with Client(config, on_warning=warn) as client:
+    async with live.reader(config) as client:
         return await live.take(client, which.scope(config.namespace), config.server)

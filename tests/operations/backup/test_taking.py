@@ -12,6 +12,7 @@ from capyard.operations.snapshots.scope import Scope
 from tests.support import manifests as m
 from tests.support.backups import grown, snapshot_of
 from tests.support.transfer import DEFAULT, in_lab
+from tests.support.views import stored
 
 
 class Meddled:
@@ -90,3 +91,15 @@ async def test_an_empty_namespace_is_a_mistake_and_an_empty_server_a_warning(lab
     with pytest.raises(Failure, match="nothing to back up in namespace default"):
         await taking.make(plane.api, DEFAULT, "test")
     assert (await taking.make(plane.api, Scope(), "test")).warnings == ["there is no Cluster in all namespaces"]
+
+
+@in_lab
+async def test_a_slow_collector_leaves_no_garbage_in_a_backup(lab):
+    plane = await lab.plane(m.sim_cluster())
+    plane.stop()
+    gone = {"apiVersion": m.BOOTSTRAP, "kind": "KubeadmConfig", "name": "gone", "uid": "gone"}
+    plane.server.load(stored(m.manifest("v1", "Secret", "gone", {}, ownerReferences=[gone]), "default"))
+    backup = asyncio.create_task(taking.make(plane.api, DEFAULT, "test"))
+    await asyncio.sleep(8)
+    await plane.delete("Secret", "gone")
+    assert (await backup).warnings == []

@@ -9,11 +9,10 @@ from typing import NoReturn
 from capyard.errors import Failure
 from capyard.files import explain
 from capyard.kube.api import KubeError, Unreachable
-from capyard.kube.client import Client
 from capyard.kube.kubeconfig import Config
 from capyard.operations.backup import taking
 from capyard.operations.backup.series import Series
-from capyard.operations.snapshots import encryption
+from capyard.operations.snapshots import encryption, live
 from capyard.operations.snapshots.scope import Scope
 from capyard.operations.snapshots.storage import Shelf
 
@@ -49,7 +48,7 @@ class Job:
 
     async def run(self) -> Written:
         config = self.connect()
-        async with Client(config, on_warning=self.warn) as client:
+        async with live.reader(config) as client:
             backup = await taking.make(client, self.scope, config.server, self.recipients)
         series, encrypted = Series.of(self.name, config, self.scope), bool(self.recipients)
         name = series.name(backup.taken, complete=not backup.warnings, encrypted=encrypted) if self.dated else self.name

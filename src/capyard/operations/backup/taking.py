@@ -80,10 +80,15 @@ async def _settled(api: Api, scope: Scope, origin: str) -> tuple[Snapshot, set[G
         now = clock()
         snapshot = await live.take(api, scope, origin)
         since = {gap: since.get(gap, now) for gap in gaps(snapshot)}
-        if now > deadline or all(now - first >= _LASTING_SECONDS for first in since.values()):
+        if now > deadline or all(now - first >= _lasting(gap) for gap, first in since.items()):
             return snapshot, set(since)
         del snapshot  # Two would not fit where one does.
         await asyncio.sleep(_PAUSE_SECONDS)
+
+
+def _lasting(gap: Gap) -> float:
+    """A deleted Machine's bootstrap Secret waits for the garbage collector, which a rollout keeps busy."""
+    return _PATIENCE_SECONDS if gap.holder.kind == SECRET else _LASTING_SECONDS
 
 
 def gaps(snapshot: Snapshot) -> Iterator[Gap]:

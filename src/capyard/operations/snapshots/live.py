@@ -13,7 +13,9 @@ import msgspec
 from capyard.api import keys
 from capyard.errors import Failure
 from capyard.kube.api import Api, ApiError, Expired, NotFound, Query
+from capyard.kube.client import Client
 from capyard.kube.core import ConfigMap, CustomResourceDefinition, Namespace, Secret
+from capyard.kube.kubeconfig import Config
 from capyard.kube.objects import GroupKind, Kind
 from capyard.kube.selectors import field_is
 from capyard.operations.catalog import NOT_INSTALLED, Catalog, each
@@ -28,6 +30,11 @@ _READINGS = 6
 _FORBIDDEN = 403
 _PLAIN = (Secret.KIND, ConfigMap.KIND)
 _CLUSTERCTL = "clusterctl.cluster.x-k8s.io"
+
+
+def reader(config: Config) -> Client:
+    """Listing every kind draws a warning for each deprecated one, whether it is in use or not. Those are dropped."""
+    return Client(config, on_warning=lambda _: None)
 
 
 async def take(api: Api, scope: Scope, origin: str = "the management cluster") -> Snapshot:
