@@ -60,7 +60,8 @@ def _rewind(stage, number):
     stage.trace.fault("old restore", f"backup {number}")
     backup = stage.backups[number]
     stage.roll.rewind(backup.roll)
-    stage.roll.lost = set(stage.roll.members) - {o.name(obj) for obj in backup.objects if stands_for_a_host(obj)}
+    hosts = {o.name(obj) for obj in backup.objects if obj["kind"] == "SimMachine" and dig(obj, "spec", "providerID")}
+    stage.roll.lost = set(stage.roll.members) - hosts
     stage.put_back = list(backup.put_back)
     return backup
 

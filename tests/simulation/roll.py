@@ -75,7 +75,7 @@ class Roll:
         self._trace = trace
         self.members, self.groups = {}, {}
         self.lost = set()
-        """The members of which an old backup knew nothing."""
+        """The members of whose hosts an old backup knew nothing."""
         self.has_health_check = self.is_torn_down = False
 
     def staying(self, group):

@@ -32,7 +32,7 @@ def draw(rng):
     else:
         objects += m.standalone_machine("c-first", control_plane=True)
     optional = [
-        (0.7, [_health_check()]),
+        (0.7, [health_check()]),
         (0.25, sim_pool(replicas=rng.randint(1, 2))),
         (0.2, [m.machine_set(replicas=1)]),
         (0.15, m.standalone_machine("c-alone")),
@@ -50,7 +50,7 @@ def _pace(rng):
     return {"rollout": {"strategy": {"type": "RollingUpdate", "rollingUpdate": pace}}}
 
 
-def _health_check():
+def health_check():
     dead = {"type": "Ready", "status": "Unknown", "timeoutSeconds": 30}
     spec = {
         "clusterName": o.CLUSTER,

@@ -44,19 +44,22 @@ def test_a_provider_that_wakes_does_not_make_a_deleted_site_again():
 @pytest.mark.parametrize(
     ("role", "kind", "behind"),
     [
-        ("manager", "MachineDeployment", "Machine"),
+        ("manager", "MachineDeployment", "Machine Node"),
         ("manager", "MachineDeployment", "MachineSet"),
         ("manager", "MachineDeployment", "MachineDeployment"),
         ("manager", "KubeadmControlPlane", "KubeadmControlPlane"),
+        ("manager", "MachineDeployment", "Node"),
+        ("manager", "MachinePool", "SimMachinePool"),
         ("provider", "MachinePool", "MachinePool"),
     ],
 )
-def test_a_process_that_wakes_with_one_watch_behind_does_not_undo_or_repeat_a_scale_up(role, kind, behind):
+def test_a_process_that_wakes_with_a_watch_behind_does_not_undo_or_repeat_a_scale_up(role, kind, behind):
     async def story(stage):
         pool = map(shapes.placed, sim_pool(replicas=1)) if kind == "MachinePool" else ()
-        await history.create(stage, [*shapes.plain(workers=1 if kind == "MachineDeployment" else None), *pool])
+        cluster = shapes.plain(workers=1 if kind == "MachineDeployment" else None)
+        await history.create(stage, [*cluster, *pool, shapes.placed(shapes.health_check())])
         await rest.come_to_rest(stage)
-        async with frozen(stage, role, **{behind: 20}, Node=20 * (behind == "Machine")):
+        async with frozen(stage, role, **dict.fromkeys(behind.split(), 3)):
             await edits.edit(stage, *stage.plane.objects(kind), {"spec": {"replicas": 3}})
         await rest.come_to_rest(stage)
 
@@ -69,7 +72,7 @@ def test_a_manager_that_wakes_to_a_parent_made_again_waits_to_see_its_children_a
         parent = shapes.placed(m.deployment(replicas=1, kind=kind))
         await history.create(stage, [*shapes.plain(workers=None), parent])
         await rest.come_to_rest(stage)
-        async with frozen(stage, "manager", **{children: 20}):
+        async with frozen(stage, "manager", **{children: 3}):
             await edits.delete(stage, parent, "Orphan")
             await asyncio.sleep(5)
             await stage.plane.create(parent)

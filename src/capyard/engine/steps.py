@@ -146,12 +146,13 @@ class ConfirmGone(Step):
 
     kind: Kind
     key: Key
+    target: Target | None = None
 
     effect, log_level = Effect.REPAIR, logging.DEBUG
 
     async def perform(self, io: Effects) -> None:
         try:
-            await io.cluster().api.get(self.kind, self.key)
+            await io.cluster(self.target).api.get(self.kind, self.key)
         except NotFound:
             return
         raise Stale(f"{self.kind.kind} {self.key} exists")

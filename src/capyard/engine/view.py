@@ -6,7 +6,6 @@ controller declares what it watches, and none can forget to. It follows that rea
 
 from collections.abc import Callable, Hashable, Iterable
 from datetime import datetime
-from functools import lru_cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, TypeVarTuple, cast
 
 from msgspec.structs import replace
@@ -72,7 +71,6 @@ def _everything(obj: Resource) -> Iterable[None]:
     return (None,)
 
 
-@lru_cache(maxsize=1024)
 def feed_of(source: type[Resource] | Kind) -> Feed:
     """A whole kind in the management cluster. Of Secrets and ConfigMaps, only those that carry the cluster label."""
     if isinstance(source, Kind):

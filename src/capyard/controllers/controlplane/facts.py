@@ -117,7 +117,7 @@ class Facts:
     def holds_nothing(self) -> bool:
         """Whether there is as yet no cluster to lose. One that is held may only have lost the status that says so."""
         hosts = sum(bool(each.machine.spec.provider_id) for each in self.replicas)
-        return not self.initialized and hosts <= (0 if self.is_held else 1)
+        return not self.initialized and not self.is_held and hosts <= 1
 
 
 class _Inside(NamedTuple):

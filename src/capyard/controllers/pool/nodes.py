@@ -6,11 +6,12 @@ A Node that has a Machine is written to by that Machine alone.
 from collections.abc import Sequence
 
 from capyard.api import keys
+from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
 from capyard.controllers.pool.facts import Facts, Sighting
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Delete, Patch, Steps
+from capyard.engine.steps import Delete, Patch, Steps, confirm_spec
 from capyard.engine.view import View
 from capyard.kube.core import Node
 from capyard.kube.objects import Json, Key, to_json
@@ -96,4 +97,6 @@ def retire(facts: Facts, view: View) -> tuple[list[Steps], tuple[str, ...]]:
     nodes = left_behind(facts, view, retired)
     lingering = dict.fromkeys(node.spec.provider_id for node in nodes)
     is_credible = bool(reported) or facts.pool.spec.replicas == 0
-    return delete(facts, nodes) if is_credible else [], (*reported, *lingering)
+    # Another manager may have stored an ID that our watch of the provider's pool has yet to show.
+    check = [confirm_spec(facts.infrastructure.obj)] if isinstance(facts.infrastructure, ProviderObject) else []
+    return [[*check, *chain] for chain in delete(facts, nodes) if is_credible], (*reported, *lingering)
