@@ -6,6 +6,7 @@ from capyard.api.conversion.schemas import current_schema, old_schema
 from tests.support.admissible import KINDS
 
 NAMESPACE = "here"
+NOTHING = (None, "", 0, "0s", {}, [])
 _SAMPLES = {
     "apiVersion": ["bootstrap.cluster.x-k8s.io/v1beta2"],
     "apiGroup": ["bootstrap.cluster.x-k8s.io"],
@@ -51,6 +52,12 @@ def differences(one, other):
     """Both sides of each leaf that differs, by its path. None is absent."""
     first, second = leaves(one), leaves(other)
     return {path: (first.get(path), second.get(path)) for path in first | second if first.get(path) != second.get(path)}
+
+
+def changes(before, after):
+    """Differences in meaning: to Kubernetes' Go types, an empty value and an absent one are mostly the same."""
+    found = differences(before, after)
+    return {path: pair for path, pair in found.items() if any(side not in NOTHING for side in pair)}
 
 
 def _value(schema, name, rng, density):

@@ -12,10 +12,9 @@ from capyard.kube.objects import dig, to_json
 from capyard.world.schemas import Conformed
 from tests.support import generated
 from tests.support.admissible import KINDS
-from tests.support.generated import differences, leaves
+from tests.support.generated import NOTHING, changes, differences, leaves
 
 COUNT = 25
-NOTHING = (None, "", 0, "0s", {}, [])
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -26,12 +25,6 @@ def objects(kind, version):
 
 def at(version, obj):
     return convert(obj, f"{KINDS[obj['kind']].group}/{version}", lambda kind: "v1beta2")
-
-
-def changes(before, after):
-    """Differences in meaning: to Kubernetes' Go types, an empty value and an absent one are mostly the same."""
-    found = differences(before, after)
-    return {path: pair for path, pair in found.items() if any(side not in NOTHING for side in pair)}
 
 
 def without_memory(obj):
