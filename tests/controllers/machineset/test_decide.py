@@ -169,3 +169,8 @@ def test_the_order_of_age_survives_a_restore(order, first):
 def test_a_clone_that_no_record_names_is_cleared_away_unless_a_machine_uses_it():
     renamed = having(machine("a", SET), spec={"bootstrap": {"configRef": {"name": "used"}}})
     assert deleted(decide(CONTROLLER, sized(1), *AROUND, renamed, half_made("used"), half_made("left"))) == ["left"]
+
+
+def test_a_half_made_machine_that_is_only_held_up_is_kept_since_another_manager_may_be_finishing_it():
+    held_up = having(SET, annotations={CREATING: "b", "cluster.x-k8s.io/disable-machine-create": "true"})
+    assert not steps_of(decide(CONTROLLER, held_up, *AROUND, half_made("b")), Create | Delete | Repair)

@@ -120,6 +120,8 @@ def grow(
 ) -> Steps:
     """The steps that make `count` more Machines. Call it with 0 too: it then tidies up after the last batch.
 
+    Do not call it while Machines are wanted but held up: another manager may not be, and be finishing that batch.
+
     `part_kinds` are references, with any name, to the kinds of a Machine's parts.
     """
     recorded = [name for name in parent.annotations.get(keys.CREATING, "").split(",") if name]
@@ -160,12 +162,9 @@ def grow(
     # A name is given up only if its Machine is in the cache, or known not to be on its way there.
     dropped = (Key(parent.namespace, name) for name in recorded if name not in names)
     steps: list[Step | Independent] = [_confirm_no_machine(key) for key in dropped if not view.get(Machine, key)]
-    steps += [
-        Delete(part.obj, why=f"delete {part}, whose Machine was never made")
-        for name in unfinished[count:]
-        for part in parts(name)
-        if not part.provider_id
-    ]
+    if unwanted := [part for name in unfinished[count:] for part in parts(name) if not part.provider_id]:
+        steps.append(lag.confirm_children(view, parent, Machine))
+        steps += [Delete(part.obj, why=f"delete {part}, whose Machine was never made") for part in unwanted]
     steps += _sweep(view, parent, part_kinds, spared=[*recorded, *names])
     if names != recorded:
         note = f"record the names {', '.join(names)}" if names else "forget the names of the last batch"

@@ -5,7 +5,7 @@ its children as they were. It would then make them again.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -24,7 +24,10 @@ def confirm_children(view: View, parent: Resource, model: type[Resource]) -> Ste
     """Costs a list, so it is for what is rare."""
     named = view.lookup(model, indexes.by_controller_name, (parent.kind, parent.key))
     orphans = view.lookup(model, indexes.uncontrolled_by_cluster, indexes.cluster_key(parent))
-    seen = frozenset(map(_parentage, (*named, *orphans)))
+    labelled = (
+        each for each in (*named, *orphans) if each.labels.get(keys.CLUSTER_NAME) == contract.cluster_name(parent)
+    )
+    seen = frozenset(map(_standing, labelled))
     return _ConfirmChildren(parent, model.KIND, seen, why=f"check that every {model.KIND.kind} has been seen")
 
 
@@ -50,26 +53,27 @@ def _marked(parent: Resource) -> int:
     return version if version and version < int(parent.metadata.resource_version) else 0
 
 
-def _parentage(child: Resource) -> tuple[str, str]:
-    return child.metadata.uid, child.controller.uid if child.controller else ""
+def _standing(child: Resource) -> Hashable:
+    return child.metadata.uid, child.controller and child.controller.uid, child.deleting
 
 
 @dataclass(frozen=True)
 class _ConfirmChildren(Step):
     parent: Resource
     kind: Kind
-    seen: frozenset[tuple[str, str]] = field(repr=False)
+    seen: frozenset[Hashable] = field(repr=False)
 
     effect, log_level = Effect.REPAIR, logging.DEBUG
 
     async def perform(self, io: Effects) -> None:
         parent = self.parent
         label = f"{keys.CLUSTER_NAME}={contract.cluster_name(parent)}"
-        for item in (await io.cluster().api.list(Query(self.kind, parent.namespace, label, metadata_only=True))).items:
-            child = msgspec.json.decode(item, type=Resource)
-            is_anothers = (ref := child.controller) and (ref.kind, ref.name) != (parent.kind, parent.name)
-            if not is_anothers and _parentage(child) not in self.seen:
-                raise Stale(f"the watch has yet to show {self.kind.kind} {child.name} as it is")
+        listing = await io.cluster().api.list(Query(self.kind, parent.namespace, label, metadata_only=True))
+        live = (msgspec.json.decode(item, type=Resource) for item in listing.items)
+        own = (parent.kind, parent.name)
+        children = (each for each in live if not each.controller or (each.controller.kind, each.controller.name) == own)
+        if set(map(_standing, children)) != self.seen:
+            raise Stale(f"the watch of {self.kind.plural} is behind")
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ def plan(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
         if stray := departure.remove_stray(facts):
             healing = replace(healing, steps=[lag.confirm_children(view, facts.control_plane, Machine), *stray])
     steps = departing.steps or healing.steps or resizing.steps
-    if not resizing.is_growing:
+    is_held_up = resizing.obstacles and not facts.leaving and len(facts.staying) < preflight.ceiling(facts)
+    if not resizing.is_growing and not is_held_up:
         steps = [*machines.grow(view, facts, 0, "", now, seed), *steps]
     obstacles = [*resizing.obstacles, *fleet.deletion_obstacles(each.machine for each in facts.leaving)]
     return Plan(steps, obstacles, departing.held, healing.verdicts, healing.wake_at)
@@ -61,7 +62,7 @@ def _initialize(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
 
 def _join(view: View, facts: Facts, obstacles: list[str], why: str, now: datetime, seed: int) -> Plan:
     if obstacles := preflight.to_making(facts) + obstacles:
-        return Plan(obstacles=obstacles, is_growing=not facts.leaving)
+        return Plan(obstacles=obstacles)
     prepared = upkeep.before_a_change(facts)
     if prepared.obstacles:
         return prepared

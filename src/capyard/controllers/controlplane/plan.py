@@ -19,4 +19,4 @@ class Plan:
     """By Machine, its `OwnerRemediated` condition."""
     wake_at: datetime | None = None
     is_growing: bool = False
-    """A Machine is being added, or is next. The name of the last one then need not be forgotten first."""
+    """A Machine is being added. The name of the last one then need not be forgotten first."""
