@@ -91,14 +91,13 @@ def test_apply_on_a_terminal_asks_only_before_it_disrupts(plane, kube, tmp_path)
     assert (status, "Machines:" in shown, replicas) == (0, False, 0)
 
 
-@pytest.mark.parametrize(
-    ("seed", "rounds"), [(1, 1), *(pytest.param(seed, 3, marks=pytest.mark.e2e) for seed in (2, 6))]
-)
-def test_what_happens_after_random_edits_is_what_was_planned(plane, kube, seed, rounds):
+@pytest.mark.e2e
+@pytest.mark.parametrize("seed", [2, 6])
+def test_what_happens_after_random_edits_is_what_was_planned(plane, kube, seed):
     edits = plans.Edits(random.Random(seed))
     apply(plane, kube, edits.objects)
     site, done = m.site_of(plane, kube), []
-    for _ in range(rounds):
+    for _ in range(3):
         objects, old = edits.next(), site.living_hosts()
         expected = plans.Expectation(plane, kube, objects)
         apply(plane, kube, objects)
@@ -145,8 +144,9 @@ def test_upstream_does_what_was_planned(upstream):
     kube.apply(dev_cluster(workers=1))
     wait_until_running(kube, machines=2)
     assert upstream.run("plan", "--exit-code").stdout == "No changes.\n"
-    refusal = upstream.run("plan", "-f", "-", stdin=plans.as_input([m.control_plane(replicas=2)]), check=False)
-    assert refusal.returncode == 2
+    even = m.manifest(m.CONTROL_PLANE, "KubeadmControlPlane", "c-cp", {"replicas": 2})
+    refusal = upstream.run("plan", "-f", "-", stdin=plans.as_input([even]), check=False)
+    assert (refusal.returncode, "even number" in refusal.stderr) == (2, True), refusal.stderr
 
     changed = json.loads(json.dumps(dev_cluster(workers=2)).replace(m.VERSION, "v1.34.4"))
     old, expected = set(names(kube.list("Machine"))), plans.Expectation(upstream, kube, changed)

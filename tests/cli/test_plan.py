@@ -181,6 +181,18 @@ def test_an_edit_inside_a_template_rolls_nothing(plan):
     assert not plan([template, workers(version="v1.34.1")])["warnings"]
 
 
+def test_a_standalone_set_rolls_nothing(plan):
+    stored = merge_patch(m.machine_set(replicas=1), {"metadata": {"namespace": "default"}})
+    found = plan([m.machine_set(replicas=1, version="v1.34.1")], saved=[*backups.grown(), stored])
+    assert "only later Machines get spec.template.spec.version" in warnings(found)["template-edit"]
+
+
+def test_a_namespace_that_the_backup_lacks_is_created(plan):
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new"}}
+    inside = merge_patch(m.machine_template("t"), {"metadata": {"namespace": "new"}})
+    assert [each["action"] for each in plan([namespace, inside])["objects"]] == ["created", "created"]
+
+
 def test_a_version_skew_blocks(plan):
     found = plan([workers(version=MINOR)])
     assert not counts(found)

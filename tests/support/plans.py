@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from contextlib import suppress
 
 from capyard.kube.patches import merge_patch
 from tests.support import manifests as m
@@ -167,6 +168,9 @@ class Expectation:
         self.plan = ask(plane, kube.namespace, objects)
 
     def check(self):
+        """Call it once the cluster is complete. No status tells when the last update in place has been made."""
+        with suppress(AssertionError):  # The comparison below says more.
+            self._kube.wait(lambda: happened(self._before, self._kube.list("Machine")) == counts(self.plan), timeout=30)
         assert_came_true(self.plan, self._before, self._kube.list("Machine"))
 
     def check_upgrade(self, old, new):

@@ -25,7 +25,7 @@ from capyard.operations.plan.staging import is_ailing
 from capyard.operations.snapshots.links import Ref
 from capyard.providers.sim.model.store import with_fields
 
-_KEPT = 3
+_KEPT = 2
 _UNFINISHED = ("ScalingUp", "ScalingDown", "RollingOut")
 
 Parent = MachineDeployment | MachineSet

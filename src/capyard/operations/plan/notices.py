@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+import msgspec
+
 from capyard.api import conditions
 from capyard.api.admission.defaults import default
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machineset import MachineSet
 from capyard.api.pool import MachinePool
+from capyard.controllers.common import rollout
 from capyard.kube.objects import Json, dig
 from capyard.operations.plan import fields, tally
 from capyard.operations.plan.model import Code, MachineChange, Notice, Summary
@@ -30,6 +33,7 @@ _UNFINISHED = (conditions.STEP_FAILED, "RollingOut", "ScalingUp", "ScalingDown")
 def of_run(scene: Scene, trace: Trace, changes: Sequence[MachineChange]) -> Iterator[Notice]:
     for edit in scene.edits.values():
         yield from _replicas_left_out(edit)
+        yield from _set_edit(edit)
     yield from _template_edits(scene, trace, changes)
     yield from _hooks(trace)
     yield from _never_settling(trace) if trace.restless else _unfinished(trace)
@@ -99,6 +103,16 @@ def _template_edits(scene: Scene, trace: Trace, changes: Sequence[MachineChange]
                     f"stay as they are, and only later ones get {', '.join(edited)}. {advice}"
                 )
                 yield _notice("template-edit", edit.ref, message)
+
+
+def _set_edit(edit: Edit) -> Iterator[Notice]:
+    if edit.ref.kind != MachineSet.KIND.group_kind or edit.old is None or controller_of(edit.new):
+        return
+    old, new = (msgspec.convert(obj, MachineSet) for obj in (edit.old, edit.new))
+    edited = [each.field for each in rollout.template_differences(old.spec.template.spec, new.spec.template.spec)]
+    if edited and old.spec.replicas:
+        message = f"a MachineSet rolls nothing, so only later Machines get {', '.join(edited)}. Use a MachineDeployment"
+        yield _notice("template-edit", edit.ref, message)
 
 
 def _hooks(trace: Trace) -> Iterator[Notice]:

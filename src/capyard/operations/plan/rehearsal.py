@@ -12,7 +12,7 @@ from capyard.operations import apply
 from capyard.operations.manifests import Manifest
 from capyard.operations.plan import loading, scene
 from capyard.operations.plan.scene import Edit
-from capyard.operations.references import CLUSTER
+from capyard.operations.references import CLUSTER, NAMESPACE
 from capyard.operations.snapshots.model import Snapshot
 from capyard.world.connection import Connection
 from capyard.world.world import World
@@ -41,8 +41,11 @@ async def in_the_world(
     # A backup says nothing of the kinds and namespaces that it has no objects of, so they are taken to exist.
     placed = [each.in_namespace(each.key.namespace or fallback) for each in manifests]
     loading.define(world.server, snapshot.definitions, [*objects.values(), *(each.body for each in placed)])
-    for name in sorted({each.key.namespace for each in placed}):
+    declared = {each.key.name for each in manifests if each.group_kind == NAMESPACE}
+    for name in sorted({each.key.namespace for each in placed} - declared):
         world.server.load({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    for saved in snapshot.namespaces.values():
+        world.server.load(saved.body())
     for _, obj in loading.linked(objects):
         world.server.load(obj)
     client = _Client(world.server, "admin", warnings.append)
