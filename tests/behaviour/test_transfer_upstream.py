@@ -33,41 +33,49 @@ def assert_in_charge(kube, whole):
     assert all(is_true(machine, "UpToDate") and machine["status"]["nodeRef"] for machine in kube.list("Machine"))
 
 
+def dump_at_v1beta1(kube, path):
+    kinds = {f"{obj['apiVersion'].replace('v1beta2', 'v1beta1')}/{obj['kind']}" for obj in objects_in(kube)}
+    items = [obj for kind in sorted(kinds) for obj in kube.list(kind)]
+    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+    return path
+
+
+def copy_dev_crds(source, target):
+    for crd in source.list("CustomResourceDefinition"):
+        if crd["spec"]["names"]["kind"].startswith("Dev"):
+            del crd["spec"]["conversion"]
+            metadata = {"name": crd["metadata"]["name"], "labels": crd["metadata"]["labels"]}
+            target.create({name: crd[name] for name in ("apiVersion", "kind", "spec")} | {"metadata": metadata})
+            target.wait_for("CustomResourceDefinition", metadata["name"], "Established")
+
+
 def test_upstream_takes_restored_and_moved_clusters_as_its_own(upstream, own_plane, tmp_path):
-    kube, backup, dump = upstream.kube(), tmp_path / "backup.tar.gz", tmp_path / "v1beta1.json"
+    kube, backup = upstream.kube(), tmp_path / "backup.tar.gz"
     whole = grow(kube)
     nodes = names(kube.workload("c").list("Node"))
     upstream.run("backup", backup)
-    old = [
-        kube.get(f"{obj['apiVersion'].replace('v1beta2', 'v1beta1')}/{obj['kind']}", obj["metadata"]["name"])
-        for obj in objects_in(kube)
-    ]
-    dump.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": old}))
+    for saved in (backup, dump_at_v1beta1(kube, tmp_path / "v1beta1.json")):
+        upstream.run("delete", "cluster", "c", "--keep-hosts", "--yes")
+        print(restored := upstream.run("restore", saved))
+        assert restored.stdout == "Cluster default/c restored\n"
+        assert_in_charge(kube, whole)
 
     own_plane.up()
     ours = own_plane.kube()
     assert "has no CRD for DevCluster" in own_plane.run("restore", backup, check=False).stderr
-    for crd in kube.list("CustomResourceDefinition"):
-        if crd["spec"]["names"]["kind"].startswith("Dev"):
-            del crd["spec"]["conversion"]
-            metadata = {"name": crd["metadata"]["name"], "labels": crd["metadata"]["labels"]}
-            ours.create({name: crd[name] for name in ("apiVersion", "kind", "spec")} | {"metadata": metadata})
-            ours.wait_for("CustomResourceDefinition", metadata["name"], "Established")
+    copy_dev_crds(kube, ours)
     assert "Another management plane" in own_plane.run("restore", backup, check=False).stderr
     own_plane.run("delete", "cluster", "c", "--keep-hosts", "--yes")
 
     print(upstream.run("move", "--to-kubeconfig", own_plane.kubeconfig))
     assert kube.list("Machine") == []
+    # The in-memory etcd has no JSON gateway, so its members cannot be read, and that holds the cluster.
+    print(own_plane.run("resume", "cluster", "c", "--yes"))
     assert_in_charge(ours, whole)
     ours.wait_for("Cluster", "c", "Held", "False")
     print(own_plane.run("move", "--to-kubeconfig", upstream.kubeconfig))
+    assert ours.list("Machine") == []
     assert_in_charge(kube, whole)
-
-    for saved in (backup, dump):
-        upstream.run("delete", "cluster", "c", "--keep-hosts", "--yes")
-        print(result := upstream.run("restore", saved))
-        assert result.stdout == "Cluster default/c restored\n"
-        assert_in_charge(kube, whole)
 
     assert names(kube.workload("c").list("Node")) == nodes
     kube.scale("MachineDeployment", "c-md", 2)
