@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from capyard.api import keys
 from capyard.errors import BadInput, Failure
 from capyard.kube.objects import Kind
 from capyard.operations.snapshots.model import Saved
@@ -60,6 +61,13 @@ def test_a_clone_whose_machine_was_never_made_and_the_parts_of_an_absent_cluster
         "Machine prod/stray is left out: its Cluster gone is not in test",
         "SimMachine prod/clone is left out: its Machine was never made",
     ]
+
+
+@pytest.mark.parametrize(("recorded", "born"), [(None, "2025-02-02T00:00:00Z"), ("2024-01-01T00:00:00Z",) * 2])
+def test_a_machine_keeps_its_age(recorded, born):
+    metadata = {"creationTimestamp": "2025-02-02T00:00:00Z", "annotations": {keys.BORN: recorded} if recorded else {}}
+    (_,), (machine,) = pack(CLUSTER, saved(m.CORE, "Machine", "m", {"clusterName": "c"}, **metadata)).stages
+    assert cleaning.to_create(machine.saved)["metadata"]["annotations"] == {keys.BORN: born}
 
 
 def test_two_namespaces_cannot_be_mapped_onto_one_name():

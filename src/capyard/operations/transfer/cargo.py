@@ -136,6 +136,7 @@ def _adapted(
     for saved in snapshot.objects:
         kind = kinds[saved.head.api_version, saved.head.kind]
         body = cleaning.without_tools_traces(saved, by_clusterctl=snapshot.writer == "clusterctl")
+        body = cleaning.with_birth(saved, body)
         if body["apiVersion"] != kind.api_version:
             converted = conversion.to_current(body)
             for path, text in (*converted.dropped, *converted.unknown, *converted.invalid):

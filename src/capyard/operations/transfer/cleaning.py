@@ -5,7 +5,9 @@ from typing import Any
 
 from capyard.api import conditions, contract, keys
 from capyard.api.cluster import Cluster, ClusterSpec
-from capyard.kube.objects import Json, ObjectMeta, Resource, dig
+from capyard.api.machine import Machine
+from capyard.api.machineset import MachineSet
+from capyard.kube.objects import Json, ObjectMeta, Resource, dig, to_json
 from capyard.kube.patches import merge_patch
 from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots.model import Saved
@@ -18,6 +20,7 @@ _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 _VERDICTS = ("HealthCheckSucceeded", "OwnerRemediated", "ExternallyRemediated")
 # These are about one plane's controllers. Upstream's would never take them back.
 _OF_THE_PLANE = (conditions.HELD, conditions.STEP_FAILED, conditions.STEP_WITHHELD)
+_AGEING = (Machine.KIND.group_kind, MachineSet.KIND.group_kind)
 _CLUSTERCTL_PAUSES = ("Cluster", "ClusterClass")
 
 
@@ -40,6 +43,14 @@ def _paused_by_clusterctl(saved: Saved, body: Json) -> bool:
     entries = body["metadata"].get("managedFields") or ()
     managers = {entry.get("manager") for entry in entries if dig(entry, "fieldsV1", *field) is not None}
     return saved.head.api_version == Cluster.KIND.api_version or managers <= {_CLUSTERCTL}
+
+
+def with_birth(saved: Saved, body: Json) -> Json:
+    """A copy's creation time is new. Deletion order and `rollout.after` go by the original's."""
+    created = saved.head.metadata.creation_timestamp
+    if saved.ref.kind not in _AGEING or created is None or keys.BORN in saved.head.annotations:
+        return body
+    return merge_patch(body, {"metadata": {"annotations": {keys.BORN: to_json(created)}}})
 
 
 def in_namespaces(body: Json, namespaces: Mapping[str, str], names: Collection[tuple[str, str]]) -> Json:
