@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from capyard import __version__
-from tests.support import manifests
-from tests.support.kube import is_true
+from tests.support import old_cluster
+from tests.support.kube import condition
+from tests.support.manifests import site_of
 from tests.support.plane import PROGRAM, Plane
 from tests.support.teardown import refusal
 
@@ -33,37 +34,44 @@ def substance(kube):
     }
 
 
+def custody(kube):
+    """A hold, however brief, would leave its time in the condition."""
+    cluster = kube.get("Cluster", "c")
+    return condition(cluster, "Held"), cluster["metadata"]["annotations"]
+
+
 @pytest.mark.e2e
 def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, last_release):
-    plane, objects = own_plane, manifests.sim_cluster(control_planes=3, workers=2)
+    plane = own_plane
     assert last_release.run("--version").stdout.strip() not in ("", __version__)
     last_release.up()
     kube = plane.kube()
-    kube.apply(objects)
-    manifests.wait_until_complete(kube)
-    kube.settle()
-    site, kubeconfig = manifests.site_of(plane, kube), plane.kubeconfig.read_bytes()
-    before, hosts = substance(kube), site.living_hosts()
+    kube.apply(old_cluster.converted())
+    old_cluster.wait_until_complete(kube)
+    site, kubeconfig = site_of(plane, kube), plane.kubeconfig.read_bytes()
+    before = substance(kube), custody(kube), site.living_hosts()
+    assert custody(kube)[0]["status"] == "False"
 
     assert "Restarting the plane" in plane.up().stderr
 
     assert "belongs to Machine" in refusal(kube, "SimMachine", min(hosts))
 
     machines = kube.list("cluster.x-k8s.io/v1beta1/Machine")
-    assert [machine["status"]["infrastructureReady"] for machine in machines] == [True] * 5
-    kube.apply(objects)
-    manifests.wait_until_complete(kube)
-    kube.settle()
-    assert not is_true(kube.get("Cluster", "c"), "Held")
-    assert (substance(kube), site.living_hosts(), plane.kubeconfig.read_bytes()) == (before, hosts, kubeconfig)
+    assert [machine["status"]["infrastructureReady"] for machine in machines] == [True] * 3
+    kube.apply(old_cluster.objects())
+    old_cluster.wait_until_complete(kube)
+    assert (substance(kube), custody(kube), site.living_hosts()) == before
+    assert plane.kubeconfig.read_bytes() == kubeconfig
 
     # The old program would drop fields and versions that it does not know, so it starts no controller.
     assert "Upgrade capyard" in last_release.run("up", check=False).stderr
     plane.up()
 
-    kube.scale("MachineDeployment", "c-md", 3)
-    manifests.wait_until_complete(kube)
+    kube.scale("MachineDeployment", "c-md", 2)
+    kube.scale("KubeadmControlPlane", "c-cp", 3)
+    old_cluster.wait_until_complete(kube, machines=6)
     assert (len(site.hosts_with("host-created")), site.hosts_with("host-destroyed")) == (6, [])
+    kube.delete("ClusterResourceSet", "addon")
     plane.run("delete", "cluster", "c", "--yes", "--wait")
     kube.wait(lambda: substance(kube) == {})
     assert site.living_hosts() == set()

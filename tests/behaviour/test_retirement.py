@@ -5,21 +5,12 @@ import subprocess
 
 import pytest
 
-from capyard.api.conversion import convert, old_kind
-from tests.support import manifests
+from tests.support import manifests, old_cluster
+from tests.support.admissible import edited
 from tests.support.kube import Refused
 
 CRD, MACHINES = "CustomResourceDefinition", "machines.cluster.x-k8s.io"
 OLD = "cluster.x-k8s.io/v1beta1"
-
-
-def at_v1beta1(obj):
-    old = f"{obj['apiVersion'].partition('/')[0]}/v1beta1"
-    if not old_kind(obj | {"apiVersion": old}):
-        return obj
-    return convert(obj, old, lambda kind: "v1alpha1" if "Sim" in kind.kind else "v1beta1") | {
-        "metadata": obj["metadata"]
-    }
 
 
 def versions(kube):
@@ -58,9 +49,8 @@ def restored(plane):
 
 
 def test_a_cluster_made_at_v1beta1_outlives_that_version(plane, kube, restored):
-    objects = manifests.sim_cluster(workers=None)
-    kube.apply(map(at_v1beta1, [*objects, manifests.deployment(replicas=1, deletion={"order": "Oldest"})]))
-    manifests.wait_until_complete(kube)
+    kube.apply(old_cluster.objects())
+    old_cluster.wait_until_complete(kube)
     cluster, site = kube.get("Cluster", "c"), manifests.site_of(plane, kube)
     kube.create(owned_by(cluster, "v1/Secret", "unlabelled"))
     kube.create(owned_by(cluster, "rbac.authorization.k8s.io/v1/Role", "of-a-provider"))
@@ -87,12 +77,16 @@ def test_a_cluster_made_at_v1beta1_outlives_that_version(plane, kube, restored):
     assert (naming_v1beta1(kube), specs(kube), site.ledger()) == ([], before, ledger)
 
     # The tool that applied it still manages its fields, under their new names: what it leaves out goes.
-    *_, deployment = kube.apply(objects, manifests.deployment(replicas=1))
-    assert "deletion" not in deployment["spec"]
+    objects = old_cluster.converted()
+    (deployment,) = (obj for obj in objects if obj["kind"] == "MachineDeployment")
+    assert "deletion" not in kube.apply(edited(deployment, {"spec.deletion": None}), dry_run=True)[0]["spec"]
+    kube.apply(objects)
+    assert specs(kube) == before
     kube.scale("MachineDeployment", "c-md", 2)
-    manifests.wait_until_complete(kube)
-    assert (len(site.hosts_with("host-created")), site.hosts_with("host-destroyed")) == (3, [])
+    old_cluster.wait_until_complete(kube, machines=4)
+    assert (len(site.hosts_with("host-created")), site.hosts_with("host-destroyed")) == (4, [])
 
+    kube.delete("ClusterResourceSet", "addon")
     kube.delete("Cluster", "c", propagation="Foreground")
     kube.wait(lambda: everything(kube) == [])
     assert site.living_hosts() == set()
@@ -100,7 +94,7 @@ def test_a_cluster_made_at_v1beta1_outlives_that_version(plane, kube, restored):
 
 @pytest.mark.e2e
 def test_while_nothing_converts_other_namespaces_go_and_owned_objects_stay(plane, kube):
-    (cluster,) = kube.apply(at_v1beta1(manifests.cluster(paused=True)))
+    (cluster,) = kube.apply(manifests.manifest(OLD, "Cluster", "c", {"paused": True}))
     kube.create(owned_by(cluster, "v1/ConfigMap", "kept"))
     other = plane.kube(f"{kube.namespace}-other")
     other.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": other.namespace}})
