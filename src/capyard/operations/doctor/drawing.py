@@ -1,4 +1,4 @@
-"""Each cluster's ownership graph, laid out on a grid: owners to the left, and like siblings folded."""
+"""Each cluster's ownership graph, laid out on a grid: owners to the left, ailing branches on top, like ones folded."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -124,10 +124,13 @@ class _Layout:
             tuple(map(self._shape, self._children[ref])),
         )
 
+    def _is_sound(self, ref: Ref) -> bool:
+        return not self._findings[ref] and all(map(self._is_sound, self._children[ref]))
+
     def _place_all(self, siblings: Iterable[Ref], parent: Box | None, row: int) -> int:
         """Returns the first free row."""
         alike = defaultdict[Hashable, list[Ref]](list)
-        for ref in siblings:
+        for ref in sorted(siblings, key=self._is_sound):
             alike[self._shape(ref)].append(ref)
         for refs in alike.values():
             folded = refs[_ALIKE_SHOWN:] if len(refs) > _ALIKE_SHOWN + 1 else []
