@@ -103,10 +103,12 @@ async def orphan_and_adopt(stage):
 
 
 async def put_back(stage):
-    for obj in [obj for obj in stage.put_back if not stage.plane.get(obj["kind"], o.name(obj))]:
-        stage.trace.note(o.OPERATOR, f"create {o.title(obj)} again")
-        await stage.plane.create(obj)
-        stage.put_back.remove(obj)
+    for obj in list(stage.put_back):
+        if (stored := stage.plane.get(obj["kind"], o.name(obj))) is None:
+            stage.trace.note(o.OPERATOR, f"create {o.title(obj)} again")
+            await stage.plane.create(obj)
+        if stored is None or not o.is_deleting(stored):
+            stage.put_back.remove(obj)
 
 
 async def strip_owners(stage, shares=(0.2, 1)):

@@ -76,8 +76,9 @@ def _waiting(stage):
             yield obj, "has no working host", ("Ready", "Paused")
         elif o.is_group(obj) and (lack := _lack(stage, obj)):
             yield obj, lack, _PROGRESS
-    if stage.put_back:
-        yield stage.put_back[0], "is to be made again", ()
+    for obj in stage.put_back:
+        if not plane.get(obj["kind"], o.name(obj)):
+            yield obj, "is to be made again", ()
 
 
 def _works(stage, host):
@@ -166,8 +167,8 @@ async def _start_control_plane_hosts(stage):
 
 
 async def _resume(stage):
-    """Only for what the backup did not hold. The operator goes on without it."""
-    if not stage.has_lost_objects:
+    """Only for what the backup did not hold, or to destroy a restored cluster whose kubeconfig has gone first."""
+    if not stage.has_lost_objects and not (stage.roll.is_torn_down and stage.trace.faults["lost plane"]):
         return
     strays, held = _unknown_hosts(stage), _held(stage.plane)
     if offer := held and re.search(r"(capyard\.dev/resume)=(\w+)$", held["message"]):
