@@ -39,9 +39,11 @@ async def up(
     port
         The API's port on loopback. By default a free one is chosen once, and kept.
     """
-    from capyard.operations import manifests
+    read = None
+    if filename:
+        from capyard.operations import manifests
 
-    read = manifests.read(filename) if filename else None  # First, so that a bad file starts nothing.
+        read = manifests.read(filename)  # First, so that a bad file starts nothing.
     home = Home(places.home())
     with download_progress() as progress:
         runtime = await lifecycle.up(home, lifecycle.Wishes(port, folder_of(binaries), v1beta1), say, progress)
