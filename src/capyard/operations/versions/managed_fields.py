@@ -16,7 +16,7 @@ from capyard.kube.objects import Json, dig, group_of
 
 _METADATA = "f:metadata"
 # An object with no entry at all would pass, whole, to a made-up manager at the next apply.
-_NEARLY_NOTHING = {_METADATA: {"f:name": {}}}
+_NEARLY_NOTHING: Json = {_METADATA: {"f:name": {}}}
 
 
 def translated(obj: Json, leaving: Container[str]) -> list[Json]:
