@@ -78,7 +78,8 @@ def _owner(machine):
 
 def _settings(machine):
     metadata, spec = machine["metadata"], machine["spec"]
-    return metadata["labels"], metadata.get("annotations"), spec | {"providerID": None, "bootstrap": None}
+    annotations = {key: value for key, value in metadata.get("annotations", {}).items() if "capyard.dev/" not in key}
+    return metadata["labels"], annotations, spec | {"providerID": None, "bootstrap": None}
 
 
 class Edits:

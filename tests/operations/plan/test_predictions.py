@@ -9,11 +9,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from capyard.kube.objects import to_json
+from capyard.kube.patches import merge_patch
 from capyard.operations import manifests
 from capyard.operations.plan import preview
 from capyard.world import clock
 from capyard.world.world import World, running
-from tests.support import backups, plans
+from tests.support import backups, plans, pools
 from tests.support import manifests as m
 
 HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup"
@@ -51,7 +52,7 @@ async def world_with(objects):
 
 
 def tell(story):
-    clock.run(story, datetime.now(UTC) - timedelta(hours=2))
+    return clock.run(story, datetime.now(UTC) - timedelta(hours=2))
 
 
 @pytest.fixture
@@ -106,6 +107,22 @@ def test_a_dead_host_is_replaced_once_its_health_check_runs_out(comes_true):
             assert plans.counts(plan) == {("c-cp", "replace"): 1, ("c-md", "replace"): 1}
 
     tell(story())
+
+
+def test_a_pool_whose_nodes_have_yet_to_report_is_not_blocked():
+    async def story():
+        async with world_with(
+            [*m.sim_cluster(workers=None, version="v1.33.1"), *pools.sim_pool(version="v1.33.1")]
+        ) as world:
+            return [saved.body() for saved in snapshot(world).objects]
+
+    unreported = {"spec": {"version": None}, "status": None}
+    objects = [
+        merge_patch(obj, unreported) if obj["kind"] == "Machine" and "-mp-" in obj["metadata"]["name"] else obj
+        for obj in tell(story())
+    ]
+    plan = asyncio.run(preview.of_state(backups.snapshot_of(objects)))
+    assert (plan.summary.disruption, plan.warnings) == (0, ())
 
 
 def test_a_machine_that_has_left_etcd_is_no_longer_needed_for_quorum():

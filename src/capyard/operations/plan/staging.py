@@ -19,7 +19,7 @@ from capyard.kube import yaml
 from capyard.kube.objects import GroupKind, Json, Key, dig, to_json
 from capyard.operations.plan import loading
 from capyard.operations.plan.hardware import Hardware, Order
-from capyard.operations.plan.scene import Objects, Scene, ref_of, typed
+from capyard.operations.plan.scene import Objects, Scene, controller_of, ref_of, typed
 from capyard.operations.snapshots.links import Ref
 from capyard.ownership import custody
 from capyard.providers.api import Endpoint
@@ -114,10 +114,13 @@ def _order(objects: Objects, machine: Machine) -> Order | None:
     # The control plane takes its hook away once the Machine has left etcd.
     has_left = machine.deleting and keys.CONTROL_PLANE_CLEANUP_HOOK not in machine.annotations
     is_managed = machine.controller and machine.controller.group_kind == KubeadmControlPlane.KIND.group_kind
+    # A pool's Machine learns its version from its Node.
+    parent = controller_of(objects[Ref(machine.group_kind, machine.key)])
+    intended = machine.spec.version or (parent and dig(objects.get(parent), "spec", "template", "spec", "version"))
     return Order(
         ref.name,
         provider_id,
-        (status.node_info and status.node_info.kubelet_version) or machine.spec.version,
+        (status.node_info and status.node_info.kubelet_version) or intended or "",
         keys.CONTROL_PLANE in machine.labels and not (is_managed and has_left),
         status.node_ref.name if status.node_ref else "",
         machine.metadata.creation_timestamp,
