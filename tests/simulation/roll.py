@@ -96,13 +96,16 @@ class Roll:
     def made(self, obj, plane):
         """capyard has made a Machine."""
         name = o.name(obj)
-        if name in self.members and self.members[name].stays:
+        if (earlier := self.members.get(name)) and earlier.stays:
             return
         member = self.members[name] = self._member(obj, plane)
         group = self.groups[member.group]
         if group.vacancies.get(member.make, 0) > 0:
             group.vacancies[member.make] -= 1
             member.is_outdated = member.make != group.make
+        elif earlier:
+            # Nothing can call back a request that a frozen manager had on its way. It must get no host.
+            member.stays = member.may_have_host = False
         else:
             self._trace.fail(1, f"Machine {name} was created, and no edit, health check or deletion asks for that")
         self._count(member.group)

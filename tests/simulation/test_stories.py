@@ -140,3 +140,20 @@ def test_a_snapshot_from_before_the_first_host_had_its_data_is_taken_over_once()
         await rest.come_to_rest(stage)
 
     keeps_every_promise(story)
+
+
+def test_a_manager_that_wakes_in_the_middle_of_a_batch_that_has_come_and_gone_gets_no_host_for_it():
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=0))
+        await rest.come_to_rest(stage)
+        (deployment,) = stage.plane.objects("MachineDeployment")
+        await edits.edit(stage, deployment, {"spec": {"replicas": 1}})
+        while not any("capyard.dev/creating" in o.annotations(each) for each in stage.plane.objects("MachineSet")):
+            await stage.writes(1, patience=60)
+        async with frozen(stage, "manager"):
+            await asyncio.sleep(10)
+            await edits.delete(stage, stage.plane.objects("Machine")[-1])
+        await rest.come_to_rest(stage)
+        assert not [name for name, member in stage.roll.members.items() if not member.stays and not member.may_go]
+
+    keeps_every_promise(story)

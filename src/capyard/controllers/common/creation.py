@@ -7,6 +7,7 @@ condition that it has not changed, and whoever decides next finishes those same 
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from capyard.api import contract, keys
 from capyard.api.common import ContractRef
@@ -110,6 +111,7 @@ def grow(
     view: View,
     parent: Resource,
     count: int,
+    now: datetime,
     *,
     part_kinds: Sequence[ContractRef],
     new_name: Callable[[], str],
@@ -150,6 +152,7 @@ def grow(
                 Create(body, manager, why=f"create {body['kind']} {name}", failure_event=failure_event)
                 for body in bodies
             ),
+            lag.confirm_recent(now),
             Create(
                 plan.machine,
                 manager,

@@ -7,6 +7,7 @@ its children as they were. It would then make them again.
 import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -18,6 +19,8 @@ from capyard.engine.view import View
 from capyard.kube.api import Query
 from capyard.kube.objects import Key, Kind, Resource
 from capyard.ownership import indexes
+
+_DECISION_LASTS = timedelta(seconds=14)
 
 
 def confirm_children(view: View, parent: Resource, model: type[Resource]) -> Step:
@@ -37,6 +40,11 @@ def before_more_machines(view: View, parent: Resource) -> list[Step]:
         return [] if parent.controller else [confirm_children(view, parent, Machine)]
     is_behind = view.of_kind(Machine.KIND).watched_up_to < version
     return [_AwaitMachines(why="make more Machines")] if is_behind else []
+
+
+def confirm_recent(decided: datetime) -> Step:
+    """A creation has no precondition, and a manager that wakes may go on with a batch that has come and gone."""
+    return _ConfirmRecent(decided, why="check that the decision is recent")
 
 
 def mark(view: View, parent: Resource, batch: Sequence[str]) -> dict[str, str]:
@@ -74,6 +82,17 @@ class _ConfirmChildren(Step):
         children = (each for each in live if not each.controller or (each.controller.kind, each.controller.name) == own)
         if set(map(_standing, children)) != self.seen:
             raise Stale(f"the watch of {self.kind.plural} is behind")
+
+
+@dataclass(frozen=True)
+class _ConfirmRecent(Step):
+    decided: datetime
+
+    effect, log_level = Effect.REPAIR, logging.DEBUG
+
+    async def perform(self, io: Effects) -> None:
+        if io.now() - self.decided > _DECISION_LASTS:
+            raise Stale(f"it is over {_DECISION_LASTS.seconds} s old")
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
     if shortfall > 0 and machine_set.annotations.get(keys.DISABLE_MACHINE_CREATE) == "true":
         obstacles = [f"The annotation {keys.DISABLE_MACHINE_CREATE} forbids new Machines"]
     is_held_up = shortfall > 0 and obstacles
-    growth = [] if is_held_up else making.grow(machine_set, max(shortfall, 0), view, random.Random(seed))
+    growth = [] if is_held_up else making.grow(machine_set, max(shortfall, 0), view, now, random.Random(seed))
     steps = [Independent([[*_cluster_label(machine_set), *growth], *filter(None, (shrinking, *by_machine.values()))])]
     return Outcome(steps, status.of(machine_set, machines, obstacles + _conflicts(machine_set, view), now))
 
