@@ -56,8 +56,7 @@ def test_upstream_takes_restored_and_moved_clusters_as_its_own(upstream, own_pla
     upstream.run("backup", backup)
     for saved in (backup, dump_at_v1beta1(kube, tmp_path / "v1beta1.json")):
         upstream.run("delete", "cluster", "c", "--keep-hosts", "--yes")
-        print(restored := upstream.run("restore", saved))
-        assert restored.stdout == "Cluster default/c restored\n"
+        assert upstream.run("restore", saved).stdout == "Cluster default/c restored\n"
         assert_in_charge(kube, whole)
 
     own_plane.up()
@@ -67,13 +66,13 @@ def test_upstream_takes_restored_and_moved_clusters_as_its_own(upstream, own_pla
     assert "Another management plane" in own_plane.run("restore", backup, check=False).stderr
     own_plane.run("delete", "cluster", "c", "--keep-hosts", "--yes")
 
-    print(upstream.run("move", "--to-kubeconfig", own_plane.kubeconfig))
+    upstream.run("move", "--to-kubeconfig", own_plane.kubeconfig)
     assert kube.list("Machine") == []
-    # The in-memory etcd has no JSON gateway, so its members cannot be read, and that holds the cluster.
-    print(own_plane.run("resume", "cluster", "c", "--yes"))
+    # The in-memory API server has no field selectors for ConfigMaps, so the claim is unreadable, and that is a hold.
+    own_plane.run("resume", "cluster", "c", "--yes")
     assert_in_charge(ours, whole)
     ours.wait_for("Cluster", "c", "Held", "False")
-    print(own_plane.run("move", "--to-kubeconfig", upstream.kubeconfig))
+    own_plane.run("move", "--to-kubeconfig", upstream.kubeconfig)
     assert ours.list("Machine") == []
     assert_in_charge(kube, whole)
 

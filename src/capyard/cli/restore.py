@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 PATIENCE = 60.0
 
 _NAMESPACE = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+_BEYOND_HELP = re.compile(r"metadata\.finalizers:|\S+ \S+ is deprecated")
 _MAPPING = re.compile(rf"({_NAMESPACE})[=:]({_NAMESPACE})")
 
 
@@ -91,9 +92,9 @@ def surroundings(patience: float) -> "Surroundings":
 
 
 def servers_warner() -> Callable[[str], None]:
-    """Kubernetes frowns on the names of Cluster API's finalizers, which no user can help."""
+    """Without what no user can help: Cluster API's names for finalizers, and old kinds that are merely looked at."""
     warn = warner()
-    return lambda text: None if text.startswith("metadata.finalizers:") else warn(text)
+    return lambda text: None if _BEYOND_HELP.match(text) else warn(text)
 
 
 def inventory(found: "Survey") -> str:

@@ -1,6 +1,6 @@
 """`restore` and `move`, killed after each of their writes in turn, in memory and with the real controllers running.
 
-The default run tries every eighth point, and `e2e` the rest.
+The default run tries every sixteenth point, and `e2e` the rest.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from capyard.operations.transfer import marks
 from tests.support import manifests as m
 from tests.support.transfer import Command, addons, graph, is_killed, run_in_lab, with_addons
 
-STRIDE = 8
+STRIDE = 16
 OFFSETS = [0, *(pytest.param(offset, marks=pytest.mark.e2e) for offset in range(1, STRIDE))]
 SHARED = {("ClusterResourceSet", "base"), ("ConfigMap", "cni")}
 
@@ -26,7 +26,7 @@ def at_each_point(offset, story):
     for tried, limit in enumerate(itertools.count(1 + offset, STRIDE)):
         try:
             if not run_in_lab(lambda lab, limit=limit: story(lab, Command(limit))):
-                assert tried > 4
+                assert tried > 1
                 return
         except Exception as error:
             error.add_note(f"Killed after write {limit}")
