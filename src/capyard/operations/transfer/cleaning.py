@@ -50,7 +50,8 @@ def with_birth(saved: Saved, body: Json) -> Json:
     created = saved.head.metadata.creation_timestamp
     if saved.ref.kind not in _AGEING or created is None or keys.BORN in saved.head.annotations:
         return body
-    return merge_patch(body, {"metadata": {"annotations": {keys.BORN: to_json(created)}}})
+    annotations = (body["metadata"].get("annotations") or {}) | {keys.BORN: to_json(created)}
+    return body | {"metadata": body["metadata"] | {"annotations": annotations}}
 
 
 def in_namespaces(body: Json, namespaces: Mapping[str, str], names: Collection[tuple[str, str]]) -> Json:
