@@ -6,6 +6,7 @@ import secrets
 import pytest
 
 from capyard.api.conversion import convert, memory, to_current
+from capyard.kube import yaml
 from tests.support import manifests as m
 from tests.support import old_cluster
 from tests.support.admissible import KINDS, edited, patch_of
@@ -238,3 +239,30 @@ def test_a_provider_that_reads_only_v1beta1_finds_all_that_it_waits_for(kube):
     kube.wait_gone("Cluster", "c")
     for crd in crds:
         kube.delete("CustomResourceDefinition", crd)
+
+
+def test_apply_takes_the_versions_that_are_not_served_and_names_fields_as_the_file_has_them(plane, kube):
+    def apply(*objects):
+        return plane.run("apply", "-n", kube.namespace, "-f", "-", stdin=yaml.dump_all(objects), check=False)
+
+    others = [obj for obj in old_cluster.objects() if obj["kind"] in ("SimMachineTemplate", "SimMachinePool")]
+    config = old_cluster.the("KubeadmConfig") | {"apiVersion": "bootstrap.cluster.x-k8s.io/v1alpha4"}
+    pool = {"apiVersion": "exp.cluster.x-k8s.io/v1alpha3", "spec.strategy.type": "RollingUpdate"}
+    pool = edited(old_cluster.the("MachinePool"), pool)
+    template = old_cluster.the("KubeadmControlPlane")["spec"]["machineTemplate"]
+    spec = {"version": "1.34.3", "infrastructureTemplate": template["infrastructureRef"], "kubeadmConfigSpec": {}}
+    control_plane = m.manifest("controlplane.cluster.x-k8s.io/v1alpha3", "KubeadmControlPlane", "c-cp", spec)
+
+    refused = apply(*others, edited(control_plane, {"spec.nodeDrainTimeout": "-1m", "spec.replicsa": 3}))
+    assert refused.returncode == 2
+    assert "spec.replicsa: unknown field; did you mean replicas?" in refused.stderr
+    assert "spec.nodeDrainTimeout: " in refused.stderr
+    assert kube.cluster_api_objects() == []
+
+    applied = apply(*others, config, pool, edited(control_plane, {"spec.nodeDrainTimeout": "1m"}))
+    assert applied.returncode == 0, applied.stderr
+    assert "spec.strategy: dropped" in applied.stderr
+    assert kube.get("MachinePool", "c-mp")["spec"]["template"]["spec"]["infrastructureRef"]["kind"] == "SimMachinePool"
+    assert kube.get("KubeadmConfig", "c-mp")["spec"]["joinConfiguration"]["timeouts"] == {"tlsBootstrapSeconds": 120}
+    machine = kube.get("KubeadmControlPlane", "c-cp")["spec"]["machineTemplate"]["spec"]
+    assert (machine["infrastructureRef"]["name"], machine["deletion"]) == ("c", {"nodeDrainTimeoutSeconds": 60})
