@@ -2,21 +2,22 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
-from types import SimpleNamespace
 from unittest.mock import patch
 
-from capyard.api import keys
+from capyard.api import keys, versions
+from capyard.api.admission import defaults
 from capyard.api.machine import Machine
-from capyard.controllers.common import rollout
 from capyard.engine.effects import Writer
 from capyard.kube.objects import dig
 from capyard.kube.patches import merge_patch
 from capyard.ownership import graph, repair, table
 
 
+@contextmanager
 def exact_string_versions():
     """`1.34.3` is taken for another version than `v1.34.3`."""
-    return patch.object(rollout, "versions", SimpleNamespace(normalize=str))
+    with patch.object(versions, "normalize", str), patch.object(defaults, "normalize", str):
+        yield
 
 
 def overwritten_finalizers():

@@ -111,13 +111,13 @@ async def put_back(stage):
             stage.put_back.remove(obj)
 
 
-async def strip_owners(stage, shares=(0.2, 1)):
+async def strip_owners(stage):
     """As `kubectl replace` does. What is being deleted, or has no Machine yet, has nothing to be found by again."""
     found = stage.plane.objects()
     if any(map(o.is_deleting, found)):
         return
     machines = {o.name(obj) for obj in found if obj["kind"] == "Machine"}
-    share = stage.rng.choice(shares)
+    share = stage.rng.choice([0.2, 1])
     for obj in found:
         is_early = obj["kind"] in ("SimMachine", "KubeadmConfig") and o.name(obj) not in machines
         if o.owners(obj) and not is_early and stage.rng.random() < share:

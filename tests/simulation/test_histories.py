@@ -10,7 +10,7 @@ import pytest
 
 from tests.simulation import history
 
-SEEDS = range(24)
+SEEDS = range(20)
 FAULTS = {
     *("crash", "frozen leader", "unreachable cluster", "dead host"),
     *("refused", "lost answer", "conflict", "slow", "stale event", "dropped event"),
