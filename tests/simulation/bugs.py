@@ -38,8 +38,8 @@ def machine_owned_ca():
     first = {}
 
     def is_first(machine):
-        uid, plane = machine.metadata.uid, machine.controller and machine.controller.uid
-        return keys.CONTROL_PLANE in machine.labels and first.setdefault(plane, uid) == uid
+        uid, parent = machine.metadata.uid, machine.controller
+        return keys.CONTROL_PLANE in machine.labels and parent and first.setdefault(parent.uid, uid) == uid
 
     of_control_plane, *others = table.NAMED
     rows = (
