@@ -25,8 +25,9 @@ SOAK ?= 10m
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.simulation --soak $(SOAK)
 
-bench: .venv/installed
+bench: .venv/installed-dev
 	@$(BIN)/python -m bench
+	@for each in conversion doctor plan restore; do echo; $(BIN)/python -m bench.$$each || exit; done
 
 # Needs uv.
 LOCK := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --no-annotate

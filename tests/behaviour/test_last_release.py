@@ -54,7 +54,7 @@ def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, las
 
     assert "Restarting the plane" in plane.up().stderr
 
-    assert "belongs to Machine" in refusal(kube, "SimMachine", min(hosts))
+    assert "belongs to Machine" in refusal(kube, "SimMachine", min(site.living_hosts()))
 
     machines = kube.list("cluster.x-k8s.io/v1beta1/Machine")
     assert [machine["status"]["infrastructureReady"] for machine in machines] == [True] * 3
