@@ -168,14 +168,21 @@ async def _start_control_plane_hosts(stage):
 
 async def _resume(stage):
     """Only for what the backup did not hold, or to destroy a restored cluster whose kubeconfig has gone first."""
-    if not stage.has_lost_objects and not (stage.roll.is_torn_down and stage.trace.faults["lost plane"]):
-        return
     strays, held = _unknown_hosts(stage), _held(stage.plane)
-    if offer := held and re.search(r"(capyard\.dev/resume)=(\w+)$", held["message"]):
+    is_ending = stage.roll.is_torn_down and stage.trace.faults["lost plane"]
+    if not held or not (stage.has_lost_objects or is_ending or _is_only_for_left_nodes(stage, held)):
+        return
+    if offer := re.search(r"(capyard\.dev/resume)=(\w+)$", held["message"]):
         for host in strays:
             stage.roll.lose(host.name)
         cluster = stage.plane.get("Cluster", o.CLUSTER)
         await edits.edit(stage, cluster, {"metadata": {"annotations": {offer[1]: offer[2]}}})
+
+
+def _is_only_for_left_nodes(stage, held):
+    """A Machine gives up on deleting its Node in a cluster that cannot be reached, and a restore then asks about it."""
+    named = re.findall(r"^\* (?:Node (\S+) points at)?", held["message"], re.M)
+    return named and all(name in stage.roll.members and not stage.roll.members[name].has_host for name in named)
 
 
 async def _match_versions(stage):
