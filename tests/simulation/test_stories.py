@@ -157,3 +157,23 @@ def test_a_manager_that_wakes_in_the_middle_of_a_batch_that_has_come_and_gone_ge
         assert not [name for name, member in stage.roll.members.items() if not member.stays and not member.may_go]
 
     keeps_every_promise(story)
+
+
+def test_a_manager_whose_watch_of_sets_is_behind_does_not_clear_away_the_parts_of_anothers_batch():
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=0))
+        await rest.come_to_rest(stage)
+        stage.plane.leaders["manager"].lags["MachineSet"] = 8
+        stage.plane.elect("manager")
+        await asyncio.sleep(5)
+        await edits.edit(stage, *stage.plane.objects("MachineDeployment"), {"spec": {"replicas": 1}})
+        while len(stage.plane.objects("SimMachine")) < 2:
+            await stage.writes(1, patience=60)
+        maker = stage.plane.leaders["manager"]
+        maker.awake.clear()
+        await asyncio.sleep(3)
+        assert len(stage.plane.objects("SimMachine")) == 2
+        maker.awake.set()
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)

@@ -166,7 +166,7 @@ def grow(
     dropped = (Key(parent.namespace, name) for name in recorded if name not in names)
     steps: list[Step | Independent] = [_confirm_no_machine(key) for key in dropped if not view.get(Machine, key)]
     if unwanted := [part for name in unfinished[count:] for part in parts(name) if not part.provider_id]:
-        steps.append(lag.confirm_children(view, parent, Machine))
+        steps += [lag.confirm_batch(parent), lag.confirm_children(view, parent, Machine)]
         steps += [Delete(part.obj, why=f"delete {part}, whose Machine was never made") for part in unwanted]
     steps += _sweep(view, parent, part_kinds, spared=[*recorded, *names])
     if names != recorded:
@@ -207,4 +207,4 @@ def _sweep(view: View, parent: Resource, part_kinds: Sequence[ContractRef], spar
         if (part.group_kind, part.name) not in used:
             steps.append(_confirm_no_machine(part.key))
             steps.append(Delete(part, why=f"delete {part.kind} {part.name}, whose Machine was never made"))
-    return steps
+    return [lag.confirm_batch(parent), *steps] if steps else []

@@ -14,7 +14,7 @@ import msgspec
 from capyard.api import contract, keys
 from capyard.api.machine import Machine
 from capyard.engine.effects import Effects, Stale
-from capyard.engine.steps import Effect, Step
+from capyard.engine.steps import ConfirmSpec, Effect, Step
 from capyard.engine.view import View
 from capyard.kube.api import Query
 from capyard.kube.objects import Key, Kind, Resource
@@ -40,6 +40,11 @@ def before_more_machines(view: View, parent: Resource) -> list[Step]:
         return [] if parent.controller else [confirm_children(view, parent, Machine)]
     is_behind = view.of_kind(Machine.KIND).watched_up_to < version
     return [_AwaitMachines(why="make more Machines")] if is_behind else []
+
+
+def confirm_batch(parent: Resource) -> Step:
+    """Before a part is cleared away, since it may be of a batch that the parent's watch has yet to show."""
+    return _ConfirmBatch(parent, why=f"check that {parent.kind} {parent.name} is making no other Machines")
 
 
 def confirm_recent(decided: datetime) -> Step:
@@ -82,6 +87,14 @@ class _ConfirmChildren(Step):
         children = (each for each in live if not each.controller or (each.controller.kind, each.controller.name) == own)
         if set(map(_standing, children)) != self.seen:
             raise Stale(f"the watch of {self.kind.plural} is behind")
+
+
+@dataclass(frozen=True)
+class _ConfirmBatch(ConfirmSpec):
+    def _compare(self, live: Resource) -> None:
+        super()._compare(live)
+        if live.annotations.get(keys.CREATING) != self.obj.annotations.get(keys.CREATING):
+            raise Stale(f"{self.obj} has recorded other names")
 
 
 @dataclass(frozen=True)
