@@ -149,7 +149,7 @@ def test_a_control_plane_with_no_machine_is_initialized_again_only_as_new(plane,
     kube.wait(lambda: len(site.hosts_with("host-created")) == 2, "a new control-plane host")
 
 
-def test_git_applied_to_an_empty_plane_makes_no_key_and_no_host(plane, kube):
+def test_git_applied_to_an_empty_plane_makes_no_key_and_no_host_and_destroys_none(plane, kube):
     site = running(plane, kube)
     before, saved = r.Shape.of(kube, site), r.everything(kube)
     in_git = [
@@ -162,6 +162,15 @@ def test_git_applied_to_an_empty_plane_makes_no_key_and_no_host(plane, kube):
     kube.settle(1)
     assert (kube.list("Secret"), kube.list("Machine"), site.ledger()) == ([], [], before.ledger)
 
+    kube.wait_for("Cluster", "c", "InfrastructureReady")
+    kube.delete("Cluster", "c")
+    r.held(kube, "No host of Cluster c is destroyed", "--keep-hosts")
+    plane.run("delete", "cluster", "c", "-n", kube.namespace, "--keep-hosts")
+    kube.wait(lambda: not r.everything(kube))
+    assert site.ledger() == before.ledger
+
+    kube.apply(in_git)
+    r.held(kube, reason="AlreadyRunning")
     r.restore(kube, without(saved, *map(r.address, in_git)))
     kube.wait_for("Cluster", "c", "Held", "False")
     m.wait_until_complete(kube)

@@ -287,3 +287,15 @@ def test_a_deletion_destroys_no_host_that_may_be_another_planes(cluster, workloa
     others = (each for each in WHOLE if each is not FIRST)
     why = restraint(having(FIRST, deletionTimestamp=DELETED), cluster, *others, workload=workload, answers=answers)
     assert not why if destroys else "--keep-hosts" in why
+
+
+@pytest.mark.parametrize("provisioned", [False, True])
+def test_deleting_a_cluster_that_only_looked_new_spares_the_infrastructure_that_it_found(provisioned):
+    status = {"initialization": {"infrastructureProvisioned": provisioned}}
+    cluster = having(noted(stamped(BARE), "running"), status, deletionTimestamp=DELETED)
+    assert ("--keep-hosts" in restraint(cluster, SITE, PLANE, answers=True)) == provisioned
+
+
+def test_a_node_without_its_machine_holds_a_cluster_whose_stamp_is_from_before_its_first_init():
+    why = restraint(PLANE, stamped(BARE), *WHOLE[:1], *WHOLE[2:], workload=[node("later")], answers=True)
+    assert "Nodes with no Machine" in why

@@ -218,5 +218,6 @@ def _has_no_other_manager(view: View, cluster: Cluster) -> bool:
         return state == State.SILENT and not is_put_back
     if state in (State.ASKED, State.SILENT):
         return state == State.SILENT
-    # What cannot be asked is taken for dead, unless it is seen to run.
-    return not (_has_hosts(view, cluster) and evidence.answers_at_its_endpoint(view, cluster))
+    # What cannot be asked is taken for dead, unless it is seen to run. Its infrastructure alone can take hosts along.
+    has_a_hand_on_it = _has_hosts(view, cluster) or cluster.status.initialization.infrastructure_provisioned
+    return not (has_a_hand_on_it and evidence.answers_at_its_endpoint(view, cluster))
