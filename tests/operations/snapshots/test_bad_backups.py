@@ -6,6 +6,8 @@ import os
 import random
 import re
 import tarfile
+import zlib
+from contextlib import suppress
 
 import pyrage
 import pytest
@@ -72,6 +74,9 @@ def test_a_tarball_that_ends_between_two_files_is_truncated(refusal):
 
 def test_a_changed_bit_is_noticed_wherever_it_is(good, refusal):
     for at in places(good):
+        with suppress(OSError, EOFError, zlib.error):
+            if gzip.decompress(flipped(good, at)) == gzip.decompress(good):
+                continue  # Deflate can spell the same bytes in several ways.
         message = refusal(flipped(good, at))
         assert "has been altered" in message or "truncated" in message, at
 
