@@ -80,6 +80,7 @@ def test_resuming_an_old_backup_releases_the_nodes_that_it_never_knew(plane, kub
     assert (names(kube.list("Machine")), site.ledger()) == (known, ledger)
 
 
+@pytest.mark.e2e
 async def test_nothing_is_remediated_while_a_restored_cluster_is_unreachable(plane, kube):
     site = running(plane, kube)
     checks = {"unhealthyNodeConditions": [{"type": "Ready", "status": "Unknown", "timeoutSeconds": 0}]}
@@ -137,6 +138,7 @@ def test_another_ca_holds_the_cluster(plane, kube):
     m.wait_until_complete(kube)
 
 
+@pytest.mark.e2e
 def test_a_control_plane_with_no_machine_is_initialized_again_only_as_new(plane, kube):
     site = running(plane, kube, workers=None)
     saved, (machine,) = r.everything(kube), names(kube.list("Machine"))
@@ -249,6 +251,7 @@ def test_exports_and_namesakes_and_nodes_that_joined_by_hand_are_no_false_alarm(
     assert len(site.hosts_with("host-created")) == 3
 
 
+@pytest.mark.e2e
 def test_a_backup_of_mid_scale_up_lifts_its_hold_and_finishes_the_same_machine(plane, kube):
     site = running(plane, kube)
     join_by_hand(kube.workload("c"), "by-hand")

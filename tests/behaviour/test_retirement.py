@@ -48,6 +48,7 @@ def restored(plane):
     assert plane.kube().list(f"{OLD}/Machine") == []
 
 
+@pytest.mark.e2e
 def test_a_cluster_made_at_v1beta1_outlives_that_version(plane, kube, restored):
     kube.apply(old_cluster.objects())
     old_cluster.wait_until_complete(kube)

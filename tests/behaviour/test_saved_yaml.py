@@ -6,6 +6,8 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import pytest
+
 from tests.behaviour.test_addons import resource_set
 from tests.support import manifests as m
 from tests.support.foreign import install
@@ -93,6 +95,7 @@ def test_a_providers_private_edges_are_linked_when_their_owners_arrive_and_real_
     kube.delete("CustomResourceDefinition", crd)
 
 
+@pytest.mark.e2e
 def test_deployments_with_bare_selectors_get_their_own_sets_back_and_a_conflict_adopts_nothing(plane, kube):
     bare = {"selector": {"matchLabels": {"pool": None}}, "template": {"metadata": {"labels": {"pool": None}}}}
     kube.apply(m.sim_cluster(workers=None), [m.deployment(replicas=1, name=name, **bare) for name in "xyz"])

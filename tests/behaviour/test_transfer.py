@@ -1,13 +1,12 @@
 """`capyard restore` and `capyard move` as a user runs them, on real planes."""
 
 import signal
-from contextlib import contextmanager
 
 import pytest
 
 from tests.support import manifests as m
 from tests.support.kube import is_true
-from tests.support.plane import Plane
+from tests.support.plane import beside
 from tests.support.transfer import addons, graph, mortal, objects_in, with_addons
 
 
@@ -27,17 +26,7 @@ def assert_manages(kube, site, workers):
     assert (len(site.hosts_with("host-created")), site.hosts_with("host-destroyed")) == (1 + workers, [])
 
 
-@contextmanager
-def beside(plane):
-    """Another plane, running, that can reach the same hosts."""
-    other = Plane(plane.home.parent, "other")
-    try:
-        other.up()
-        yield other
-    finally:
-        other.purge()
-
-
+@pytest.mark.e2e
 def test_a_drill_stays_paused_and_takes_over_once_the_original_is_gone(plane, kube, tmp_path):
     site, whole = grow(plane, kube)
     backup, copy = tmp_path / "backup.tar.gz", plane.kube(f"{kube.namespace}-drill")

@@ -5,20 +5,15 @@ import pytest
 from tests.support import manifests as m
 from tests.support import restores as r
 from tests.support.kube import names
-from tests.support.plane import Plane
+from tests.support.plane import beside
 
 pytestmark = pytest.mark.e2e
 
 
 @pytest.fixture
 def second(plane):
-    """It reaches the same hosts."""
-    second = Plane(plane.hosts.parent, "second")
-    try:
-        second.up()
+    with beside(plane) as second:
         yield second
-    finally:
-        second.purge()
 
 
 def test_only_one_plane_manages_a_cluster_through_a_drill_and_a_takeover(plane, kube, second):

@@ -93,7 +93,12 @@ def restore_in_turn(drill, orders):
     drill.finish()
 
 
-def test_a_restore_in_any_order_brings_owners_and_status_back_with_no_churn(plane, kube):
+def test_a_restore_brings_owners_and_status_back_with_no_churn(plane, kube):
+    restore_in_turn(Drill(plane, kube), [r.in_veleros_order])
+
+
+@pytest.mark.e2e
+def test_so_does_one_in_another_order(plane, kube):
     restore_in_turn(Drill(plane, kube), ORDERS.values())
 
 

@@ -116,6 +116,17 @@ def temporary_plane(home="home"):
 
 
 @contextmanager
+def beside(plane):
+    """Another plane, running, that can reach the same hosts."""
+    other = Plane(plane.home.parent, "other")
+    try:
+        other.up()
+        yield other
+    finally:
+        other.purge()
+
+
+@contextmanager
 def admission_off(kube):
     """No webhook sees anyone's writes in this helper's namespace."""
 
