@@ -10,7 +10,7 @@ demo-disaster: .venv/installed
 	@$(BIN)/python examples/disaster.py
 
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 e2e: .venv/installed-dev
-	$(BIN)/pytest -m e2e -n 2 --dist loadfile
+	$(BIN)/pytest -m e2e -n 2 --dist loadfile --no-loadscope-reorder
 
 SOAK ?= 10m
 soak: .venv/installed-dev
@@ -32,7 +32,7 @@ bench: .venv/installed-dev
 # Needs uv.
 LOCK := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 lock:
-	$(LOCK) --group build -o requirements.lock
+	$(LOCK) --group build --extra ssh -o requirements.lock
 	$(LOCK) --group build --group dev --all-extras -c requirements.lock -o requirements-dev.lock
 
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check

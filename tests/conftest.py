@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from capyard.providers.local.provider import Local
+from tests.support.account import under_service_account
+from tests.support.bare import bare  # noqa: F401
 from tests.support.kube import Refused, wait_until
 from tests.support.plane import temporary_plane
-from tests.support.upstream import upstream  # noqa: F401
+from tests.support.upstream import upstream, upstream_programs  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,6 +22,12 @@ ROOT = Path(__file__).parent.parent
 def pytest_configure():
     # By default SIGTERM would skip the teardown, and leave a plane and its hosts running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files first, so that no worker is left with one at the end."""
+    order = ("real_nodes", "behaviour", "simulation", "world")
+    items.sort(key=lambda item: (*order, item.path.parent.name).index(item.path.parent.name))
 
 
 def pytest_runtest_setup(item):
@@ -53,12 +61,13 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def plane():
-    """The plane that tests share, with every part that this computer can run."""
+    """The plane that tests share, with every part that this computer can run, under the printed RBAC."""
     with temporary_plane() as plane:
         plane.up()
         plane.kubectl("version", "--client")  # The first use downloads it, and says so where tests read its errors.
         plane.exempt_labelled_namespaces()
-        yield plane
+        with under_service_account(plane):
+            yield plane
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@
 import pytest
 
 from capyard.api.crds import all_crds
-from tests.behaviour.test_install import bare, running  # noqa: F401
 from tests.behaviour.test_saved_yaml import config_map, has_record, owners, reference
 from tests.support import manifests as m
+from tests.support.bare import running
 from tests.support.kube import Refused, condition, names
 from tests.support.plane import Plane
 from tests.support.restores import everything
@@ -15,7 +15,7 @@ from tests.support.upstream import dev_cluster, wait_until_running
 REGISTRATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
-def test_the_guards_run_on_anybodys_crds_and_start_no_controller(bare, tmp_path):  # noqa: F811
+def test_the_guards_run_on_anybodys_crds_and_start_no_controller(bare, tmp_path):
     kube, log = bare.kube(), tmp_path / "run.log"
     crds = [crd for crd in all_crds() if crd["spec"]["names"]["kind"] in ("Cluster", "Machine")]
     for crd in crds:

@@ -2,6 +2,7 @@
 
 from capyard.api import keys
 from tests.support import manifests
+from tests.support.account import aggregated_role
 from tests.support.kube import condition, names
 from tests.support.manifests import CORE, sim_cluster, site_of, wait_until_complete
 
@@ -71,7 +72,7 @@ def definition(kind, group):
 
 
 async def test_an_external_remediator_gets_a_request_until_the_machine_recovers(plane, kube):
-    group = "remediation.example.com"
+    kube.apply(aggregated_role(group := "remediation.example.com"))
     [(name, host)] = start(
         kube, 1, templateRef={"apiVersion": f"{group}/v1", "kind": "RebootTemplate", "name": "t"}
     ).items()

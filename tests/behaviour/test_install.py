@@ -1,22 +1,16 @@
 """`capyard install` and `capyard run` against a bare API server, as they would meet someone's own cluster."""
 
-import asyncio
-import signal
 import socket
-import threading
-from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
 
 from capyard.api.conversion import convert
 from capyard.api.crds import all_crds
-from capyard.plane import binaries, credentials
-from capyard.plane.home import FORMAT, Home, Settings
 from capyard.plane.ports import free_ports
-from capyard.plane.store import running_store
 from tests.support import manifests
-from tests.support.kube import names, wait_until
+from tests.support.bare import running
+from tests.support.kube import names
 from tests.support.plane import Plane
 
 CRD, DEFAULTS = "CustomResourceDefinition", "MutatingWebhookConfiguration"
@@ -24,47 +18,13 @@ OLD_CLUSTER = "cluster.x-k8s.io/v1beta1/Cluster"
 INJECT_CA = "cert-manager.io/inject-ca-from"
 
 
-@pytest.fixture
-def bare(tmp_path):
-    """etcd and an API server alone. Their home is not the one that commands get, so they know it only as a target."""
-    store = Plane(tmp_path, "store")
-    store.home.mkdir()
-    home = Home(store.home)
-    home.save(settings := Settings(version=FORMAT, port=free_ports(1)[0], hosts=""))
-    credentials.ensure(home, settings)
-    started, done = threading.Event(), threading.Event()
-
-    async def serve():
-        await binaries.obtain(binaries.SERVERS, "")
-        async with running_store(home, settings, {}, lambda: None):
-            started.set()
-            await asyncio.to_thread(done.wait)
-
-    thread = threading.Thread(target=asyncio.run, args=(serve(),))
-    thread.start()
-    try:
-        wait_until(lambda: started.is_set() or not thread.is_alive())
-        yield store
-    finally:
-        done.set()
-        thread.join()
-
-
-@contextmanager
-def running(user, log, *arguments):
-    with log.open("w") as output, user.start("run", *arguments, stderr=output) as process:
-        try:
-            wait_until(lambda: "Ready: " in log.read_text() or process.poll() is not None, explain=log.read_text)
-            assert process.poll() is None, log.read_text()
-            yield
-        finally:
-            process.send_signal(signal.SIGTERM)
-    assert (process.returncode, "Traceback" in log.read_text()) == (0, False), log.read_text()
-
-
 def versions(kube):
+    """The server goes on writing a new CRD's status for a while, which leaves its generation alone."""
     objects = kube.list(CRD) + kube.list(DEFAULTS) + kube.list("Secret", namespace="capyard-system")
-    return {obj["metadata"]["name"]: obj["metadata"]["resourceVersion"] for obj in objects}
+    return {
+        (each := obj["metadata"])["name"]: (each.get("generation") or each["resourceVersion"], each.get("annotations"))
+        for obj in objects
+    }
 
 
 def test_install_and_run_need_only_a_kubeconfig(bare, tmp_path):

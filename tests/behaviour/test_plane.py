@@ -11,6 +11,7 @@ import pytest
 
 from capyard.kube import kubeconfig
 from tests.support import manifests
+from tests.support.bare import running
 from tests.support.kube import Kube, Refused
 
 
@@ -107,9 +108,11 @@ def test_the_collector_is_shown_a_kind_that_is_added_later(plane, kube):
     kube.wait_gone("Latecomer", "x")
 
 
-def test_a_second_run_does_not_take_the_webhooks_from_the_first(plane, kube):
-    result = plane.run("run", "--only", "controllers", check=False)
-    assert (result.returncode, "Another capyard already runs the controllers" in result.stderr) == (1, True)
+def test_a_second_run_stands_by_and_leaves_the_webhooks_to_the_first(plane, kube, tmp_path):
+    registered = kube.list("MutatingWebhookConfiguration")
+    with running(plane, log := tmp_path / "log", "--only", "controllers"):
+        assert (log.read_text().count("Standing by"), "Holding" in log.read_text()) == (2, False)
+    assert kube.list("MutatingWebhookConfiguration") == registered
     stored = kube.create(manifests.deployment(version="1.34.3"), dry_run=True)
     assert stored["spec"]["template"]["spec"]["version"] == "v1.34.3"
 

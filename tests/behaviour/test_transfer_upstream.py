@@ -68,8 +68,6 @@ def test_upstream_takes_restored_and_moved_clusters_as_its_own(upstream, own_pla
 
     upstream.run("move", "--to-kubeconfig", own_plane.kubeconfig)
     assert kube.list("Machine") == []
-    # The in-memory API server has no field selectors for ConfigMaps, so the claim is unreadable, and that is a hold.
-    own_plane.run("resume", "cluster", "c", "--yes")
     assert_in_charge(ours, whole)
     ours.wait_for("Cluster", "c", "Held", "False")
     own_plane.run("move", "--to-kubeconfig", upstream.kubeconfig)

@@ -41,9 +41,9 @@ _FAST = ("--gates", "ReconcilerRateLimiting=false")
 
 
 class Upstream:
-    def __init__(self, folder, tool, programs):
+    def __init__(self, folder):
         self.kubeconfig = folder / "state/kubeconfig"
-        self._folder, self._tool, self._programs = folder, tool, programs
+        self._folder = folder
         self._user = Plane(folder)
 
     def kube(self, namespace="default"):
@@ -68,13 +68,35 @@ class Upstream:
         os.kill(before["launcher"], signal.SIGUSR1)
         wait_until(lambda: self.pids() != before, "the managers to restart", explain=self.logs)
 
-    def another(self, only=MANAGERS[:-1]):
-        """A context manager for a second installation on the same network, to restore or move to."""
-        return _started(self._tool, self._programs, "--only", ",".join(only), "--base-port", "9500")
+
+class Programs:
+    """Upstream's programs, for a test that starts them itself."""
+
+    def __init__(self, tool, folder):
+        self._tool, self._folder = tool, folder
+
+    def managers(self, only=MANAGERS, kubeconfig=None):
+        """A context manager. Without a kubeconfig they get a plane of their own, which ends with them."""
+        return _started(
+            self._tool, self._folder, "--only", ",".join(only), *(["--kubeconfig", kubeconfig] if kubeconfig else [])
+        )
+
+    def clusterctl(self, kubeconfig, *arguments):
+        command = [self._folder / "clusterctl", *arguments, "--kubeconfig", kubeconfig]
+        environment = os.environ | {"CLUSTERCTL_DISABLE_VERSIONCHECK": "true"}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
 
 @pytest.fixture
-def upstream(shared_data):
+def upstream(upstream_programs):
+    with upstream_programs.managers() as started:
+        yield started
+
+
+@pytest.fixture
+def upstream_programs(shared_data):
     """Skips unless `$CAPYARD_TEST_UPSTREAM` names the folder of upstream's programs, with its source in `../src`."""
     programs, tool = os.environ.get("CAPYARD_TEST_UPSTREAM"), shared_data.resolve().parent / "tools/upstream.py"
     if not programs:
@@ -82,8 +104,8 @@ def upstream(shared_data):
     if os.geteuid():
         pytest.skip("a network namespace for upstream's managers needs root")
     asyncio.run(binaries.obtain(_KUBE_PROGRAMS, ""))
-    with _sealed_network(), _started(tool, Path(programs)) as started:
-        yield started
+    with _sealed_network():
+        yield Programs(tool, Path(programs))
 
 
 def dev_cluster(name="c", control_planes=1, workers=2):
@@ -138,7 +160,7 @@ def _started(tool, programs, *flags):
             (folder / "bin" / program).symlink_to(binaries.path_of(program, ""))
         command = [sys.executable, tool, programs.parent / "src", programs, folder / "bin", folder / "state"]
         with subprocess.Popen([*command, *_FAST, *flags], stdout=subprocess.PIPE, text=True) as launcher:
-            started = Upstream(folder, tool, programs)
+            started = Upstream(folder)
             try:
                 assert launcher.stdout.readline(), f"Upstream did not start.\n{started.logs()}"
                 yield started

@@ -10,6 +10,7 @@ CONTROL_PLANE_NAME = "cluster.x-k8s.io/control-plane-name"
 DEPLOYMENT_NAME = "cluster.x-k8s.io/deployment-name"
 SET_NAME = "cluster.x-k8s.io/set-name"
 POOL_NAME = "cluster.x-k8s.io/pool-name"
+WATCH_FILTER = "cluster.x-k8s.io/watch-filter"
 TEMPLATE_HASH = "machine-template-hash"
 
 # Annotations

@@ -26,7 +26,7 @@ def cluster(
     /,
     *,
     source: Annotated[str | None, Parameter(name="--from", allow_leading_hyphen=True, metavar="FILE")] = None,
-    infrastructure: Annotated[Literal["local", "sim"] | None, Parameter(alias="-i")] = None,
+    infrastructure: Annotated[Literal["local", "sim", "ssh"] | None, Parameter(alias="-i")] = None,
     kubernetes_version: Annotated[str | None, Parameter(metavar="VERSION")] = None,
     control_plane_machine_count: Count = None,
     worker_machine_count: Count = None,
@@ -61,7 +61,7 @@ def cluster(
     from capyard.operations.templates import render, variables
 
     if (source is None) == (infrastructure is None):
-        raise BadInput("Choose one template: `--from FILE`, or `--infrastructure` with local or sim.")
+        raise BadInput("Choose one template: `--from FILE`, or `--infrastructure` with local, sim or ssh.")
     namespace = target_namespace or _current_namespace(target)
     surroundings = variables.from_surroundings(config)
     flags = variables.Flags(name, namespace, kubernetes_version, control_plane_machine_count, worker_machine_count)

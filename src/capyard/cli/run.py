@@ -1,15 +1,19 @@
 """`capyard install` and `capyard run`: capyard on a cluster other than its embedded plane."""
 
 import logging
+import re
 import socket
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
 from capyard.cli.target import DEFAULT_TARGET, Target, announce, say
 from capyard.errors import BadInput, Failure
+
+if TYPE_CHECKING:
+    from capyard.engine.shard import Shard
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +22,7 @@ Only = Annotated[
     Parameter(
         metavar="PARTS",
         consume_multiple=False,
-        help="Some of `controllers` (with all webhooks), `guards`, `providers`, `sim` and `local`, between commas.",
+        help="Some of `controllers` (with all webhooks), `guards`, `providers` and providers' names, between commas.",
     ),
 ]
 WebhookUrl = Annotated[
@@ -43,6 +47,7 @@ V1Beta1 = Annotated[
 async def install(
     *,
     print_only: Annotated[bool, Parameter(name="--print")] = False,
+    image: str | None = None,
     only: Only = None,
     webhook_url: WebhookUrl = None,
     v1beta1: V1Beta1 = None,
@@ -53,7 +58,10 @@ async def install(
     Parameters
     ----------
     print_only
-        Write them to stdout, without contacting a cluster.
+        Write them to stdout, without contacting a cluster. Unless `--webhook-url` says that the controllers run
+        elsewhere, their Deployment, Service and RBAC are printed too.
+    image
+        The image of the printed Deployment.
     """
     from capyard.kube import yaml
     from capyard.kube.client import Client
@@ -66,8 +74,11 @@ async def install(
         Address.of_url(webhook_url)
     if v1beta1 is not None and not selection.controllers:
         raise BadInput("--v1beta1 and --no-v1beta1 are about the CRDs of `controllers`, which --only leaves out.")
+    if image is not None and (webhook_url or not (print_only and selection.controllers)):
+        raise BadInput("--image is for the controllers' Deployment, which needs --print and no --webhook-url.")
     if print_only:
-        sys.stdout.write(yaml.dump_all(installation.printed(selection, webhook_url, v1beta1=v1beta1 is not False)))
+        manifests = installation.printed(selection, webhook_url, image, v1beta1=v1beta1 is not False)
+        sys.stdout.write(yaml.dump_all(manifests))
         return
     config = target.resolve()
     announce(config)
@@ -82,6 +93,10 @@ async def install(
 async def run(
     *,
     only: Only = None,
+    namespace: Annotated[str, Parameter(alias="-n", show_default=False)] = "",
+    watch_filter: Annotated[str, Parameter(metavar="VALUE", show_default=False)] = "",
+    diagnostics_listen: Annotated[str | None, Parameter(metavar="HOST:PORT")] = None,
+    log_format: Literal["text", "json"] = "text",
     webhook_url: WebhookUrl = None,
     webhook_listen: Annotated[str | None, Parameter(metavar="HOST:PORT")] = None,
     webhook_client_ca: Annotated[Path | None, Parameter(metavar="FILE")] = None,
@@ -90,20 +105,29 @@ async def run(
 ) -> None:
     """Run the webhooks, controllers and providers in the foreground, until SIGTERM or Ctrl-C.
 
+    Of several that run with the same shard, one leads and the others stand by.
+
     Parameters
     ----------
+    namespace
+        Look after this namespace alone. By default, all.
+    watch_filter
+        Look after only the Clusters whose label `cluster.x-k8s.io/watch-filter` has this value.
+    diagnostics_listen
+        Where to serve `/metrics`, `/healthz` and `/readyz`, over plain HTTP. By default, nowhere.
+    log_format
+        `json` writes one object a line.
     webhook_listen
         Where to serve the webhooks. By default, the host and port of their URL.
     webhook_client_ca
         Let only clients with a certificate from this authority call the webhooks.
     """
-    from capyard.kube.client import Client
     from capyard.operations import run as parts
     from capyard.operations.foreground import configure_logging, until_signalled
     from capyard.operations.selection import names_in, select
     from capyard.operations.webhooks import Address
 
-    configure_logging()
+    configure_logging(log_format)
     selection = select(only or ())
     unusable = selection.unusable()
     for name, reason in unusable.items():
@@ -113,16 +137,36 @@ async def run(
     if webhook_url:
         Address.of_url(webhook_url)
     options = parts.Options(
+        shard=_shard(namespace, watch_filter),
+        diagnostics=_diagnostics(diagnostics_listen) if diagnostics_listen else None,
         webhook_url=webhook_url,
-        webhook_listen=Address.parse(webhook_listen) if webhook_listen else None,
+        webhook_listen=Address.parse(webhook_listen, "--webhook-listen") if webhook_listen else None,
         webhook_client_ca=_authority(webhook_client_ca) if webhook_client_ca else None,
         ready_socket=None if ready_fd is None else socket.socket(fileno=ready_fd),
     )
     config = target.resolve()
     announce(config, log.info)
-    # The server warns at every write of a finalizer that is named as upstream names it.
-    async with Client(config, on_warning=log.debug) as api:
-        await until_signalled(parts.run(api, selection.without(unusable), options))
+    await until_signalled(parts.run(config, selection.without(unusable), options))
+
+
+def _shard(namespace: str, watch_filter: str) -> "Shard":
+    from capyard.api import keys
+    from capyard.engine.shard import Shard
+
+    if not re.fullmatch(r"([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?", namespace):
+        raise BadInput(f"--namespace must be the name of one namespace, not {namespace!r}.")
+    if keys.label_value(watch_filter) != watch_filter:
+        raise BadInput(f"--watch-filter must be one value of the label {keys.WATCH_FILTER}, not {watch_filter!r}.")
+    return Shard(namespace, watch_filter)
+
+
+def _diagnostics(address: str) -> socket.socket:
+    from capyard.operations.webhooks import Address
+
+    try:
+        return Address.parse(address, "--diagnostics-listen").bind()
+    except OSError as error:
+        raise Failure(f"--diagnostics-listen {address}: {str(error.strerror).partition(' (')[0]}.") from None
 
 
 def _authority(path: Path) -> bytes:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakValueDictionary
@@ -14,6 +14,7 @@ from capyard.engine.connections import Connections
 from capyard.engine.dependencies import Dependencies
 from capyard.engine.knowledge import Feed, Known, NotLoaded, Observation, Reachable, Target, Unknown
 from capyard.engine.view import Derived
+from capyard.kube.api import Query
 from capyard.kube.informer import Informer
 from capyard.kube.objects import Key, Kind, Resource
 from capyard.kube.queue import backoff
@@ -30,10 +31,10 @@ _LONGEST_READ = 60
 
 
 class _Watch:
-    def __init__(self, feed: Feed, changed: Callable[[Any, Any], None]) -> None:
+    def __init__(self, query: Query, changed: Callable[[Any, Any], None]) -> None:
         self.store: Store[Any] = Store(changed)
-        self.labels, self.fields = parse_labels(feed.labels), parse_fields(feed.fields)
-        self.namespace = feed.namespace
+        self.labels, self.fields = parse_labels(query.labels), parse_fields(query.fields)
+        self.namespace = query.namespace
         self.listed = asyncio.Event()
         self.failure: Unknown | None = None
         self.task: asyncio.Task[Any] | None = None
@@ -49,7 +50,10 @@ class _Poll:
 
 
 class Caches:
-    def __init__(self, connections: Connections, tasks: asyncio.TaskGroup, wake: Callable[[Any], None]) -> None:
+    def __init__(
+        self, connections: Connections, tasks: asyncio.TaskGroup, wake: Callable[[Any], None], namespace: str = ""
+    ) -> None:
+        self._namespace = namespace
         self.connections, self._tasks, self.clock = connections, tasks, connections.outside.now
         self.dependencies = Dependencies(self, wake)
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -137,10 +141,12 @@ class Caches:
         return self._by_kind.get((target, obj.api_version, obj.kind), {})
 
     def _start_watch(self, feed: Feed) -> _Watch:
-        api = self.connections(feed.target)
-        watch = self._watches[feed] = _Watch(feed, partial(self._object_changed, feed))
+        api, query = self.connections(feed.target), feed.query
+        if feed.target is None and feed.kind.namespaced and not feed.namespace:
+            query = replace(query, namespace=self._namespace)
+        watch = self._watches[feed] = _Watch(query, partial(self._object_changed, feed))
         self._by_kind.setdefault((feed.target, feed.kind.api_version, feed.kind.kind), {})[feed] = watch
-        informer = Informer(api, feed.query, feed.model, watch.store, partial(self._list_ended, feed))
+        informer = Informer(api, query, feed.model, watch.store, partial(self._list_ended, feed))
         watch.task = self._tasks.create_task(informer.run())
         return watch
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from capyard.api.contract import cluster_name
 from capyard.engine.controller import Event
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.steps import Effect, Independent, Step, Steps
@@ -21,7 +22,13 @@ Journal = Callable[[Resource, Step], None]
 
 
 def log_step(subject: Resource, step: Step) -> None:
-    log.log(step.log_level, "%s: %s", subject, step.why)
+    log.log(step.log_level, "%s: %s", subject, step.why, extra=_described(subject, step))
+
+
+def _described(subject: Resource, step: Step) -> dict[str, dict[str, str]]:
+    """For a log in JSON."""
+    names = {"kind": subject.kind, "namespace": subject.namespace, "name": subject.name}
+    return {"fields": names | {"cluster": cluster_name(subject), "step": type(step).__name__, "reason": step.why}}
 
 
 @dataclass
@@ -68,7 +75,7 @@ class Executor:
         except Exception as error:
             failure = f"Cannot {step.why}: {str(error) or type(error).__name__}"
             expected = isinstance(error, KubeError | Failure | OSError)
-            log.warning("%s: %s", self._subject, failure, exc_info=not expected)
+            log.warning("%s: %s", self._subject, failure, exc_info=not expected, extra=_described(self._subject, step))
             self.report.failures.append(failure)
             self._record(
                 step.event_on or self._subject, Event(step.failure_event or "StepFailed", failure, warning=True)

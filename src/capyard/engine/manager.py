@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,6 +21,7 @@ from capyard.engine.events import Recorder
 from capyard.engine.executor import Executor, Journal, Report, log_step
 from capyard.engine.knowledge import NotLoaded, Observation, Unreadable
 from capyard.engine.outside import Outside
+from capyard.engine.shard import WHOLE, Shard
 from capyard.engine.status import StatusWriter
 from capyard.engine.steps import flatten
 from capyard.engine.view import View, feed_of
@@ -34,6 +36,9 @@ _LONGEST_RETRY = 60.0
 _STALE_BEFORE_FAILING = 8
 # A parent rests in proportion to what it read, or a set of 500 Machines would cost quadratic time.
 _REST_PER_OBJECT = 0.0002
+
+Meter = Callable[[str, str, float], None]
+"""Is told of each decision: the controller's name, how the steps ended, and the seconds that it all took."""
 
 
 class _Item(NamedTuple):
@@ -62,18 +67,36 @@ class Manager:
         *,
         outside: Outside | None = None,
         journal: Journal = log_step,
+        shard: Shard = WHOLE,
+        meter: Meter = lambda controller, result, seconds: None,
     ) -> None:
         outside = outside or Outside()
-        self.ready = asyncio.Event()
+        self.ready, self.shard, self._meter = asyncio.Event(), shard, meter
         self._controllers, self._clock, self._journal = controllers, outside.now, journal
         self._seeds = random.Random(outside.chance.getrandbits(128))
         self._tasks = asyncio.TaskGroup()
         self._queue: WorkQueue[_Item] = WorkQueue()
         self._connections = Connections(api, outside)
-        self._caches = Caches(self._connections, self._tasks, self._queue.add)
+        self._caches = Caches(self._connections, self._tasks, self._queue.add, shard.namespace)
         self._recorder = Recorder(api, outside.now)
         self._workers = asyncio.Semaphore(_WORKERS)
         self._progress: dict[_Item, _Progress] = {}
+        self._working: set[asyncio.Task[None]] = set()
+        self._is_draining = False
+
+    @property
+    def waiting(self) -> int:
+        return self._queue.waiting
+
+    def view(self) -> View:
+        """For a look from outside, which wakes nobody."""
+        return View(self._caches)
+
+    async def drain(self, seconds: float) -> None:
+        """Decides no more, and gives the steps that are under way so long to end."""
+        self._is_draining = True
+        if self._working:
+            await asyncio.wait(self._working, timeout=seconds)
 
     def refresh(self, observation: Observation[Any]) -> None:
         """Tells the manager that what an observation reads has changed."""
@@ -97,7 +120,10 @@ class Manager:
         self.ready.set()
         while True:
             await self._workers.acquire()
-            self._tasks.create_task(self._work(await self._queue.take()))
+            item = await self._queue.take()
+            if not self._is_draining:
+                self._working.add(work := self._tasks.create_task(self._work(item)))
+                work.add_done_callback(self._working.discard)
             # Lets watches and webhooks in between decisions.
             await asyncio.sleep(0)
 
@@ -130,8 +156,12 @@ class Manager:
         progress = self._progress.get(item) or self._begin(item)
         view = View(self._caches, progress.failure)
         now = self._clock().replace(microsecond=0)
-        report = Report()
+        report, started = Report(), time.monotonic()
         try:
+            if not self.shard.covers(obj, view):
+                self._caches.dependencies.record(item, view.reads)
+                self._progress.pop(item).status.discard()
+                return 0
             outcome = item.controller.decide(obj, view, now, self._seeds.getrandbits(64))
         except NotLoaded:
             self._caches.dependencies.record(item, view.reads, finished=False)
@@ -156,6 +186,8 @@ class Manager:
             if milestone(status) != milestone(dig(obj, "status")):
                 await progress.status.write()
 
+        result = "error" if report.failures else "stale" if report.stale else "held" if report.withheld else "success"
+        self._meter(item.controller.name, result, time.monotonic() - started)
         # Steps that succeed and are then asked for again have no effect, or are being undone by somebody.
         in_vain = steps and steps == progress.last_steps and report == Report()
         progress.repeats, progress.last_steps = progress.repeats + 1 if in_vain else 0, steps

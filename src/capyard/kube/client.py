@@ -76,11 +76,20 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Client:
-    """Use it in `async with`. `on_warning` gets the server's warnings, such as those of admission webhooks."""
+    """Use it in `async with`. `on_warning` gets the server's warnings, such as those of admission webhooks.
 
-    def __init__(self, config: Config, *, on_warning: Callable[[str], None] = log.warning) -> None:
+    `on_answer` gets each request's method and status, which is 0 if none came.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        on_warning: Callable[[str], None] = log.warning,
+        on_answer: Callable[[str, int], None] = lambda method, status: None,
+    ) -> None:
         self.config = config
-        self._on_warning = on_warning
+        self._on_warning, self._on_answer = on_warning, on_answer
         self._credentials = Credentials(config)
 
     async def __aenter__(self) -> Self:
@@ -271,16 +280,21 @@ class Client:
         refused: Credential | None = None
         while True:
             credential = await self._credentials.get(refused)
-            response = await self._session.request(
-                method,
-                url,
-                data=data,
-                headers=(*credential.headers, *headers.items()),
-                ssl=credential.tls,
-                server_hostname=self._server_name,
-                timeout=timeout,
-                allow_redirects=False,
-            )
+            try:
+                response = await self._session.request(
+                    method,
+                    url,
+                    data=data,
+                    headers=(*credential.headers, *headers.items()),
+                    ssl=credential.tls,
+                    server_hostname=self._server_name,
+                    timeout=timeout,
+                    allow_redirects=False,
+                )
+            except _NETWORK_ERRORS:
+                self._on_answer(method, 0)
+                raise
+            self._on_answer(method, response.status)
             for warning in response.headers.getall("Warning", ()):
                 if match := re.fullmatch(r'299 \S+ "(.*)"', warning):
                     self._on_warning(re.sub(r"\\(.)", r"\1", match[1]))

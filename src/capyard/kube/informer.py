@@ -3,13 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Generic, NoReturn, TypeVar
 
 import msgspec
 
-from capyard.kube.api import Api, Expired, Query
+from capyard.kube.api import Api, ApiError, Expired, Query
 from capyard.kube.objects import Resource
 from capyard.kube.queue import backoff
+from capyard.kube.selectors import FieldSelector, parse_fields
 from capyard.kube.store import Store
 
 log = logging.getLogger(__name__)
@@ -18,6 +20,8 @@ T = TypeVar("T", bound=Resource)
 
 _LONGEST_WAIT = 5.0
 _SHORTEST_WATCH = 1.0
+# What the in-memory clusters of upstream's development provider answer. For them the selector is applied here.
+_NO_FIELD_SELECTORS = "support for field selectors"
 
 
 class Informer(Generic[T]):
@@ -28,6 +32,7 @@ class Informer(Generic[T]):
     ) -> None:
         self._api, self._query, self._store, self._listed = api, query, store, listed
         self._decoder = msgspec.json.Decoder(model)
+        self._wanted = FieldSelector()
 
     async def run(self) -> NoReturn:
         failures = 0
@@ -48,8 +53,15 @@ class Informer(Generic[T]):
             failures += 1
 
     async def _list(self) -> str:
-        listing = await self._api.list(self._query)
-        self._store.listed([self._decoder.decode(item) for item in listing.items], listing.resource_version)
+        try:
+            listing = await self._api.list(self._query)
+        except ApiError as error:
+            if not (self._query.fields and _NO_FIELD_SELECTORS in str(error)):
+                raise
+            self._wanted, self._query = parse_fields(self._query.fields), replace(self._query, fields="")
+            return await self._list()
+        objects = (self._decoder.decode(item) for item in listing.items)
+        self._store.listed(list(filter(self._wanted.matches, objects)), listing.resource_version)
         return listing.resource_version
 
     async def _watch(self, version: str) -> None:
@@ -64,7 +76,8 @@ class Informer(Generic[T]):
                         continue
                     obj = self._decoder.decode(event.object)
                     version = obj.metadata.resource_version
-                    self._store.watched(obj, deleted=event.type == "DELETED")
+                    if self._wanted.matches(obj):
+                        self._store.watched(obj, deleted=event.type == "DELETED")
                 await asyncio.sleep(max(0, started + _SHORTEST_WATCH - clock()))
         except Expired:
             log.debug("the watch of %s fell too far behind", self._query.kind.plural)

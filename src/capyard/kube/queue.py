@@ -22,6 +22,10 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._filled = asyncio.Event()
 
+    @property
+    def waiting(self) -> int:
+        return len(self._urgent) + len(self._idle)
+
     def add(self, key: K, *, urgent: bool = True) -> None:
         """Urgent keys go first, so that after a restart a user's change overtakes thousands of idle objects."""
         if key in self._taken:

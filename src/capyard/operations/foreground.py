@@ -1,23 +1,42 @@
 """What a process that runs until it is told to stop needs: a log, and a clean end."""
 
 import asyncio
+import json
 import logging
 import signal
 import time
 from collections.abc import Coroutine
+from typing import Literal
 
 READY = b"ready\n"
 """What a part answers to its supervisor's probe once it works."""
 
 
-def configure_logging(level: int = logging.INFO) -> None:
-    """To stderr, with times that sort as text, so that several parts' logs can be merged."""
-    formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(levelname)s %(name)s: %(message)s", "%Y-%m-%dT%H:%M:%S")
-    formatter.converter = time.gmtime
+class _Text(logging.Formatter):
+    """With times that sort as text, so that several parts' logs can be merged."""
+
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
+        return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03d}Z"
+
+
+class _Json(_Text):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": self.formatTime(record), "level": record.levelname.lower(), "logger": record.name}
+        line |= {"message": record.getMessage(), **getattr(record, "fields", {})}
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def configure_logging(form: Literal["text", "json"] = "text") -> None:
+    """To stderr."""
     handler = logging.StreamHandler()
-    handler.setFormatter(formatter)
+    handler.setFormatter(_Json() if form == "json" else _Text())
     logging.basicConfig(handlers=[handler])
-    logging.getLogger("capyard").setLevel(level)
+    logging.getLogger("capyard").setLevel(logging.INFO)
     logging.raiseExceptions = False  # A full disk would otherwise cost a traceback for every line.
 
 

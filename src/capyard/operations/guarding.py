@@ -60,10 +60,10 @@ class Guards:
             raise Failure(f"Cannot start the guards: {failure}")
         return guards.handlers(self._api, self._crds, self._user)
 
-    async def keep_registered(self, endpoint: Endpoint) -> None:
+    async def keep_registered(self, endpoint: Endpoint, tasks: asyncio.TaskGroup) -> None:
         """Returns after the first time."""
         await _register(self._api, registered := self._wanted(endpoint))
-        self._tasks.create_task(self._follow(endpoint, registered))
+        tasks.create_task(self._follow(endpoint, registered))
         if self._alone:
             kinds = ",".join(each["kind"].lower() for each in registered)
             log.info(

@@ -127,7 +127,7 @@ async def point_conversion(api: Api, crd: Definition, client_config: Json) -> No
 
 
 def _conversion_patch(client_config: Json) -> Json:
-    return _conversion({"service": None} | client_config)
+    return _conversion({"service": None, "url": None} | client_config)
 
 
 async def is_served(api: Api, kind: Kind) -> bool:

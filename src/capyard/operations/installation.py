@@ -11,20 +11,27 @@ from capyard.kube.api import Api
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Json
 from capyard.kube.webhook import CONVERSION_PATH
-from capyard.operations import guarding, webhooks
+from capyard.operations import guarding, home_namespace, inventory, webhooks
+from capyard.operations.incluster import rights, workload
 from capyard.operations.install import stamped, with_conversion
 from capyard.operations.selection import Selection
 from capyard.operations.versions import definitions, retirement
 
 
-def printed(selection: Selection, url: str | None, *, v1beta1: bool) -> list[Json]:
-    client_config = partial(webhooks.printed_client_config, url)
+def printed(selection: Selection, url: str | None, image: str | None, *, v1beta1: bool) -> list[Json]:
+    """With a URL, the controllers run elsewhere, and get neither a Deployment nor an account."""
+    client_config = partial(webhooks.called_at, url or workload.WEBHOOK_URL)
     crds = definitions.wanted_crds(selection, v1beta1=v1beta1)
-    guarded = guards.configurations(client_config, msgspec.convert(crds, list[CustomResourceDefinition]))
-    return [
-        *(with_conversion(stamped(crd), client_config(CONVERSION_PATH)) for crd in crds),
-        *([*webhook_configurations(client_config), *guarded] if selection.controllers else ()),
-    ]
+    result = [with_conversion(stamped(crd), client_config(CONVERSION_PATH)) for crd in crds]
+    if not selection.controllers:
+        return result
+    result.append(inventory.crd())
+    guarded = guards.configurations(client_config, msgspec.convert(result, list[CustomResourceDefinition]))
+    registrations = [*webhook_configurations(client_config), *guarded]
+    if not url:
+        account = rights.manifests([each["metadata"]["name"] for each in registrations])
+        result += [home_namespace.manifest(), *account, *workload.manifests(image or workload.IMAGE)]
+    return [*result, *registrations]
 
 
 async def install(

@@ -1,94 +1,196 @@
-"""Running capyard's parts in the foreground, against any cluster that has their CRDs."""
+"""Running capyard's parts in the foreground, against any cluster that has their CRDs.
+
+Every replica serves the webhooks. All else is a duty, which the holder of a Lease performs.
+"""
 
 import asyncio
 import logging
 import socket
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
 
 from capyard.api.cluster import Cluster
 from capyard.api.kinds import MODELS
 from capyard.api.machine import Machine
+from capyard.engine.controller import Controller
+from capyard.engine.manager import Manager
+from capyard.engine.outside import Outside
+from capyard.engine.shard import WHOLE, Shard
 from capyard.errors import Failure
 from capyard.kube.api import Api
+from capyard.kube.client import Client
+from capyard.kube.kubeconfig import Config
+from capyard.kube.network import is_loopback
 from capyard.kube.objects import Kind
-from capyard.operations import webhooks
-from capyard.operations.foreground import READY
+from capyard.operations import home_namespace, inventory, probes, upstream, webhooks
+from capyard.operations.duties import Duty, Work
 from capyard.operations.install import is_served
-from capyard.operations.selection import Selection
+from capyard.operations.metrics import Gauges, Metrics
+from capyard.operations.selection import CONTROLLERS, GUARDS, Selection
 from capyard.providers import kinds
-from capyard.providers.serve import serve
+from capyard.providers.api import BaseProvider, Provider, ServerProvider
+from capyard.providers.contract import servers
+from capyard.providers.serve import Served
 
 log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    shard: Shard = WHOLE
     webhook_url: str | None = None
     webhook_listen: webhooks.Address | None = None
     webhook_client_ca: bytes | None = None
     """If given, only a client with a certificate from this authority may call the webhooks."""
+    diagnostics: socket.socket | None = None
     ready_socket: socket.socket | None = None
     """A listening socket on which whoever connects is told whether the parts are ready."""
 
 
-async def run(api: Api, selection: Selection, options: Options) -> None:
+async def run(config: Config, selection: Selection, options: Options) -> None:
     """Until cancelled."""
-    await _require_crds(api, selection)
-    ready = asyncio.Event()
-    async with asyncio.TaskGroup() as tasks:
+    metrics = Metrics()
+    # The server warns at every write of a finalizer that is named as upstream names it.
+    async with (
+        Client(config, on_warning=log.debug, on_answer=partial(metrics.answered, "management")) as api,
+        asyncio.TaskGroup() as tasks,
+    ):
+        replica = _Replica(api, _Surroundings(config, metrics), options, metrics, tasks)
+        try:
+            await replica.start(selection)
+            await asyncio.Event().wait()
+        finally:  # The group's tasks still run here, so the last steps find the webhooks served.
+            await replica.drain()
+
+
+class _Surroundings(Outside):
+    def __init__(self, management: Config, metrics: Metrics) -> None:
+        self._management, self._metrics = management, metrics
+
+    def connect(self, config: Config) -> Client:
+        return Client(routed(config, self._management), on_answer=partial(self._metrics.answered, "workload"))
+
+
+def routed(workload: Config, management: Config) -> Config:
+    """A cluster that manages itself may have its endpoint on its nodes' loopback, which is not a Pod's."""
+    is_in_pod, host = not management.context, urlsplit(workload.server).hostname or ""
+    # Clusters may share a CA, so that alone does not make two of them one.
+    if is_in_pod and is_loopback(host) and workload.ca and workload.ca == management.ca:
+        return replace(workload, server=management.server)
+    return workload
+
+
+class _Replica:
+    def __init__(
+        self, api: Api, outside: Outside, options: Options, metrics: Metrics, tasks: asyncio.TaskGroup
+    ) -> None:
+        self._api, self._outside, self._options, self._metrics, self._tasks = api, outside, options, metrics, tasks
+        self._duties: list[Duty] = []
+        self._terms: list[asyncio.Task[Any]] = []
+        self._managers: dict[str, Manager] = {}
+        self._takes_calls = False
+        metrics.registry.register(Gauges(self._duties, self._managers))
+
+    async def start(self, selection: Selection) -> None:
+        ready, options = asyncio.Event(), self._options
         if options.ready_socket:
-            tasks.create_task(_answer_probes(options.ready_socket, ready))
-        alone = not selection.controllers
+            self._tasks.create_task(probes.answer_supervisor(options.ready_socket, ready))
+        if options.diagnostics:
+            registry = self._metrics.registry
+            self._tasks.create_task(probes.serve_diagnostics(options.diagnostics, registry, lambda: self._takes_calls))
+        await _require_crds(self._api, selection)
+        if selection.controllers:
+            await upstream.check_is_gone(self._api)
+        await home_namespace.ensure(self._api)
         if selection.guards:  # First, since the controllers' own reads and writes pass through them.
-            await _start_webhooks(api, options, tasks, alone=alone)
-        started = [_start_controllers(api, tasks, only_relinking=alone)] if selection.guards else []
-        for provider in selection.providers.values():
-            started.append(asyncio.Event())
-            tasks.create_task(serve(api, provider(), started[-1]))
-        for event in started:
-            await event.wait()
+            await self._start_webhooks(alone=not selection.controllers)
+            self._start_controllers(only_relinking=not selection.controllers)
+        self._takes_calls = True
+        for name, provider in selection.providers.items():
+            self._start_provider(name, provider())
+        for duty in self._duties:
+            await duty.settled.wait()
         ready.set()
         log.info("Ready: %s", ", ".join(selection.parts))
 
+    async def drain(self) -> None:
+        """Finishes the steps that are under way, and then hands each Lease back."""
+        self._takes_calls = False
+        await asyncio.gather(*(manager.drain(_DRAIN_SECONDS) for manager in self._managers.values()))
+        for task in self._terms:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*self._terms, return_exceptions=True)
 
-async def _start_webhooks(api: Api, options: Options, tasks: asyncio.TaskGroup, *, alone: bool) -> None:
-    from capyard.api import admission  # A provider's process does without these.
-    from capyard.operations import serving
-    from capyard.operations.guarding import Guards
+    def _take_on(self, name: str, work: Work, shard: Shard = WHOLE) -> Duty:
+        self._duties.append(duty := Duty(self._api, name, work, shard))
+        self._terms.append(self._tasks.create_task(duty.run()))
+        return duty
 
-    stored = await webhooks.load(api, webhooks.GUARDS_ALONE if alone else webhooks.ALL)
-    endpoint, listener = await webhooks.listen(webhooks.placed(stored, options.webhook_url), options.webhook_listen)
-    guards = Guards(api, tasks, alone=alone)
-    handlers = {**await guards.handlers(), **({} if alone else admission.handlers(api))}
-    endpoint = await serving.start(api, endpoint, listener, handlers, options.webhook_client_ca, tasks)
-    if not alone:
-        await webhooks.register_admission(api, endpoint)
-    await guards.keep_registered(endpoint)
-    await webhooks.confirm_reached(api, endpoint)
+    async def _start_webhooks(self, *, alone: bool) -> None:
+        from capyard.api import admission  # A provider's process does without these.
+        from capyard.operations import serving
+        from capyard.operations.guarding import Guards
 
+        api, options = self._api, self._options
+        stored = await webhooks.load(api, webhooks.GUARDS_ALONE if alone else webhooks.ALL)
+        endpoint, listener = webhooks.listen(webhooks.placed(stored, options.webhook_url), options.webhook_listen)
+        guards = Guards(api, self._tasks, alone=alone)
+        handlers = {**await guards.handlers(), **({} if alone else admission.handlers(api))}
+        server = await serving.start(api, endpoint, listener, handlers, options.webhook_client_ca, self._tasks)
 
-def _start_controllers(api: Api, tasks: asyncio.TaskGroup, *, only_relinking: bool) -> asyncio.Event:
-    """Nobody else's controllers put back all the references that the guards strip."""
-    from capyard.controllers import relinking
-    from capyard.controllers.registry import controllers
-    from capyard.engine.manager import Manager
+        async def register(done: asyncio.Event) -> None:
+            """Where replicas have addresses of their own, this is what sends the calls to one that lives."""
+            async with asyncio.TaskGroup() as term:
+                published = await server.publish(term)
+                if not alone:
+                    await webhooks.register_admission(api, published)
+                    await inventory.record(api)
+                await guards.keep_registered(published, term)
+                await webhooks.confirm_reached(api, published)
+                done.set()
 
-    manager = Manager(api, [relinking.CONTROLLER] if only_relinking else controllers())
-    tasks.create_task(manager.run())
-    return manager.ready
+        await self._take_on(GUARDS if alone else "webhooks", register).settled.wait()
 
+    def _start_controllers(self, *, only_relinking: bool) -> None:
+        """Nobody else's controllers put back all the references that the guards strip."""
+        from capyard.controllers import relinking
+        from capyard.controllers.registry import controllers
 
-async def _answer_probes(listener: socket.socket, ready: asyncio.Event) -> None:
-    """Answered on the loop that does the work, so a process that is stuck does not answer."""
+        name, chosen = ("relinking", [relinking.CONTROLLER]) if only_relinking else (CONTROLLERS, controllers())
+        self._manage_when_leading(name, chosen)
 
-    def answer(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(READY if ready.is_set() else b"starting\n")
-        writer.close()
+    def _start_provider(self, name: str, provider: BaseProvider) -> None:
+        if isinstance(provider, ServerProvider):
+            self._manage_when_leading(name, servers.controllers(provider))
+        elif isinstance(provider, Provider):
+            served = Served(provider)
+            self._tasks.create_task(served.run())
+            self._manage_when_leading(name, served.controllers, served.report_to)
 
-    listener.set_inheritable(False)
-    async with await asyncio.start_unix_server(answer, sock=listener):
-        await asyncio.Event().wait()
+    def _manage_when_leading(
+        self, name: str, chosen: Sequence[Controller[Any]], made: Callable[[Manager], None] = lambda manager: None
+    ) -> None:
+        shard, metrics = self._options.shard, self._metrics
+
+        async def manage(ready: asyncio.Event) -> None:
+            """With new caches each time: those of an earlier term have missed what the last leader did."""
+            made(manager := Manager(self._api, chosen, outside=self._outside, shard=shard, meter=metrics.reconciled))
+            self._managers[name] = manager
+            try:
+                async with asyncio.TaskGroup() as term:
+                    term.create_task(manager.run())
+                    await manager.ready.wait()
+                    ready.set()
+            finally:
+                del self._managers[name]
+
+        self._take_on(name, manage, shard)
 
 
 async def _require_crds(api: Api, selection: Selection) -> None:

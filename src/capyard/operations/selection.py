@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from capyard.errors import BadInput
 from capyard.kube.objects import Json
 from capyard.providers import kinds, registry
-from capyard.providers.api import Provider
+from capyard.providers.api import BaseProvider
 
 CONTROLLERS, GUARDS, PROVIDERS = "controllers", "guards", "providers"
 
@@ -17,7 +16,7 @@ class Selection:
     controllers: bool
     guards: bool
     """The controllers bring them along."""
-    providers: dict[str, type[Provider[Any, Any]]]
+    providers: dict[str, type[BaseProvider]]
 
     @property
     def parts(self) -> list[str]:

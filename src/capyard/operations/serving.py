@@ -5,9 +5,8 @@ import logging
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-
-from msgspec.structs import replace
 
 from capyard.api.conversion.webhook import provider_versions, review
 from capyard.errors import Failure
@@ -27,6 +26,24 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 5
 
 
+@dataclass(frozen=True, slots=True)
+class Server:
+    api: Api
+    endpoint: Endpoint
+    crds: Store[Definition] | None
+    """None where nothing is converted."""
+    crds_changed: asyncio.Event
+
+    async def publish(self, tasks: asyncio.TaskGroup) -> Endpoint:
+        """Makes this the address of record, and keeps the CRDs pointed at it. Returns the endpoint as it is stored."""
+        endpoint = await webhooks.publish(self.api, self.endpoint)
+        if self.crds is not None:
+            self.crds_changed.clear()
+            await _point_crds(self.api, endpoint, self.crds)
+            tasks.create_task(_keep_crds_pointed(self.api, endpoint, self.crds, self.crds_changed))
+        return endpoint
+
+
 async def start(
     api: Api,
     endpoint: Endpoint,
@@ -34,26 +51,24 @@ async def start(
     handlers: Mapping[str, Handler],
     client_ca: bytes | None,
     tasks: asyncio.TaskGroup,
-) -> Endpoint:
-    """Returns the endpoint as it is stored. Callers queue on the listener, so it can be registered at once."""
-    endpoint = await webhooks.publish(api, endpoint)
-    convert = await _start_conversion(api, endpoint, tasks) if endpoint.name == webhooks.ALL else None
-    tasks.create_task(_serve(api, endpoint, listener, handlers, client_ca, convert))
+) -> Server:
+    """Writes nothing. Callers queue on the listener, so it can be registered at once."""
+    endpoint, changed = webhooks.certified(endpoint), asyncio.Event()
+    crds = await _watch_crds(api, changed, tasks) if endpoint.name == webhooks.ALL else None
+    convert = None if crds is None else partial(review, versions=provider_versions(crds))
+    tasks.create_task(_serve(endpoint, listener, handlers, client_ca, convert))
     log.info("Serving webhooks at %s", endpoint.url)
-    return endpoint
+    return Server(api, endpoint, crds, changed)
 
 
-async def _start_conversion(api: Api, endpoint: Endpoint, tasks: asyncio.TaskGroup) -> Callable[[bytes], bytes]:
-    """Waits for the CRDs: the API server would keep in its caches whatever was converted without providers' labels."""
-    known, changed = asyncio.Event(), asyncio.Event()
+async def _watch_crds(api: Api, changed: asyncio.Event, tasks: asyncio.TaskGroup) -> Store[Definition]:
+    """Waits for them: the API server would keep in its caches whatever was converted without providers' labels."""
+    known = asyncio.Event()
     crds = Store[Definition](lambda old, new: changed.set())
     informer = Informer(api, Query(CRD), Definition, crds, lambda error: log.warning(error) if error else known.set())
     tasks.create_task(informer.run())
     await known.wait()
-    changed.clear()
-    await _point_crds(api, endpoint, crds)
-    tasks.create_task(_keep_crds_pointed(api, endpoint, crds, changed))
-    return partial(review, versions=provider_versions(crds))
+    return crds
 
 
 async def _keep_crds_pointed(api: Api, endpoint: Endpoint, crds: Store[Definition], changed: asyncio.Event) -> None:
@@ -82,7 +97,6 @@ async def _point_crds(api: Api, endpoint: Endpoint, crds: Store[Definition]) -> 
 
 
 async def _serve(
-    api: Api,
     endpoint: Endpoint,
     listener: socket.socket,
     handlers: Mapping[str, Handler],
@@ -97,4 +111,4 @@ async def _serve(
             async with serve_webhooks(handlers, listener.dup(), tls, convert):
                 while not renewal.is_due(endpoint.serving.cert):
                     await asyncio.sleep(renewal.CHECK_SECONDS)
-                endpoint = await webhooks.publish(api, replace(endpoint, reached=True))
+                endpoint = webhooks.certified(endpoint)

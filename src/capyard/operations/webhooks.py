@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 import socket
 import time
 from contextlib import suppress
@@ -17,10 +18,9 @@ from capyard.errors import BadInput, Failure
 from capyard.kube import pki
 from capyard.kube.api import Api, ApiError, Conflict, NotFound
 from capyard.kube.objects import Json, Key, Kind, Model
-from capyard.operations import renewal
+from capyard.operations import home_namespace, renewal
 from capyard.operations.install import MANAGER
 
-NAMESPACE = "capyard-system"
 LOOPBACK = "127.0.0.1"
 
 ALL, GUARDS_ALONE = "capyard-webhooks", "capyard-guards"
@@ -28,8 +28,7 @@ ALL, GUARDS_ALONE = "capyard-webhooks", "capyard-guards"
 
 _FORMAT = 1
 _SECRET = Kind("", "v1", "Secret", "secrets")
-_NAMESPACE = Kind("", "v1", "Namespace", "namespaces", namespaced=False)
-_PRINTED_URL = f"https://{LOOPBACK}:9443"
+_SERVICE = re.compile(r"(?P<name>[^.]+)\.(?P<namespace>[^.]+)\.svc")
 _REACH_SECONDS = 10
 
 
@@ -50,7 +49,7 @@ class Endpoint(_Versioned):
     serving: pki.KeyPair | None = None
 
     def client_config(self, path: str) -> Json:
-        return {"url": self.url + path, "caBundle": base64.b64encode(self.ca.cert).decode()}
+        return called_at(self.url, path) | {"caBundle": base64.b64encode(self.ca.cert).decode()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +67,12 @@ class Address:
         raise BadInput(f"--webhook-url must look like https://HOST:PORT, with no path, not {url!r}.")
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str, flag: str) -> "Address":
         with suppress(ValueError):
             parts = urlsplit(f"//{text}")
             if parts.port and parts.netloc == text and text.isascii():
                 return cls(parts.hostname or "0.0.0.0", parts.port)
-        raise BadInput(f"--webhook-listen must look like HOST:PORT, not {text!r}.")
+        raise BadInput(f"{flag} must look like HOST:PORT, not {text!r}.")
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -83,25 +82,23 @@ class Address:
         return socket.create_server((self.host, self.port), family=family)
 
 
-def namespace() -> Json:
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
-
-
-def printed_client_config(url: str | None, path: str) -> Json:
-    """Without a CA, which `run` fills in."""
-    return {"url": (url or _PRINTED_URL).rstrip("/") + path}
+def called_at(url: str, path: str) -> Json:
+    """A client configuration, without its CA. An API server cannot resolve a Service's name, so it gets a reference."""
+    address = Address.of_url(url)
+    if service := _SERVICE.fullmatch(address.host):
+        return {"service": service.groupdict() | {"port": address.port, "path": path}}
+    return {"url": url.rstrip("/") + path}
 
 
 async def load(api: Api, name: str = ALL) -> Endpoint:
     """The first caller makes the authority, and any that race with it get the same one."""
-    key = Key(NAMESPACE, name)
+    key = Key(home_namespace.NAME, name)
     while True:
         with suppress(NotFound):
             return _decode(await api.get(_SECRET, key), key)
-        with suppress(Conflict):
-            await api.create(_NAMESPACE, namespace(), manager=MANAGER)
+        await home_namespace.ensure(api)
         new = Endpoint(version=_FORMAT, name=name, ca=renewal.new_authority(f"{name}-ca"))
-        metadata = {"namespace": NAMESPACE, "name": name}
+        metadata = {"namespace": key.namespace, "name": name}
         with suppress(Conflict):
             await api.create(_SECRET, {"metadata": metadata, "data": _encode(new)}, manager=MANAGER)
 
@@ -116,8 +113,8 @@ def placed(endpoint: Endpoint, url: str | None) -> Endpoint:
         return _at(endpoint, f"https://{LOOPBACK}:{free.getsockname()[1]}", chosen_by_user=False)
 
 
-async def listen(endpoint: Endpoint, address: Address | None) -> tuple[Endpoint, socket.socket]:
-    """Bind before anything is registered, so that a second `run` cannot take the webhooks from the first."""
+def listen(endpoint: Endpoint, address: Address | None) -> tuple[Endpoint, socket.socket]:
+    """Returns the endpoint as this process would register it."""
     if address and not endpoint.chosen_by_user:
         if address.host in ("0.0.0.0", "::"):
             raise BadInput(f"--webhook-listen {address} does not say how the API server gets here. Add --webhook-url.")
@@ -126,11 +123,6 @@ async def listen(endpoint: Endpoint, address: Address | None) -> tuple[Endpoint,
     try:
         return endpoint, wanted.bind()
     except OSError as error:
-        if await _served_by_capyard(wanted, endpoint):
-            raise Failure(
-                f"Another capyard already runs the controllers for this cluster, with its webhooks at {wanted}. "
-                "Stop that one, or run only providers here, as in `capyard run --only sim`."
-            ) from None
         if address or endpoint.chosen_by_user:
             raise Failure(
                 f"Cannot serve the webhooks at {wanted}: {str(error.strerror).partition(' (')[0]}. "
@@ -140,13 +132,18 @@ async def listen(endpoint: Endpoint, address: Address | None) -> tuple[Endpoint,
     return _at(endpoint, f"https://{LOOPBACK}:{listener.getsockname()[1]}", chosen_by_user=False), listener
 
 
+def certified(endpoint: Endpoint) -> Endpoint:
+    """With a new certificate, if one is due."""
+    if endpoint.serving and not renewal.is_due(endpoint.serving.cert):
+        return endpoint
+    host = Address.of_url(endpoint.url).host
+    serving = pki.issue(endpoint.ca, endpoint.name, usages=["server"], sans=[host], algorithm=renewal.ALGORITHM)
+    return replace(endpoint, serving=serving)
+
+
 async def publish(api: Api, endpoint: Endpoint) -> Endpoint:
-    """Renew the certificate if it is due, and bring the Secret in line. Writes only changes."""
-    if not endpoint.serving or renewal.is_due(endpoint.serving.cert):
-        host = Address.of_url(endpoint.url).host
-        serving = pki.issue(endpoint.ca, endpoint.name, usages=["server"], sans=[host], algorithm=renewal.ALGORITHM)
-        endpoint = replace(endpoint, serving=serving)
-    await _save(api, endpoint)
+    """Bring the Secret in line. Writes only changes."""
+    await _save(api, endpoint := certified(endpoint))
     return endpoint
 
 
@@ -157,10 +154,11 @@ async def register_admission(api: Api, endpoint: Endpoint) -> None:
 
 async def confirm_reached(api: Api, endpoint: Endpoint) -> None:
     """The first time at an address, send a dry run: webhooks that cannot be called would fail every write."""
-    if endpoint.reached:
+    # A Service leads only to Pods that are ready, and this one is not yet.
+    if endpoint.reached or "service" in endpoint.client_config(""):
         return
     kind = Cluster.KIND
-    path = f"/apis/{kind.api_version}/namespaces/{NAMESPACE}/{kind.plural}?dryRun=All"
+    path = f"/apis/{kind.api_version}/namespaces/{home_namespace.NAME}/{kind.plural}?dryRun=All"
     named = {"apiVersion": kind.api_version, "kind": kind.kind}
     owner = named | {"name": "none", "uid": "none"}  # The guards are called only for a new owner.
     body = named | {"metadata": {"name": "check", "ownerReferences": [owner]}, "spec": {"paused": True}}
@@ -228,21 +226,9 @@ def _at(endpoint: Endpoint, url: str, *, chosen_by_user: bool) -> Endpoint:
     return endpoint if url == endpoint.url else replace(endpoint, url=url, reached=False, serving=None)
 
 
-async def _served_by_capyard(address: Address, endpoint: Endpoint) -> bool:
-    tls = pki.client_context(endpoint.ca.cert)
-    tls.check_hostname = False
-    try:
-        async with asyncio.timeout(3):
-            _, writer = await asyncio.open_connection(address.host, address.port, ssl=tls)
-    except OSError:
-        return False
-    writer.close()
-    return True
-
-
 async def _save(api: Api, endpoint: Endpoint) -> None:
     if await load(api, endpoint.name) != endpoint:
-        await api.patch(_SECRET, Key(NAMESPACE, endpoint.name), {"data": _encode(endpoint)}, manager=MANAGER)
+        await api.patch(_SECRET, Key(home_namespace.NAME, endpoint.name), {"data": _encode(endpoint)}, manager=MANAGER)
 
 
 def _encode(endpoint: Endpoint) -> Json:

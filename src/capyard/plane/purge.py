@@ -26,7 +26,7 @@ from capyard.plane.home import Home, Settings
 from capyard.plane.ports import free_ports, is_free
 from capyard.plane.store import connect, running_store
 from capyard.providers import kinds, registry
-from capyard.providers.api import ProviderError
+from capyard.providers.api import Provider, ProviderError
 
 R = TypeVar("R", bound=Resource)
 
@@ -159,12 +159,15 @@ async def _destroy(inventory: _Inventory, settings: Settings, say: Callable[[str
     os.environ["CAPYARD_HOSTS"] = settings.hosts  # Where the plane's own providers looked.
     providers = registry.installed()
     for site in inventory.sites:
-        if site.id and site.doubt:
+        provider = providers[site.provider]()
+        if not isinstance(provider, Provider):
+            say(f"Leaving the servers of {site.owner} as they are")
+        elif site.id and site.doubt:
             say(f"Leaving the hosts of {site.owner} running, because {site.doubt}")
         elif site.id:
             say(f"Destroying the hosts of {site.owner}")
             try:
-                await providers[site.provider]().destroy_site(site.id)
+                await provider.destroy_site(site.id)
             except ProviderError as error:
                 raise Failure(
                     f"Cannot destroy the hosts of {site.owner}: {error}\n"

@@ -1,14 +1,15 @@
 """The provider API: all that an infrastructure provider is written against.
 
-A provider only makes and destroys things. capyard derives its kinds (`<Prefix>Cluster`, `<Prefix>Machine` and
-their templates) and keeps Cluster API's contract for them: start signals, pausing, finalizers, IDs and conditions.
+A `Provider` only makes and destroys things, and a `ServerProvider` only prepares and cleans servers. capyard
+derives its kinds (`<Prefix>Cluster`, `<Prefix>Machine` and their templates) and keeps Cluster API's contract for them:
+start signals, pausing, finalizers, IDs and conditions.
 
 A *site* is one cluster's infrastructure. Its ID is generated once into the InfraCluster's spec, so it survives a
 restore or a move, as names and UIDs may not. Every method must be safe to call again after a crash at any point.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import ClassVar, Generic, TypeVar
@@ -23,16 +24,21 @@ __all__ = [
     "Host",
     "HostRequest",
     "HostState",
+    "Inspection",
     "Model",
     "Provider",
     "ProviderError",
     "Schema",
+    "Server",
+    "ServerError",
+    "ServerProvider",
     "Site",
     "SiteRequest",
 ]
 
 SiteSpec = TypeVar("SiteSpec", bound=Model)
 HostSpec = TypeVar("HostSpec", bound=Model)
+ServerSpec = TypeVar("ServerSpec", bound=Model)
 
 Changed = Callable[[str, str | None], None]
 """Tells capyard to look again at a site (its ID and None) or at one of its hosts (the ID and the host's name)."""
@@ -99,20 +105,25 @@ class Host:
     """Internal IP addresses."""
 
 
-class Provider(ABC, Generic[SiteSpec, HostSpec]):
+class BaseProvider:
     """Constructed with no arguments and no side effects. The specs hold the provider's own fields only."""
 
     prefix: ClassVar[str]
     """`Sim` gives SimCluster and SimMachine, the part `sim`, and provider IDs `sim://<site>/<host>`."""
-    site_spec: type[SiteSpec]
-    host_spec: type[HostSpec]
-    pools: ClassVar[bool] = False
-    """Adds `<Prefix>MachinePool` and its template. capyard runs such a pool with the calls below."""
 
     @classmethod
     def unusable(cls) -> str | None:
         """Why this provider cannot work on this computer, with the way out. None if it can."""
         return None
+
+
+class Provider(BaseProvider, ABC, Generic[SiteSpec, HostSpec]):
+    """For hosts that are made on demand."""
+
+    site_spec: type[SiteSpec]
+    host_spec: type[HostSpec]
+    pools: ClassVar[bool] = False
+    """Adds `<Prefix>MachinePool` and its template. capyard runs such a pool with the calls below."""
 
     @abstractmethod
     async def run(self, changed: Changed) -> None:
@@ -141,3 +152,55 @@ class Provider(ABC, Generic[SiteSpec, HostSpec]):
     @abstractmethod
     async def destroy_host(self, site_id: str, name: str) -> None:
         """Returns when nothing of the host is left."""
+
+
+@dataclass(frozen=True, slots=True)
+class Server(Generic[ServerSpec]):
+    spec: ServerSpec
+    credentials: Mapping[str, bytes] = field(repr=False, hash=False)
+    """The data of the Secret that `spec.secretName` names."""
+
+
+class ServerError(ProviderError):
+    """A server cannot be asked. `reason` is one word for its condition, such as `Unreachable`."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    provider_id: str = ""
+    """Of the host that the server is, or was about to become. The server itself must remember it."""
+    host: Host | None = None
+    """None with a provider ID means that `start` was cut short, and should be called again."""
+    version: str = ""
+    """The Kubernetes version that it can run as it is, with its `v`."""
+    lacks: str = ""
+    """If it can run none, why."""
+    unusable: str = ""
+    """Why it must not be claimed at all, such as that it is somebody's node."""
+
+
+class ServerProvider(BaseProvider, ABC, Generic[ServerSpec, HostSpec]):
+    """For servers that exist already, each a `<Prefix>Host`. capyard claims, returns and quarantines them."""
+
+    server_spec: type[ServerSpec]
+    host_spec: type[HostSpec]
+
+    def installs(self, spec: HostSpec) -> bool:
+        """Whether `start` can give a server another version than it has."""
+        return False
+
+    @abstractmethod
+    async def inspect(self, server: Server[ServerSpec]) -> Inspection:
+        """Changes nothing."""
+
+    @abstractmethod
+    async def start(self, server: Server[ServerSpec], request: HostRequest[HostSpec]) -> None:
+        """Begin to make a free server this host. Does nothing if it is another, or its bootstrap data has begun."""
+
+    @abstractmethod
+    async def clean(self, server: Server[ServerSpec], provider_id: str) -> None:
+        """Returns when the server is not that host, or no longer. Any other host stays untouched."""

@@ -12,14 +12,15 @@ from capyard.api.common import (
     APIEndpoint,
     Conditions,
     FailureDomain,
+    LabelSelector,
     MachineAddress,
     ObservedGeneration,
     TemplateMetadata,
 )
 from capyard.api.crds import Column, crd
-from capyard.api.schema import Rule, Schema, Text512
+from capyard.api.schema import Rule, Schema, Text253, Text512
 from capyard.kube.objects import Json, Kind, Model, Resource
-from capyard.providers.api import Provider
+from capyard.providers.api import BaseProvider, ServerProvider
 
 GROUP, VERSION = "infrastructure.cluster.x-k8s.io", "v1alpha1"
 
@@ -37,6 +38,8 @@ _ProviderIds = Annotated[
     tuple[Text512, ...],
     Schema("The IDs of the pool's hosts. Set by the provider, and needed in a restore.", length=(None, 10000)),
 ]
+_HostSelector = Annotated[LabelSelector, Schema("Which of the namespace's servers may be claimed. By default, any.")]
+_SecretName = Annotated[Text253, Schema("The Secret, in this namespace, that holds the credentials.")]
 
 
 class Initialization(Model):
@@ -74,6 +77,25 @@ class InfraPoolStatus(InfraStatus):
     infrastructure_machine_kind: Annotated[str, Schema("The kind of the objects that stand for its hosts.")] = ""
 
 
+class InfraServerStatus(InfraStatus):
+    """What was last observed of the server."""
+
+    version: Annotated[str, Schema("The Kubernetes version that it can run without an installation.")] = ""
+    provider_id: Annotated[str, Schema("The host that the server says it is.")] = msgspec.field(
+        default="", name="providerID"
+    )
+
+
+class _Endpointed(Model):
+    """A cluster on servers that exist already. It needs only an endpoint that leads to its control plane."""
+
+
+class InfraServer(Resource):
+    spec: Any
+    """The provider's server spec, with `secret_name`."""
+    status: InfraServerStatus = InfraServerStatus()
+
+
 class InfraCluster(Resource):
     spec: Any
     """The provider's site spec, with `id` and `control_plane_endpoint`."""
@@ -97,23 +119,31 @@ class Models:
     cluster: type[InfraCluster]
     machine: type[InfraMachine]
     pool: type[InfraPool] | None
+    server: type[InfraServer] | None
     templates: tuple[type[Resource], ...]
 
     def __iter__(self) -> Iterator[type[Resource]]:
-        return filter(None, (self.cluster, self.machine, self.pool, *self.templates))
+        return filter(None, (self.cluster, self.machine, self.pool, self.server, *self.templates))
+
+
+def models_of(provider: type[BaseProvider]) -> Models:
+    return _models_of(cast(Any, provider))
 
 
 @cache
-def models_of(provider: Any) -> Models:
-    """Of a provider's class."""
-    prefix, site_spec, host_spec = provider.prefix, provider.site_spec, provider.host_spec
+def _models_of(provider: Any) -> Models:
+    prefix, host_spec, pool, server = provider.prefix, provider.host_spec, None, None
+    site_spec = _Endpointed if issubclass(provider, ServerProvider) else provider.site_spec
+    if issubclass(provider, ServerProvider):
+        host_spec = _subclass(host_spec, "Spec", host_spec.__doc__, [("host_selector", _HostSelector, LabelSelector())])
+        spec = _subclass(provider.server_spec, "HostSpec", provider.server_spec.__doc__, [("secret_name", _SecretName)])
+        server = _kind(InfraServer, f"{prefix}Host", f"A server that one {prefix}Machine at a time may claim.", spec)
     endpoint = ("control_plane_endpoint", APIEndpoint, APIEndpoint())
     cluster_spec = _subclass(site_spec, "ClusterSpec", site_spec.__doc__, [("id", _SiteId, ""), endpoint])
     provider_id = ("provider_id", _ProviderId, msgspec.field(default="", name="providerID"))
     machine_spec = _subclass(host_spec, "MachineSpec", host_spec.__doc__, [provider_id])
     templates = [_template(f"{prefix}Cluster", site_spec), _template(f"{prefix}Machine", host_spec)]
-    pool = None
-    if provider.pools:
+    if getattr(provider, "pools", False):
         provider_ids = ("provider_id_list", _ProviderIds, msgspec.field(default=(), name="providerIDList"))
         doc = "What each of the pool's hosts should be. After a change, they are replaced a few at a time."
         pool_spec = _subclass(host_spec, "MachinePoolSpec", doc, [provider_ids])
@@ -123,12 +153,13 @@ def models_of(provider: Any) -> Models:
         _kind(InfraCluster, f"{prefix}Cluster", f"One cluster's {prefix} infrastructure.", cluster_spec, keeps="id"),
         _kind(InfraMachine, f"{prefix}Machine", f"One {prefix} host.", machine_spec, keeps="providerID"),
         pool,
+        server,
         tuple(templates),
     )
 
 
-def crds(provider: type[Provider[Any, Any]]) -> list[Json]:
-    made = models_of(cast(Any, provider))
+def crds(provider: type[BaseProvider]) -> list[Json]:
+    made = models_of(provider)
     labels = {
         "cluster.x-k8s.io/v1beta2": VERSION,
         "cluster.x-k8s.io/provider": f"infrastructure-{provider.prefix.lower()}",
@@ -139,6 +170,11 @@ def crds(provider: type[Provider[Any, Any]]) -> list[Json]:
     host = Column("Provider ID", "string", ".spec.providerID", "The host's ID")
     replicas = Column("Replicas", "integer", ".status.replicas", "How many hosts the pool has")
     own: dict[object, tuple[Column, ...]] = {made.cluster: (site, port), made.machine: (host,), made.pool: (replicas,)}
+    own[made.server] = (
+        Column("State", "string", '.status.conditions[?(@.type=="Ready")].reason', "What it is used for, or why not"),
+        Column("Version", "string", ".status.version", "Its Kubernetes version"),
+        host._replace(json_path=".status.providerID"),
+    )
     shown = {model: (*common, *particular, columns.PAUSED) for model, particular in own.items()}
     return [crd(model, labels=labels, columns=(*shown.get(model, ()), columns.AGE)) for model in made]
 

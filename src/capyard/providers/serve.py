@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from capyard.engine.controller import Controller
-from capyard.engine.executor import Journal, log_step
+from capyard.engine.executor import Journal
 from capyard.engine.manager import Manager
 from capyard.engine.outside import Outside
 from capyard.kube.api import Api
@@ -23,23 +23,35 @@ def controllers(driver: Driver) -> list[Controller[Any]]:
     ]
 
 
-async def serve(
-    api: Api,
-    provider: Provider[Any, Any],
-    ready: asyncio.Event,
-    *,
-    outside: Outside | None = None,
-    journal: Journal = log_step,
-) -> None:
-    """Until cancelled."""
-    driver = Driver(provider)
-    manager = Manager(api, controllers(driver), outside=outside, journal=journal)
+class Served:
+    """A provider whose background work outlasts each manager of its controllers, as its hosts must."""
 
-    def changed(site_id: str, host: str | None) -> None:
-        manager.refresh(SiteSeen(driver, site_id) if host is None else HostSeen(driver, site_id, host))
+    def __init__(self, provider: Provider[Any, Any]) -> None:
+        self._driver = Driver(provider)
+        self.controllers = controllers(self._driver)
+        self._manager: Manager | None = None
+        self._is_managed = asyncio.Event()
 
+    def report_to(self, manager: Manager) -> None:
+        self._manager = manager
+        self._driver.ensured.clear()
+        self._is_managed.set()
+
+    async def run(self) -> None:
+        """From the first manager on, until cancelled."""
+        await self._is_managed.wait()
+        await self._driver.provider.run(self._changed)
+
+    def _changed(self, site_id: str, host: str | None) -> None:
+        assert self._manager
+        driver = self._driver
+        self._manager.refresh(SiteSeen(driver, site_id) if host is None else HostSeen(driver, site_id, host))
+
+
+async def serve(api: Api, provider: Provider[Any, Any], *, outside: Outside, journal: Journal) -> None:
+    """With no election, until cancelled."""
+    served = Served(provider)
+    served.report_to(manager := Manager(api, served.controllers, outside=outside, journal=journal))
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(provider.run(changed))
+        tasks.create_task(served.run())
         tasks.create_task(manager.run())
-        await manager.ready.wait()
-        ready.set()

@@ -64,7 +64,7 @@ class World:
     async def provider(self, wrap: Wrap = unwrapped, sim: WorldSim | None = None) -> None:
         """Sim, through the adapter that serves any provider."""
         api, outside = wrap(self.api(USER)), self._outside(unwrapped)
-        await serve(api, sim or WorldSim(self.hosts), asyncio.Event(), outside=outside, journal=self._journal)
+        await serve(api, sim or WorldSim(self.hosts), outside=outside, journal=self._journal)
 
     async def collector(self) -> None:
         await Collector(self.server).run()

@@ -28,7 +28,11 @@ def test_the_finalizer_comes_before_the_host_and_the_id_after():
     outcome = decide(host(finalizers=[]), machine())
     assert step_types(outcome) == ["Repair", "CreateHost", "Patch"]
     _, create, publish = outcome.steps
-    assert (create.request.version, create.request.failure_domain, create.data_secret.name) == ("v1.34.3", "a", "data")
+    assert (create.order.request.version, create.order.request.failure_domain, create.order.data_secret.name) == (
+        "v1.34.3",
+        "a",
+        "data",
+    )
     assert publish.patch == {"spec": MADE}
 
 
@@ -72,8 +76,8 @@ def test_a_pools_host_is_made_from_the_pools_data_at_the_version_and_place_that_
     member = host(annotations={"capyard.dev/version": "v1.33.0", "capyard.dev/failure-domain": "b"})
     pool = machine_pool(template={"spec": {"bootstrap": {"dataSecretName": "shared"}}})
     create, _ = decide(member, machine("", ownerReferences=[owner("MachinePool", "c-mp")]), pool).steps
-    request = create.request
-    assert (request.version, request.failure_domain, create.data_secret.name) == ("v1.33.0", "b", "shared")
+    request = create.order.request
+    assert (request.version, request.failure_domain, create.order.data_secret.name) == ("v1.33.0", "b", "shared")
 
 
 def test_the_host_is_destroyed_before_the_finalizer_goes_even_if_its_id_was_never_published():

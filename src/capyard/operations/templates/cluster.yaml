@@ -1,4 +1,4 @@
-# The built-in template. ${PROVIDER} becomes Sim or Local before the variables are read.
+# The built-in template. PROVIDER and SITE_SPEC are filled in before the variables are read.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
@@ -22,7 +22,7 @@ apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: ${PROVIDER}Cluster
 metadata:
   name: "${CLUSTER_NAME}"
-spec: {}
+spec: ${SITE_SPEC}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: ${PROVIDER}MachineTemplate

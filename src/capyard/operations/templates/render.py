@@ -23,11 +23,15 @@ _CLUSTER_SCOPED = frozenset(
         *("RuntimeClass", "CustomResourceDefinition", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
     }
 )
+_ENDPOINT = '{host: "${CONTROL_PLANE_ENDPOINT_HOST}", port: ${CONTROL_PLANE_ENDPOINT_PORT:=6443}}'
+_BUILT_IN = {"local": ("Local", "{}"), "sim": ("Sim", "{}"), "ssh": ("SSH", f"{{controlPlaneEndpoint: {_ENDPOINT}}}")}
 
 
 def built_in(provider: str) -> Template:
     text = resources.files(__package__).joinpath("cluster.yaml").read_text(encoding="utf-8")
-    return Template.parse(text.replace("${PROVIDER}", provider.capitalize()), f"<{provider} template>")
+    prefix, site_spec = _BUILT_IN[provider]
+    text = text.replace("${PROVIDER}", prefix).replace("${SITE_SPEC}", site_spec)
+    return Template.parse(text, f"<{provider} template>")
 
 
 def read(path: str) -> Template:

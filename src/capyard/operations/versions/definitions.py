@@ -3,6 +3,7 @@
 A version never leaves a CRD here. It is kept, and the CRD is marked, until `retirement` has moved the objects off it.
 """
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,24 +11,14 @@ import msgspec
 
 from capyard.api.conversion import old_kind
 from capyard.api.crds import all_crds, with_v1beta1
-from capyard.errors import Failure
-from capyard.kube.api import Api, Query
+from capyard.kube.api import Api
 from capyard.kube.core import CustomResourceDefinition as Definition
-from capyard.kube.objects import Json, Key, Kind, Resource
+from capyard.kube.objects import Json, Key
 from capyard.kube.webhook import CONVERSION_PATH
-from capyard.operations import install, webhooks
+from capyard.operations import install, inventory, upstream, webhooks
 from capyard.operations.install import CRD
 from capyard.operations.selection import Selection
 from capyard.operations.versions.marks import MIGRATING, V1BETA1, marked
-
-_UPSTREAM = "cluster.x-k8s.io/provider in (cluster-api,bootstrap-kubeadm,control-plane-kubeadm)"
-_UPSTREAMS_KINDS = (
-    Kind("apps", "v1", "Deployment", "deployments"),
-    *(
-        Kind("admissionregistration.k8s.io", "v1", kind, f"{kind.lower()}s", namespaced=False)
-        for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-    ),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,12 +52,14 @@ async def ensure(
     install.check_replaceable(crds, existing)
     endpoint = None
     if selection.controllers:
-        await _check_upstream_is_gone(api, crds, existing)
+        if not all(install.is_ours(existing[name]) for crd in crds if (name := crd["metadata"]["name"]) in existing):
+            await upstream.check_is_gone(api)
         endpoint = await webhooks.publish(api, webhooks.placed(await webhooks.load(api), url))
     due = [crd for crd in crds if not (trust_hashes and install.is_current(install.stamped(crd), existing))]
-    await write(api, due, existing, endpoint)
+    unlisted = inventory.missing_crds(existing) if selection.controllers else []
+    await asyncio.gather(write(api, due, existing, endpoint), install.write_crds(api, unlisted, existing))
     interim = [crd for crd in crds if unsettled.intersection(crd["metadata"].get("annotations", ()))]
-    return Installed(wanted, interim, endpoint, changed=bool(due))
+    return Installed(wanted, interim, endpoint, changed=bool(due or unlisted))
 
 
 async def write(
@@ -94,17 +87,3 @@ async def _meanwhile(api: Api, crd: Json, old: Definition | None) -> Json:
         crd = crd | {"spec": crd["spec"] | {"versions": [*crd["spec"]["versions"], *kept]}}
     stored_otherwise = set(old.status.stored_versions or ()) - {kind.version}
     return marked(crd, MIGRATING, "true") if leaving or stored_otherwise else crd
-
-
-async def _check_upstream_is_gone(api: Api, crds: Sequence[Json], existing: Mapping[str, Definition]) -> None:
-    names = (crd["metadata"]["name"] for crd in crds)
-    if all(install.is_ours(existing[name]) for name in names if name in existing):
-        return
-    for kind in _UPSTREAMS_KINDS:
-        for item in (await api.list(Query(kind, labels=_UPSTREAM, metadata_only=True))).items:
-            raise Failure(
-                f"Upstream Cluster API is installed in this cluster, with the {kind.kind} "
-                f"{msgspec.json.decode(item, type=Resource).key}. Nothing was changed. To replace it, first run "
-                "`clusterctl delete --core cluster-api --bootstrap kubeadm --control-plane kubeadm`, which keeps the "
-                "CRDs and their objects. To add only a provider, use `capyard install --only sim`."
-            )

@@ -115,7 +115,7 @@ async def _webhooks_served(api: Api, endpoint: Endpoint) -> AsyncIterator[None]:
     async def serve() -> None:
         async with asyncio.TaskGroup() as tasks:
             if listener:
-                await serving.start(api, endpoint, listener, handlers(api), None, tasks)
+                await (await serving.start(api, endpoint, listener, handlers(api), None, tasks)).publish(tasks)
 
     server = asyncio.create_task(serve())
     try:

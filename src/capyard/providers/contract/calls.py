@@ -1,9 +1,10 @@
 """The observations and steps through which decisions reach a provider."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,7 +15,7 @@ from capyard.engine.steps import ConfirmLive, Step
 from capyard.errors import Failure
 from capyard.kube.core import Secret
 from capyard.kube.objects import Key, Resource
-from capyard.providers.api import Host, HostRequest, Provider, Site, SiteRequest
+from capyard.providers.api import BaseProvider, Endpoint, Host, HostRequest, Provider, Site, SiteRequest
 from capyard.providers.kinds import Models, models_of
 
 # Providers say when something changes. This only bounds the harm of one that forgets to.
@@ -24,16 +25,14 @@ _INIT = b"kubeadm init --config /run/kubeadm/"
 
 
 @dataclass(frozen=True, eq=False)
-class Driver:
-    """A provider as its controllers hold it."""
+class Naming:
+    """A provider's kinds and IDs."""
 
-    provider: Provider[Any, Any]
-    ensured: dict[str, SiteRequest[Any]] = field(default_factory=dict)
-    """What each site was last brought in line with by this process."""
+    provider: BaseProvider
 
     @property
     def models(self) -> Models:
-        return models_of(cast(Any, type(self.provider)))
+        return models_of(type(self.provider))
 
     def provider_id(self, site_id: str, name: str) -> str:
         return f"{self._scheme}{site_id}/{name}"
@@ -45,6 +44,15 @@ class Driver:
     @property
     def _scheme(self) -> str:
         return f"{self.provider.prefix.lower()}://"
+
+
+@dataclass(frozen=True, eq=False)
+class Driver(Naming):
+    """A provider as its controllers hold it."""
+
+    provider: Provider[Any, Any]
+    ensured: dict[str, SiteRequest[Any]] = field(default_factory=dict)
+    """What each site was last brought in line with by this process."""
 
 
 class SiteState(NamedTuple):
@@ -93,7 +101,7 @@ class AssignSiteId(Step):
         )
 
 
-async def _confirm_wanted(obj: Resource, io: Effects) -> None:
+async def confirm_wanted(obj: Resource, io: Effects) -> None:
     """A call to a provider has no precondition, and what it made for an object that is gone nobody would destroy."""
     asked = io.now()
     await ConfirmLive(obj, why=f"check that {obj} is still wanted").perform(io)
@@ -108,7 +116,7 @@ class EnsureSite(Step):
     request: SiteRequest[Any]
 
     async def perform(self, io: Effects) -> None:
-        await _confirm_wanted(self.obj, io)
+        await confirm_wanted(self.obj, io)
         io.step_aside()
         await self.seen.driver.provider.ensure_site(self.request)
         self.seen.driver.ensured[self.request.id] = self.request
@@ -127,17 +135,16 @@ class DestroySite(Step):
 
 
 @dataclass(frozen=True)
-class CreateHost(Step):
-    """Reads the bootstrap data only now, so that a provider's process caches no Secret."""
+class Order:
+    """A host to make. Its bootstrap data is read only at the last moment, so that no decision holds it."""
 
     obj: Resource
-    seen: HostSeen
     request: HostRequest[Any]
     data_secret: Key
-    starts_anew: bool = False
+    starts_anew: bool
     """The operator has allowed a second `kubeadm init`."""
 
-    async def perform(self, io: Effects) -> None:
+    async def filled(self, io: Effects, endpoint: Callable[[], Awaitable[Endpoint | None]]) -> HostRequest[Any]:
         secret = msgspec.json.decode(await io.cluster().api.get(Secret.KIND, self.data_secret), type=Secret)
         if "value" not in secret.data:
             raise Failure(f"the Secret {secret.name} has no key named value, which must hold the bootstrap data")
@@ -146,17 +153,26 @@ class CreateHost(Step):
                 f"the Secret {secret.name} is not in the format cloud-config, the only one that hosts can run"
             )
         io.step_aside()
-        if _INIT in secret.data["value"] and not self.starts_anew and await self._is_running(io):
+        # An etcd snapshot can bring back the first Machine as it was before it had a host, which has since gone.
+        is_first = _INIT in secret.data["value"] and not self.starts_anew
+        if is_first and (at := await endpoint()) and await serves_kubernetes(io.outside, at.host, at.port):
             raise Failure("its data would run kubeadm init in a cluster that is running. Delete the Machine")
-        await _confirm_wanted(self.obj, io)
-        request = replace(self.request, bootstrap_data=secret.data["value"])
-        await self.seen.driver.provider.create_host(self.seen.site_id, request)
+        await confirm_wanted(self.obj, io)
+        return replace(self.request, bootstrap_data=secret.data["value"])
+
+
+@dataclass(frozen=True)
+class CreateHost(Step):
+    seen: HostSeen
+    order: Order
+
+    async def perform(self, io: Effects) -> None:
+        await self.seen.driver.provider.create_host(self.seen.site_id, await self.order.filled(io, self._endpoint))
         io.refresh(self.seen)
 
-    async def _is_running(self, io: Effects) -> bool:
-        """An etcd snapshot can bring back the first Machine as it was before it had a host, which has since gone."""
+    async def _endpoint(self) -> Endpoint | None:
         site = await self.seen.driver.provider.site(self.seen.site_id)
-        return site is not None and await serves_kubernetes(io.outside, site.endpoint.host, site.endpoint.port)
+        return site.endpoint if site else None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from capyard.engine.steps import Repair, Step
 from capyard.engine.view import View
 from capyard.kube.objects import GroupKind, Key, Resource
 from capyard.ownership import custody, graph
-from capyard.providers.contract.calls import Driver, SiteSeen
+from capyard.providers.contract.calls import Driver, Naming, SiteSeen
 from capyard.providers.kinds import GROUP, InfraCluster, InfraStatus
 
 R = TypeVar("R", bound=Resource)
@@ -85,13 +85,13 @@ def _by_site_id(obj: InfraCluster) -> Iterable[str]:
     return (obj.spec.id,)
 
 
-def holder_of(view: View, driver: Driver, site_id: str) -> InfraCluster | None:
+def holder_of(view: View, driver: Naming, site_id: str) -> InfraCluster | None:
     """The oldest InfraCluster with this ID. A later one is a copy, and must neither use the site nor destroy it."""
     found = view.lookup(driver.models.cluster, _by_site_id, site_id)
     return min(found, key=lambda obj: (obj.metadata.creation_timestamp, obj.key), default=None)
 
 
-def open_site(view: View, driver: Driver, obj: Resource) -> str | Condition:
+def open_site(view: View, driver: Naming, obj: Resource) -> str | Condition:
     """The ID of the site in which an object's hosts belong, or else why it cannot be used yet."""
     waiting, kind = "WaitingForClusterInfrastructureReady", driver.models.cluster.KIND
     cluster = view.cluster_of(obj)
@@ -106,11 +106,13 @@ def open_site(view: View, driver: Driver, obj: Resource) -> str | Condition:
     return str(site.spec.id)
 
 
-def _is_open(view: View, driver: Driver, key: Key, to_destroy: bool) -> bool:
+def _is_open(view: View, driver: Naming, key: Key, to_destroy: bool) -> bool:
     site = view.get(driver.models.cluster, key)
     if site is None or not site.spec.id or holder_of(view, driver, site.spec.id) is not site:
         return False
     if to_destroy or site.deleting:
         return to_destroy
+    if not isinstance(driver, Driver):
+        return True
     state = view.observe(SiteSeen(driver, site.spec.id))
     return not isinstance(state, Unknown) and state.value.site is not None

@@ -17,14 +17,14 @@ from capyard.kube.objects import Key
 from capyard.ownership import custody
 from capyard.providers.api import Host, HostRequest, HostState
 from capyard.providers.contract import common, roster
-from capyard.providers.contract.calls import CreateHost, DestroyHost, Driver, HostSeen
+from capyard.providers.contract.calls import CreateHost, DestroyHost, Driver, HostSeen, Naming, Order
 from capyard.providers.contract.common import not_ready
 from capyard.providers.kinds import InfraMachine, InfraMachineStatus, Initialization
 
 _REPLACE_IT = "Delete the Machine to have it replaced"
 
 
-class _Order(NamedTuple):
+class _Wish(NamedTuple):
     data_secret: str | None
     version: str
     failure_domain: str
@@ -37,7 +37,8 @@ def decide(driver: Driver, obj: InfraMachine, view: View, now: datetime, seed: i
     keep = common.keep_finalizer(obj, view, is_in_use=bool(machine or obj.spec.provider_id))
     if common.stands_back(obj, view):
         return Outcome(keep, common.reported(obj.status, obj, view, now))
-    seen = _locate(driver, obj, view)
+    place = locate(driver, obj, view)
+    seen = place if isinstance(place, Condition) else HostSeen(driver, *place)
     host = None
     if obj.deleting:
         steps, ready = _take_down(obj, seen), not_ready("Deleting", view.last_failure or "Destroying the host")
@@ -49,11 +50,11 @@ def decide(driver: Driver, obj: InfraMachine, view: View, now: datetime, seed: i
         host = state.value
         more, ready = _bring_up(obj, machine, seen, host, view)
         steps = [*keep, *more]
-    return Outcome(steps, common.reported(_status(obj, machine, host), obj, view, now, ready))
+    return Outcome(steps, common.reported(status_of(obj, machine, host), obj, view, now, ready))
 
 
-def _locate(driver: Driver, obj: InfraMachine, view: View) -> HostSeen | Condition:
-    """Where the host is or will be, or else why that cannot be said."""
+def locate(driver: Naming, obj: InfraMachine, view: View) -> tuple[str, str] | Condition:
+    """The site and the name that the host has or will have, or else why that cannot be said."""
     if obj.spec.provider_id:
         if (parsed := driver.parse(obj.spec.provider_id)) is None:
             return not_ready("HostGone", f"spec.providerID is no ID of this provider's. {_REPLACE_IT}")
@@ -61,19 +62,19 @@ def _locate(driver: Driver, obj: InfraMachine, view: View) -> HostSeen | Conditi
             return not_ready("DuplicateID", f"spec.providerID names a host of {holder}. Delete this copy")
         if parsed[1] != obj.name and (original := view.spec_of(driver.models.machine, Key(obj.namespace, parsed[1]))):
             return not_ready("DuplicateID", f"spec.providerID names the host of {original}. Delete this copy")
-        return HostSeen(driver, *parsed)
+        return parsed
     site_id = common.open_site(view, driver, obj)
-    return site_id if isinstance(site_id, Condition) else HostSeen(driver, site_id, obj.name)
+    return site_id if isinstance(site_id, Condition) else (site_id, obj.name)
 
 
-def _order(obj: InfraMachine, machine: Machine, view: View) -> _Order:
+def _wish(obj: InfraMachine, machine: Machine, view: View) -> _Wish:
     """A pool's Machine mirrors its host, so the host is made from what the pool asks for instead."""
     spec = machine.spec
     if roster.VERSION not in obj.annotations:
-        return _Order(spec.bootstrap.data_secret_name, spec.version, spec.failure_domain)
+        return _Wish(spec.bootstrap.data_secret_name, spec.version, spec.failure_domain)
     pool = common.owner(view, machine, MachinePool)
     data_secret = pool.spec.template.spec.bootstrap.data_secret_name if pool and not pool.deleting else None
-    return _Order(data_secret, obj.annotations[roster.VERSION], _failure_domain(obj, machine))
+    return _Wish(data_secret, obj.annotations[roster.VERSION], _failure_domain(obj, machine))
 
 
 def _failure_domain(obj: InfraMachine, machine: Machine | None) -> str:
@@ -84,22 +85,34 @@ def _bring_up(
     obj: InfraMachine, machine: Machine | None, seen: HostSeen, host: Host | None, view: View
 ) -> tuple[list[Step], Condition]:
     if obj.spec.provider_id:
-        return [], _readiness(host)
+        return [], readiness(host)
     if machine is None:
-        return [], not_ready(
-            "WaitingForMachine", f"Waiting for a Machine whose spec.infrastructureRef names {obj.name}"
-        )
+        return [], unowned(obj)
     provider_id = seen.driver.provider_id(seen.site_id, seen.name)
-    # From this write on, a host that goes missing is reported and never made again.
-    publish = Patch(obj, {"spec": {"providerID": provider_id}}, why=f"publish the provider ID of host {obj.name}")
     creating = not_ready("Creating", view.last_failure or "Creating the host")
     if host is not None:
-        return [publish], creating
-    data_secret, version, failure_domain = _order(obj, machine, view)
+        return [publish(obj, provider_id)], creating
+    if isinstance(order := order_of(obj, machine, provider_id, view), Condition):
+        return [], order
+    create = CreateHost(seen, order, why=f"create host {obj.name}", event="Created")
+    return [create, publish(obj, provider_id)], creating
+
+
+def unowned(obj: InfraMachine) -> Condition:
+    return not_ready("WaitingForMachine", f"Waiting for a Machine whose spec.infrastructureRef names {obj.name}")
+
+
+def publish(obj: InfraMachine, provider_id: str) -> Step:
+    """From this write on, a host that goes missing is reported and never made again."""
+    return Patch(obj, {"spec": {"providerID": provider_id}}, why=f"publish the provider ID of host {obj.name}")
+
+
+def order_of(obj: InfraMachine, machine: Machine, provider_id: str, view: View) -> Order | Condition:
+    data_secret, version, failure_domain = _wish(obj, machine, view)
     if not data_secret:
-        return [], not_ready("WaitingForBootstrapData", f"Waiting for the bootstrap data of Machine {machine.name}")
+        return not_ready("WaitingForBootstrapData", f"Waiting for the bootstrap data of Machine {machine.name}")
     if machine.deleting:
-        return [], not_ready("Deleting", f"Machine {machine.name} is being deleted")
+        return not_ready("Deleting", f"Machine {machine.name} is being deleted")
     request = HostRequest(
         name=obj.name,
         spec=obj.spec,
@@ -109,13 +122,11 @@ def _bring_up(
         failure_domain=failure_domain,
         bootstrap_data=b"",
     )
-    cluster, data = view.cluster_of(obj), Key(obj.namespace, data_secret)
-    starts_anew = cluster is not None and custody.starts_anew(cluster)
-    create = CreateHost(obj, seen, request, data, starts_anew, why=f"create host {obj.name}", event="Created")
-    return [create, publish], creating
+    cluster = view.cluster_of(obj)
+    return Order(obj, request, Key(obj.namespace, data_secret), cluster is not None and custody.starts_anew(cluster))
 
 
-def _readiness(host: Host | None) -> Condition:
+def readiness(host: Host | None) -> Condition:
     if host is None:
         return not_ready("HostGone", f"The host no longer exists, and will not be made again. {_REPLACE_IT}")
     match host.state:
@@ -137,7 +148,7 @@ def _take_down(obj: InfraMachine, seen: HostSeen | Condition) -> Steps:
     return release
 
 
-def _status(obj: InfraMachine, machine: Machine | None, host: Host | None) -> InfraMachineStatus:
+def status_of(obj: InfraMachine, machine: Machine | None, host: Host | None) -> InfraMachineStatus:
     if host is None or not obj.spec.provider_id:
         return obj.status
     addresses = (MachineAddress(type="InternalIP", address=address) for address in host.addresses)

@@ -16,7 +16,7 @@ from capyard.engine.view import View
 from capyard.kube.objects import Key
 from capyard.providers.api import Endpoint, Site, SiteRequest
 from capyard.providers.contract import common
-from capyard.providers.contract.calls import AssignSiteId, DestroySite, Driver, EnsureSite, SiteSeen
+from capyard.providers.contract.calls import AssignSiteId, DestroySite, Driver, EnsureSite, Naming, SiteSeen
 from capyard.providers.contract.common import not_ready
 from capyard.providers.kinds import InfraCluster, InfraMachine, Initialization
 
@@ -40,23 +40,29 @@ def decide(driver: Driver, obj: InfraCluster, view: View, now: datetime, seed: i
     return Outcome(steps, common.reported(status, obj, view, now, ready))
 
 
-def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
+def identified(driver: Naming, obj: InfraCluster, view: View) -> Cluster | tuple[Steps, Condition]:
+    """Its Cluster, once it has an ID that is its own."""
     name = common.owner_name(obj, Cluster.KIND.group_kind)
     cluster = view.cluster(Key(obj.namespace, name)) if name else None
     if cluster is None:
         message = f"Waiting for a Cluster whose spec.infrastructureRef names {obj.kind} {obj.name}"
-        return (), not_ready("WaitingForCluster", message), None
-    provisioning = not_ready("Provisioning", view.last_failure or "Making the cluster's infrastructure")
+        return (), not_ready("WaitingForCluster", message)
     if not obj.spec.id:
-        return (
-            [AssignSiteId(obj, common.finalizer(obj.kind), why=f"give {obj.kind} {obj.name} an ID")],
-            provisioning,
-            None,
-        )
+        assign = AssignSiteId(obj, common.finalizer(obj.kind), why=f"give {obj.kind} {obj.name} an ID")
+        return [assign], _provisioning(view)
     if (holder := common.holder_of(view, driver, obj.spec.id)) and holder.key != obj.key:
         message = f"spec.id is that of {holder}. For a new cluster, create this again without the ID and the endpoint"
-        return (), not_ready("DuplicateID", message), None
+        return (), not_ready("DuplicateID", message)
+    return cluster
 
+
+def _provisioning(view: View) -> Condition:
+    return not_ready("Provisioning", view.last_failure or "Making the cluster's infrastructure")
+
+
+def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
+    if not isinstance(cluster := identified(driver, obj, view), Cluster):
+        return *cluster, None
     seen, steps = SiteSeen(driver, obj.spec.id), common.keep_finalizer(obj, view)
     state = view.observe(seen)
     if isinstance(state, Unknown):
@@ -69,18 +75,22 @@ def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
         endpoint = {"controlPlaneEndpoint": {"host": site.endpoint.host, "port": site.endpoint.port}}
         steps.append(Patch(obj, {"spec": endpoint}, why=f"publish the endpoint of {obj.kind} {obj.name}"))
     if site is None or not contract.is_endpoint(obj.spec.control_plane_endpoint):
-        return steps, provisioning, None
+        return steps, _provisioning(view), None
     return steps, conditions.true("Ready", "Ready"), site
 
 
-def _request(obj: InfraCluster, cluster: Cluster) -> SiteRequest[Any]:
+def named_endpoint(obj: InfraCluster, cluster: Cluster) -> Endpoint | None:
     named = (obj.spec.control_plane_endpoint, cluster.spec.control_plane_endpoint)
+    return next((Endpoint(each.host, each.port or 0) for each in named if contract.is_endpoint(each)), None)
+
+
+def _request(obj: InfraCluster, cluster: Cluster) -> SiteRequest[Any]:
     network = cluster.spec.cluster_network
     return SiteRequest(
         id=obj.spec.id,
         spec=obj.spec,
         cluster=str(cluster.key),
-        endpoint=next((Endpoint(each.host, each.port or 0) for each in named if contract.is_endpoint(each)), None),
+        endpoint=named_endpoint(obj, cluster),
         pod_cidrs=network.pods.cidr_blocks,
         service_cidrs=network.services.cidr_blocks,
     )

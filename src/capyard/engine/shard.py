@@ -1,0 +1,48 @@
+"""The part of a fleet that one manager looks after."""
+
+from dataclasses import dataclass
+
+from capyard.api import keys
+from capyard.api.addons import ClusterResourceSet
+from capyard.api.cluster import Cluster
+from capyard.engine.view import View
+from capyard.kube.objects import Key, Resource
+from capyard.ownership.indexes import cluster_key
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """An empty field limits nothing."""
+
+    namespace: str = ""
+    """Limits the watches too."""
+    watch_filter: str = ""
+    """Limits only decisions. On a watch it would make a child that lacks the label look absent."""
+
+    def __str__(self) -> str:
+        flags = {"--namespace": self.namespace, "--watch-filter": self.watch_filter}
+        return " ".join(f"{flag} {value}" for flag, value in flags.items() if value) or "every cluster"
+
+    def overlaps(self, other: "Shard") -> bool:
+        pairs = ((self.namespace, other.namespace), (self.watch_filter, other.watch_filter))
+        return all(ours == theirs or not (ours and theirs) for ours, theirs in pairs)
+
+    def covers(self, obj: Resource, view: View) -> bool:
+        """A cluster is never split: all its objects go by the Cluster's label."""
+        if not self.watch_filter:
+            return True
+        key = cluster_key(obj)
+        if key.name and (value := view.derive(_filter_of, key)) is not None:
+            return value == self.watch_filter
+        if keys.WATCH_FILTER in obj.labels:
+            return obj.labels[keys.WATCH_FILTER] == self.watch_filter
+        # Every shard takes what serves many clusters, and what would otherwise keep its finalizer for ever.
+        return obj.deleting or not obj.namespace or isinstance(obj, ClusterResourceSet)
+
+
+WHOLE = Shard()
+
+
+def _filter_of(view: View, key: Key) -> str | None:
+    cluster = view.get(Cluster, key)
+    return cluster.labels.get(keys.WATCH_FILTER, "") if cluster else None

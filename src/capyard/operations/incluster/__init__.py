@@ -1,0 +1,1 @@
+"""The manifests that run capyard's controllers inside a cluster."""

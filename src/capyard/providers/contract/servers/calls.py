@@ -1,0 +1,94 @@
+"""The observation and the steps through which decisions reach a server."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from capyard.api.common import Condition
+from capyard.engine.effects import Effects
+from capyard.engine.knowledge import Dial, Observation, Unknown
+from capyard.engine.steps import Step
+from capyard.engine.view import View
+from capyard.kube.core import Secret
+from capyard.kube.objects import Key
+from capyard.providers.api import Endpoint, HostState, Inspection, Server, ServerError, ServerProvider
+from capyard.providers.contract.calls import Naming, Order
+from capyard.providers.contract.common import not_ready
+from capyard.providers.kinds import InfraServer
+
+_BUSY_SECONDS, _IDLE_SECONDS = 2, 60
+# Failed logins at the engine's usual pace would get the controllers' address banned.
+_FAILING_SECONDS = {"Unreachable": 10}
+
+
+@dataclass(frozen=True, eq=False)
+class ServerDriver(Naming):
+    provider: ServerProvider[Any, Any]
+
+    @property
+    def server(self) -> type[InfraServer]:
+        assert self.models.server
+        return self.models.server
+
+
+@dataclass(frozen=True)
+class ServerSeen(Observation[Inspection | Condition]):
+    driver: ServerDriver
+    server: Server[Any]
+
+    async def read(self, dial: Dial) -> Inspection | Condition:
+        try:
+            return await self.driver.provider.inspect(self.server)
+        except ServerError as error:
+            return not_ready(error.reason, str(error))
+
+    def lasts(self, value: Inspection | Condition) -> float:
+        if isinstance(value, Condition):
+            return _FAILING_SECONDS.get(value.reason, _IDLE_SECONDS)
+        is_busy = value.host is not None and value.host.state in (HostState.PREPARING, HostState.BOOTSTRAPPING)
+        return _BUSY_SECONDS if is_busy else _IDLE_SECONDS
+
+
+def access(view: View, driver: ServerDriver, obj: InfraServer) -> ServerSeen | Condition:
+    secret = view.named(Secret, Key(obj.namespace, obj.spec.secret_name))
+    if secret is None:
+        return not_ready("LoginFailed", f"The Secret {obj.spec.secret_name} does not exist. Create it")
+    return ServerSeen(driver, Server(obj.spec, secret.data))
+
+
+def inspect(view: View, driver: ServerDriver, obj: InfraServer) -> Inspection | Condition:
+    if isinstance(seen := access(view, driver, obj), Condition):
+        return seen
+    state = view.observe(seen)
+    return not_ready("InspectionFailed", state.reason) if isinstance(state, Unknown) else state.value
+
+
+@dataclass(frozen=True)
+class Start(Step):
+    seen: ServerSeen
+    order: Order
+    endpoint: Endpoint | None
+
+    async def perform(self, io: Effects) -> None:
+        request = await self.order.filled(io, self._endpoint)
+        try:
+            await self.seen.driver.provider.start(self.seen.server, request)
+        except ServerError:  # It may have begun all the same.
+            io.refresh(self.seen)
+            raise
+        io.refresh(self.seen)
+
+    async def _endpoint(self) -> Endpoint | None:
+        return self.endpoint
+
+
+@dataclass(frozen=True)
+class Clean(Step):
+    seen: ServerSeen | Condition
+    provider_id: str
+
+    async def perform(self, io: Effects) -> None:
+        if isinstance(self.seen, Condition):
+            raise ServerError(self.seen.reason, self.seen.message)
+        io.step_aside()
+        await self.seen.driver.provider.clean(self.seen.server, self.provider_id)
+        io.refresh(self.seen)

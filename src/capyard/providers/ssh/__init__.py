@@ -1,0 +1,1 @@
+"""The SSH provider: a pool of the user's own Linux servers."""

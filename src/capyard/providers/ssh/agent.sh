@@ -1,0 +1,185 @@
+# What capyard does on a server, as root, in POSIX sh. A call to one of these functions is appended.
+#
+# $CLAIM exists for as long as the server is some host. Long work runs detached and holds the lock, so it outlives the
+# connection, and a phase that is unfinished while the lock is free was cut short.
+
+PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+STATE=/var/lib/capyard-ssh
+CLAIM=$STATE/claim
+SENTINEL=/run/cluster-api/bootstrap-success.complete
+
+say() { printf 'capyard:%s=%s\n' "$1" "$2"; }
+decode() { printf %s "$1" | base64 -d; }
+has() { command -v "$1" >/dev/null 2>&1; }
+is_host() { [ "$(cat $CLAIM/id 2>/dev/null)" = "$1" ]; }
+phase() { cat $CLAIM/phase 2>/dev/null; }
+enter_phase() { echo "$1" >$CLAIM/phase.new && sync $CLAIM/phase.new && mv $CLAIM/phase.new $CLAIM/phase && sync $CLAIM; }
+open_lock() { mkdir -p $STATE && chmod 700 $STATE && exec 9>>$STATE/lock; }
+detach() { setsid sh -c "echo \$\$ >$CLAIM/pid; . $CLAIM/agent.sh; $1" </dev/null >$CLAIM/log 2>&1 & }
+undo_by() { printf '%s %s\n' "$1" "$2" >>$CLAIM/undo; }
+
+is_node() {
+    for trace in /etc/kubernetes/kubelet.conf /etc/kubernetes/manifests/etcd.yaml /var/lib/etcd/member; do
+        [ ! -e $trace ] || return 0
+    done
+    return 1
+}
+
+# Prints the Kubernetes version that the server can run, or fails and prints why there is none.
+tools() {
+    for tool in kubeadm kubelet; do
+        has $tool || { echo "$tool is not installed"; return 1; }
+    done
+    kubeadm=$(kubeadm version -o short 2>/dev/null) kubelet=$(kubelet --version 2>/dev/null)
+    [ "$kubeadm" = "${kubelet##* }" ] || { echo "kubeadm is $kubeadm, but the kubelet is ${kubelet##* }"; return 1; }
+    if [ -S /run/containerd/containerd.sock ]; then
+        case $(containerd --version 2>/dev/null | cut -d' ' -f3) in
+            1.[0-5].* | v1.[0-5].*) echo "containerd is older than 1.6"; return 1 ;;
+        esac
+    elif [ ! -S /run/crio/crio.sock ] && [ ! -S /run/cri-dockerd.sock ]; then
+        echo "none of containerd, CRI-O and cri-dockerd is running"; return 1
+    fi
+    echo "$kubeadm"
+}
+
+tell_claim() {
+    [ -e $CLAIM/id ] || { say id ""; return; }
+    for name in format id phase; do say $name "$(cat $CLAIM/$name)"; done
+    case $(phase) in
+        failed | cleaning) tail -n 12 $CLAIM/log | cut -c -300 | sed 's/^/capyard:log=/' ;;
+    esac
+}
+
+inspect() {
+    (
+        if [ -e $STATE/lock ]; then exec 9<$STATE/lock && { flock -ns 9 || say busy yes; }; fi
+        tell_claim
+    )
+    if found=$(tools); then say version "$found"; else say lacks "$found"; fi
+    say address "$(ip -o route get 192.0.2.1 2>/dev/null | sed -n 's/.* src \([^ ]*\).*/\1/p')"
+    for tool in base64 flock setsid systemctl; do
+        has $tool || say unusable "The server needs the program $tool"
+    done
+    if [ ! -e $CLAIM ] && is_node; then
+        say unusable "The server is a node of some cluster, since it has $trace. If that is over, run kubeadm reset"
+    fi
+}
+
+# start ID VERSION AGENT BOOTSTRAP INSTALL CLEAN, the last four in base64.
+start() {
+    say start "$1"
+    open_lock || exit
+    flock -w 3 9 || return 0
+    if [ -e $CLAIM ]; then
+        is_host "$1" && [ "$(phase)" = preparing ] || return 0
+    else
+        ! is_node || return 0
+        new=$STATE/new
+        rm -rf $new && mkdir $new && echo 1 >$new/format && printf %s "$1" >$new/id && echo preparing >$new/phase &&
+            printf %s "$2" >$new/version && decode "$3" >$new/agent.sh && decode "$4" >$new/bootstrap.sh &&
+            decode "$5" >$new/install && decode "$6" >$new/clean && : >$new/undo && : >$new/log &&
+            sync $new/* && mv $new $CLAIM || exit
+    fi
+    detach become_host
+}
+
+become_host() {
+    umask 022
+    cd /
+    if prepare 9>&- && enter_phase bootstrapping && bootstrap 9>&-; then outcome=running; else outcome=failed; fi
+    rm -f $CLAIM/bootstrap.sh $CLAIM/commands
+    enter_phase $outcome
+}
+
+prepare() {
+    wanted=$(cat $CLAIM/version)
+    run_script install || { echo "installScript failed with status $?"; return 1; }
+    found=$(tools) || { echo "$found"; return 1; }
+    [ "$found" = "${wanted:-$found}" ] || { echo "kubeadm and the kubelet are $found, not $wanted"; return 1; }
+}
+
+run_script() {
+    chmod 700 $CLAIM/$1
+    [ "$(head -c 2 $CLAIM/$1)" = '#!' ] && shell= || shell='sh -e'
+    KUBERNETES_VERSION=$(cat $CLAIM/version) $shell $CLAIM/$1
+}
+
+bootstrap() {
+    : >$CLAIM/begun
+    rm -f $SENTINEL
+    (. $CLAIM/bootstrap.sh)
+    [ -e $SENTINEL ] || { echo "The bootstrap data did not write $SENTINEL"; return 1; }
+}
+
+run_commands() { decode "$1" >$CLAIM/commands && sh $CLAIM/commands; }
+
+# put_file PATH MODE OWNER APPEND BASE64
+put_file() {
+    [ -e "$1" ] || undo_by file "$1"
+    mkdir -p "$(dirname "$1")" && (umask 077 && : >>"$1") && chmod "$2" "$1" || exit
+    if [ "$4" ]; then decode "$5" >>"$1"; else decode "$5" >"$1"; fi || exit
+    chown "$3" "$1"
+}
+
+add_group() { getent group "$1" >/dev/null || groupadd -- "$1"; }
+
+# add_user NAME LOCK FLAGS... A user who exists, such as the one who logs in, is left as they are.
+add_user() {
+    user=$1 lock=$2
+    shift 2
+    id -- "$user" >/dev/null 2>&1 && return
+    useradd -m "$@" -- "$user" && undo_by user "$user" && { [ -z "$lock" ] || passwd -l "$user"; }
+}
+
+authorize() {
+    folder=$(getent passwd "$1" | cut -d: -f6)/.ssh
+    mkdir -p "$folder" && printf '\n%s\n' "$2" >>"$folder/authorized_keys" &&
+        chmod go-rwx "$folder" "$folder/authorized_keys" && chown "$1" "$folder" "$folder/authorized_keys"
+}
+
+# clean ID AGENT. Waits for the end, and tells what the server is then.
+clean() {
+    open_lock || exit
+    if is_host "$1" && [ "$(phase)" != cleaning ] && ! flock -w 1 9; then
+        kill -s KILL -- "-$(cat $CLAIM/pid)" 2>/dev/null
+    fi
+    if is_host "$1" && flock -w 240 9 && is_host "$1"; then
+        decode "$2" >$CLAIM/agent.sh && enter_phase cleaning || exit
+        detach become_free
+        wait
+    fi
+    tell_claim
+}
+
+become_free() {
+    cd /
+    wipe 9>&- && rm -rf $STATE/new && mv $CLAIM $STATE/new && rm -rf $STATE/new
+}
+
+wipe() {
+    [ ! -e $CLAIM/begun ] || leave_cluster || return
+    run_script clean || { echo "cleanScript failed with status $?"; return 1; }
+    while read -r sort name; do
+        case $sort in
+            file) rm -f -- "$name" ;;
+            user) ! id -- "$name" >/dev/null 2>&1 || userdel -rf -- "$name" ;;
+        esac || return
+    done <$CLAIM/undo
+    ! is_node || { echo "$trace is still there"; return 1; }
+}
+
+# etcd's membership is the control plane's business, which counts the quorum first.
+leave_cluster() {
+    sed -n 's/^ *- --data-dir=//p' /etc/kubernetes/manifests/etcd.yaml >>$CLAIM/etcd 2>/dev/null
+    timeout 200 kubeadm reset --force --skip-phases=remove-etcd-member || { echo "kubeadm reset failed"; return 1; }
+    if pids=$(grep -lxE 'kubelet|kube-apiserver' /proc/[0-9]*/comm 2>/dev/null) || [ "$pids" ]; then
+        echo "The kubelet or an API server still runs after kubeadm reset"; return 1
+    fi
+    while read -r folder; do rm -rf -- "${folder:?}/member" || return; done <$CLAIM/etcd
+    rm -f $SENTINEL
+    [ ! -d /etc/cni/net.d ] || find /etc/cni/net.d -type f -newer $CLAIM/begun -exec rm -f {} +
+    for tables in iptables ip6tables; do
+        if rules=$($tables-save 2>/dev/null); then printf '%s\n' "$rules" | grep -v KUBE- | $tables-restore; fi
+    done
+    return 0
+}

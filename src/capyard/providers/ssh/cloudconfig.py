@@ -1,0 +1,113 @@
+"""cloud-config as a shell script, for servers that have no cloud-init or ran it long ago."""
+
+import base64
+import gzip
+import re
+import shlex
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jinja2
+import yaml
+from jinja2.sandbox import SandboxedEnvironment
+
+from capyard.providers.api import ProviderError
+
+_SECTIONS = ("bootcmd", "write_files", "users", "runcmd")
+_JINJA = "## template: jinja"
+_REGISTERING = ("InitConfiguration", "JoinConfiguration")
+_USER_FLAGS = {"gecos": "-c", "homedir": "-d", "shell": "-s", "passwd": "-p"}
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the words, such as `y` and `1e3`, that kubeadm would take for a boolean or a number."""
+
+
+_Dumper.add_implicit_resolver("!unclear", re.compile(r"[yYnN]$|[-+.]?[0-9]"), None)
+
+
+def as_script(data: bytes, facts: Mapping[str, str], provider_id: str) -> str:
+    """In cloud-init's order. It calls the functions of `agent.sh`. No error quotes the data, which holds keys."""
+    try:
+        config = yaml.safe_load(_rendered(data.decode(), facts))
+        if others := sorted(config.keys() - set(_SECTIONS)):
+            raise ProviderError(
+                f"the bootstrap data has {', '.join(others)}, which the SSH provider does not run. "
+                "Do that in installScript or preKubeadmCommands"
+            )
+        return "\n".join(
+            [
+                _commands(config.get("bootcmd") or ()),
+                *(_file(each, provider_id) for each in config.get("write_files") or ()),
+                *(line for user in config.get("users") or () for line in _user(user)),
+                _commands(config.get("runcmd") or ()),
+                "",
+            ]
+        )
+    except jinja2.TemplateError as error:
+        known = ", ".join(f"ds.meta_data.{name}" for name in facts)
+        raise ProviderError(f"the bootstrap data's Jinja fails: {error.message}. It may use {known}") from None
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, zlib.error):
+        raise ProviderError("the bootstrap data is not valid cloud-config") from None
+
+
+def _rendered(text: str, facts: Mapping[str, str]) -> str:
+    if not text.startswith(_JINJA):
+        return text
+    environment = SandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    return environment.from_string(text).render(facts, ds={"meta_data": facts}, v1=facts)
+
+
+def call(function: str, *arguments: str | bytes) -> str:
+    """Bytes travel as base64."""
+    return shlex.join([function, *(base64.b64encode(a).decode() if isinstance(a, bytes) else a for a in arguments)])
+
+
+def _commands(commands: Any) -> str:
+    """One shell for them all, as under cloud-init: a `cd` or an `export` lasts, and a failure stops nothing."""
+    lines = (each if isinstance(each, str) else shlex.join(map(str, each)) for each in commands)
+    return call("run_commands", "\n".join([*lines, ""]).encode())
+
+
+def _file(entry: Any, provider_id: str) -> str:
+    path, encoding, content = entry["path"], entry.get("encoding", "").split("+"), entry.get("content", "")
+    content = content if isinstance(content, bytes) else content.encode()
+    content = base64.b64decode(content) if {"base64", "b64"}.intersection(encoding) else content
+    content = gzip.decompress(content) if {"gzip", "gz"}.intersection(encoding) else content
+    if path.startswith("/run/kubeadm/") and path.endswith(".yaml"):
+        content = _with_provider_id(content, provider_id)
+    mode = entry.get("permissions", 0o644)
+    mode = f"{mode if isinstance(mode, int) else int(mode, 8):o}"
+    return call("put_file", path, mode, entry.get("owner", "root:root"), "yes" * bool(entry.get("append")), content)
+
+
+def _with_provider_id(content: bytes, provider_id: str) -> bytes:
+    """Through kubeadm, since distributions keep the kubelet's other flags in different files."""
+    documents = [document for document in yaml.safe_load_all(content) if document]
+    for document in documents:
+        if document.get("kind") in _REGISTERING:
+            registration = document.setdefault("nodeRegistration", {})
+            flags = registration.get("kubeletExtraArgs")
+            if document["apiVersion"].endswith("/v1beta3"):
+                registration["kubeletExtraArgs"] = (flags or {}) | {"provider-id": provider_id}
+            else:
+                others = [flag for flag in flags or () if flag["name"] != "provider-id"]
+                registration["kubeletExtraArgs"] = [*others, {"name": "provider-id", "value": provider_id}]
+    return yaml.dump_all(documents, Dumper=_Dumper, explicit_start=True).encode()
+
+
+def _user(user: Any) -> Iterator[str]:
+    name, groups = user["name"], user.get("groups") or ()
+    groups = [group.strip() for group in (groups.split(",") if isinstance(groups, str) else groups)]
+    flags = [part for key, flag in _USER_FLAGS.items() if user.get(key) for part in (flag, user[key])]
+    for group in filter(None, (*groups, user.get("primary_group"))):
+        yield call("add_group", group)
+    flags += ["-G", ",".join(groups)] * bool(groups) + ["-g", user.get("primary_group")] * ("primary_group" in user)
+    yield call("add_user", name, "yes" * user.get("lock_passwd", True), *flags)
+    for key in user.get("ssh_authorized_keys") or ():
+        yield call("authorize", name, key)
+    if rule := user.get("sudo"):
+        # sudo skips a file whose name has a dot.
+        path = f"/etc/sudoers.d/capyard-{name.replace('.', '_')}"
+        yield call("put_file", path, "440", "root:root", "", f"{name} {rule}\n".encode())

@@ -1,0 +1,161 @@
+"""A pytest suite for any provider. Subclass `ProviderSuite` under a name that pytest collects.
+
+It starts embedded planes in temporary folders, and drives them through the command line alone.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pytest
+
+__all__ = ["ProviderSuite"]
+
+_Json = dict[str, Any]
+_CORE, _INFRA = "cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io"
+_BOOTSTRAP = f"bootstrap.{_CORE}"
+_NAME = "suite"
+
+
+class _Plane:
+    def __init__(self, home: Path, seconds: float) -> None:
+        self.kubeconfig, self._seconds = str(home / "kubeconfig"), seconds
+        self._environment = os.environ | {"CAPYARD_HOME": str(home), "KUBECACHEDIR": str(home.parent / "cache")}
+        self._environment.pop("KUBECONFIG", None)
+
+    def run(self, *arguments: str, stdin: str = "") -> str:
+        command = [sys.executable, "-m", "capyard", *arguments]
+        done = subprocess.run(command, input=stdin, env=self._environment, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, f"capyard {' '.join(arguments)} failed:\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    def get(self, kind: str) -> list[_Json]:
+        return list(json.loads(self.run("kubectl", "--", "get", kind, "-o", "json"))["items"])
+
+    def wait(self, what: str, holds: Callable[[], object]) -> None:
+        deadline = time.monotonic() + self._seconds
+        while not holds():
+            assert time.monotonic() < deadline, f"Gave up on {what}:\n{self.run('logs', '--tail', '20')}"
+            time.sleep(1)
+
+
+class ProviderSuite:
+    prefix: ClassVar[str]
+    version: ClassVar[str] = "v1.34.3"
+    seconds: ClassVar[float] = 600
+    """How long each stage may take."""
+    makes_nodes: ClassVar[bool] = True
+    """False for hosts that cannot run kubeadm. Their bootstrap data is then an empty cloud-config."""
+
+    def site_spec(self) -> _Json:
+        return {}
+
+    def host_spec(self) -> _Json:
+        return {}
+
+    def more_objects(self) -> list[_Json]:
+        """What else the cluster needs, such as credentials."""
+        return []
+
+    def hosts(self) -> dict[str, object]:
+        """The hosts that really exist, by provider ID, each with a value that would differ if it were made again."""
+        raise NotImplementedError("the suite cannot take the provider's word for what exists")
+
+    @pytest.fixture
+    def new_plane(self, monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[[], _Plane]]:
+        with tempfile.TemporaryDirectory(prefix="capyard-suite-") as folder, ExitStack() as purges:
+            monkeypatch.setenv("CAPYARD_HOSTS", os.environ.get("CAPYARD_HOSTS", f"{folder}/hosts"))
+
+            def start() -> _Plane:
+                plane = _Plane(Path(tempfile.mkdtemp(dir=folder)), self.seconds)
+                purges.callback(plane.run, "down", "--purge", "--force")
+                plane.run("up")
+                return plane
+
+            yield start
+
+    def test_hosts_outlast_a_restore_and_a_move_and_go_with_their_cluster(
+        self, new_plane: Callable[[], _Plane], tmp_path: Path
+    ) -> None:
+        """One test, since each stage needs the one before, and real hosts are slow to make."""
+        others, first = self.hosts(), new_plane()
+        first.run("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": self._objects()}))
+        provider_id = self._running(first, "create")
+        created = self.hosts()
+        assert created.keys() - others.keys() == {provider_id}, "create: there must be one new host, the Machine's"
+
+        first.run("backup", archive := str(tmp_path / "backup.tar.gz"))
+        first.run("down")
+        second = new_plane()
+        second.run("restore", archive, "--timeout", self._patience)
+        assert (self._running(second, "restore"), self.hosts()) == (provider_id, created), "restore: a host changed"
+
+        third = new_plane()
+        second.run("move", "--to-kubeconfig", third.kubeconfig, "--timeout", self._patience)
+        second.run("down", "--purge")
+        assert (self._running(third, "move"), self.hosts()) == (provider_id, created), "move: a host changed"
+
+        third.run("delete", "cluster", _NAME, "--yes", "--wait", "--timeout", self._patience)
+        assert self.hosts() == others, "delete: the host must be gone, and no other"
+        assert third.get(f"{self.prefix}Cluster,{self.prefix}Machine") == [], "delete: objects are left"
+
+    @property
+    def _patience(self) -> str:
+        return f"{self.seconds}s"
+
+    def _running(self, plane: _Plane, stage: str) -> str:
+        """Waits for the provider's own word, which a restored status would stand in for."""
+        plane.run("kubectl", "--", *_forget_status(self.prefix))
+        wanted = [(f"{self.prefix}Machine", "Ready"), ("Machine", "InfrastructureReady")]
+        for kind, condition in wanted + [("Machine", "NodeReady")] * self.makes_nodes:
+
+            def holds(kind: str = kind, condition: str = condition) -> bool:
+                found = (each for obj in plane.get(kind) for each in obj.get("status", {}).get("conditions", ()))
+                return any((each["type"], each["status"]) == (condition, "True") for each in found)
+
+            plane.wait(f"{stage}: {condition} of the {kind}", holds)
+        (machine,) = plane.get("Machine")
+        return str(machine["spec"]["providerID"])
+
+    def _objects(self) -> list[_Json]:
+        def manifest(group: str, kind: str, spec: _Json, **metadata: object) -> _Json:
+            version = "v1alpha1" if group == _INFRA else "v1beta2"
+            return {
+                "apiVersion": f"{group}/{version}",
+                "kind": kind,
+                "metadata": {"name": _NAME, **metadata},
+                "spec": spec,
+            }
+
+        def ref(group: str, kind: str) -> _Json:
+            return {"apiGroup": group, "kind": kind, "name": _NAME}
+
+        site, host = f"{self.prefix}Cluster", f"{self.prefix}Machine"
+        machine: _Json = {"clusterName": _NAME, "version": self.version, "infrastructureRef": ref(_INFRA, host)}
+        if self.makes_nodes:
+            data = manifest(_BOOTSTRAP, "KubeadmConfig", {"format": "cloud-config"})
+            machine["bootstrap"] = {"configRef": ref(_BOOTSTRAP, "KubeadmConfig")}
+        else:
+            data = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": _NAME}}
+            data["stringData"] = {"value": "#cloud-config\n{}\n"}
+            machine["bootstrap"] = {"dataSecretName": _NAME}
+        return [
+            *self.more_objects(),
+            manifest(_INFRA, site, self.site_spec()),
+            manifest(_CORE, "Cluster", {"infrastructureRef": ref(_INFRA, site)}),
+            manifest(_INFRA, host, self.host_spec()),
+            data,
+            manifest(_CORE, "Machine", machine, labels={f"{_CORE}/control-plane": ""} if self.makes_nodes else {}),
+        ]
+
+
+def _forget_status(prefix: str) -> list[str]:
+    patch = json.dumps({"status": {"conditions": None}})
+    return ["patch", f"{prefix}Machine", _NAME, "--subresource=status", "--type=merge", "-p", patch]

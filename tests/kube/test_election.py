@@ -1,0 +1,129 @@
+import asyncio
+import json
+import random
+
+import pytest
+
+from capyard.kube.api import ApiError, Conflict, NotFound, Unreachable
+from capyard.kube.election import GIVE_UP_SECONDS, LASTS_SECONDS, Election
+from capyard.kube.patches import merge_patch
+from capyard.world.clock import VirtualLoop
+from tests.support.views import NOW
+
+METADATA = {"namespace": "n", "name": "lease"}
+
+
+class Server:
+    def __init__(self):
+        self.lease, self.version = None, 0
+
+    def store(self, lease):
+        self.version += 1
+        self.lease = merge_patch(lease, {"metadata": {"resourceVersion": str(self.version)}})
+        return json.dumps(self.lease).encode()
+
+
+class Connection:
+    def __init__(self, server, trouble=None):
+        self.server, self.trouble = server, trouble or (lambda: asyncio.sleep(0))
+
+    async def get(self, kind, key):
+        await self.trouble()
+        if self.server.lease is None:
+            raise NotFound(404, "NotFound", "")
+        return json.dumps(self.server.lease).encode()
+
+    async def create(self, kind, body):
+        await self.trouble()
+        if self.server.lease:
+            raise Conflict(409, "AlreadyExists", "")
+        return self.server.store(body)
+
+    async def patch(self, kind, key, body):
+        if json.loads(await self.get(kind, key))["metadata"]["resourceVersion"] != body["metadata"]["resourceVersion"]:
+            raise Conflict(409, "Conflict", "")
+        answer = self.server.store(merge_patch(self.server.lease, body))
+        await self.trouble()
+        return answer
+
+
+def candidate(connection, name, ended=()):
+    return Election(connection, METADATA, name, ended.__contains__)
+
+
+def in_virtual_time(scenario):
+    with asyncio.Runner(loop_factory=lambda: VirtualLoop(NOW)) as runner:
+        return runner.run(scenario)
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+async def unreachable():
+    raise Unreachable("no route")
+
+
+@pytest.mark.parametrize(("how", "wait"), [("resigns", 0), ("is known dead", 0), ("falls silent", LASTS_SECONDS + 1)])
+def test_the_next_holder_waits_only_for_one_that_may_live(how, wait):
+    async def scenario():
+        connection = Connection(Server())
+        await (first := candidate(connection, "a")).win(print)
+        if how == "resigns":
+            await first.resign()
+        await candidate(connection, "b", ["a"] if how == "is known dead" else []).win(print)
+        return now(), await first.keep(), connection.server.lease["spec"]["leaseTransitions"]
+
+    took, why, transitions = in_virtual_time(scenario())
+    assert (took, transitions) == (pytest.approx(wait), 1)
+    assert ("not renewed" if wait else "b has taken it") in why
+
+
+def test_a_holder_that_is_cut_off_gives_up_with_the_cause_and_one_whose_lease_is_deleted_goes_on():
+    async def scenario():
+        connection = Connection(Server())
+        await (election := candidate(connection, "a")).win(print)
+        keeping = asyncio.create_task(election.keep())
+        connection.server.lease = None
+        await asyncio.sleep(61)
+        assert not keeping.done() and connection.server.lease["spec"]["holderIdentity"] == "a"
+        connection.trouble = unreachable
+        return await keeping, now()
+
+    why, when = in_virtual_time(scenario())
+    assert ("no route" in why, when) == (True, pytest.approx(60 + GIVE_UP_SECONDS))
+
+
+def test_a_lease_that_is_forbidden_is_no_reason_to_wait():
+    async def forbidden():
+        raise ApiError(403, "Forbidden", "leases is forbidden")
+
+    with pytest.raises(ApiError, match="forbidden"):
+        in_virtual_time(candidate(Connection(Server(), forbidden), "a").win(print))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_two_never_lead_at_once_however_requests_fail_or_linger(seed):
+    chance, server, leading, terms = random.Random(seed), Server(), set(), []
+
+    async def trouble():
+        await asyncio.sleep(chance.choice([0, 0, 0, 0, 0.5, 1, 4, 12 * (chance.random() < 0.3)]))
+        if chance.random() < 0.1:
+            await unreachable()
+
+    async def contend(name):
+        election = candidate(Connection(server, trouble), name)
+        while True:
+            await election.win(lambda holder: None)
+            terms.append((name, set(leading)))
+            leading.add(name)
+            await election.keep()
+            leading.remove(name)
+
+    async def scenario():
+        done, _ = await asyncio.wait([asyncio.create_task(contend(name)) for name in "abc"], timeout=3600)
+        assert not done
+
+    in_virtual_time(scenario())
+    assert len({name for name, _ in terms}) > 1
+    assert [others for _, others in terms if others] == []

@@ -1,0 +1,74 @@
+"""cloud-config, turned into a script and run by a real shell in a folder of the test's."""
+
+import base64
+import gzip
+import os
+import subprocess
+from importlib import resources
+
+import pytest
+
+from capyard.kube import yaml
+from capyard.providers.api import ProviderError
+from capyard.providers.ssh.cloudconfig import as_script
+
+AGENT = resources.files("capyard.providers.ssh").joinpath("agent.sh").read_text()
+
+
+def script(**config):
+    return as_script(f"## template: jinja\n#cloud-config\n{yaml.dump(config)}".encode(), {"hostname": "m"}, "ssh://s/m")
+
+
+def test_users_text_stays_text_and_commands_share_a_shell(tmp_path):
+    awkward, text = tmp_path / "new folder/it's $(touch pwned) `x`\\", "'\"$HOME\\n\né\n"
+    packed = base64.b64encode(gzip.compress(b"\0\xff")).decode()
+    files = [
+        {"path": str(awkward), "content": text, "permissions": "0600"},
+        {"path": str(awkward), "content": packed, "encoding": "gzip+base64", "append": True, "permissions": "0750"},
+    ]
+    made = script(
+        bootcmd=["echo boot > order"],
+        write_files=[each | {"owner": str(os.getuid())} for each in files],
+        runcmd=["NAME={{ ds.meta_data.hostname }}", "false", "echo $NAME >> order", ["touch", "a b;c"]],
+    )
+    subprocess.run(["sh", "-s"], input=f"{AGENT}\nCLAIM=.\n{made}", text=True, cwd=tmp_path, check=True)
+    assert (awkward.read_bytes(), awkward.stat().st_mode & 0o777) == (text.encode() + b"\0\xff", 0o750)
+    assert ((tmp_path / "order").read_text(), (tmp_path / "undo").read_text()) == ("boot\nm\n", f"file {awkward}\n")
+    assert ((tmp_path / "a b;c").exists(), (tmp_path / "pwned").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("version", "given", "expected"),
+    [
+        ("v1beta3", {"v": "y"}, {"v": "y", "provider-id": "ssh://s/m"}),
+        (
+            "v1beta4",
+            [{"name": "provider-id", "value": "aws://x"}, {"name": "v", "value": "1e3"}],
+            [{"name": "v", "value": "1e3"}, {"name": "provider-id", "value": "ssh://s/m"}],
+        ),
+    ],
+)
+def test_the_kubelet_gets_the_provider_id_through_kubeadm(version, given, expected):
+    head = {"apiVersion": f"kubeadm.k8s.io/{version}"}
+    cluster = head | {"kind": "ClusterConfiguration", "clusterName": "089", "port": 6443}
+    init = head | {"kind": "InitConfiguration", "nodeRegistration": {"kubeletExtraArgs": given}}
+    made = script(write_files=[{"path": "/run/kubeadm/kubeadm.yaml", "content": yaml.dump_all([cluster, init])}])
+    (written,) = (base64.b64decode(line.split()[-1]) for line in made.splitlines() if line.startswith("put_file"))
+    assert [each.value for each in yaml.load_all(written, "kubeadm.yaml")] == [
+        cluster,
+        init | {"nodeRegistration": {"kubeletExtraArgs": expected}},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("config", "phrase"),
+    [
+        ({"ntp": {"enabled": True}, "mounts": [[]]}, "has mounts, ntp, which"),
+        ({"runcmd": ["{{ ds.meta_data.region }}"]}, "region.*may use ds.meta_data.hostname"),
+        ({"runcmd": ["{{ ds.__class__.__mro__ }}"]}, "Jinja fails"),
+        ({"write_files": [{"content": "PRIVATE"}]}, "^the bootstrap data is not valid cloud-config$"),
+    ],
+)
+def test_what_cannot_be_run_is_refused_by_name(config, phrase):
+    with pytest.raises(ProviderError, match=phrase):
+        script(**config)
