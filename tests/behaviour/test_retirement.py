@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support import manifests, old_cluster
+from tests.support.account import with_full_rights
 from tests.support.admissible import edited
 from tests.support.kube import Refused
 
@@ -43,8 +44,9 @@ def naming_v1beta1(kube):
 
 @pytest.fixture
 def restored(plane):
-    yield
-    plane.up("--v1beta1")
+    with with_full_rights(plane):
+        yield
+        plane.up("--v1beta1")
     assert plane.kube().list(f"{OLD}/Machine") == []
 
 
@@ -95,7 +97,8 @@ def test_a_cluster_made_at_v1beta1_outlives_that_version(plane, kube, restored):
 
 @pytest.mark.e2e
 def test_while_nothing_converts_other_namespaces_go_and_owned_objects_stay(plane, kube):
-    (cluster,) = kube.apply(manifests.manifest(OLD, "Cluster", "c", {"paused": True}))
+    site = {"apiVersion": manifests.SIM, "kind": "SimCluster", "name": "c"}
+    (cluster,) = kube.apply(manifests.manifest(OLD, "Cluster", "c", {"paused": True, "infrastructureRef": site}))
     kube.create(owned_by(cluster, "v1/ConfigMap", "kept"))
     other = plane.kube(f"{kube.namespace}-other")
     other.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": other.namespace}})

@@ -11,19 +11,31 @@ _REGISTRATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguratio
 
 @contextmanager
 def under_service_account(plane):
-    kube, file = plane.kube("capyard-system"), plane.home / "plane/pki/capyard.kubeconfig"
+    kube = plane.kube("capyard-system")
     kube.apply(rights.manifests([each["metadata"]["name"] for kind in _REGISTRATIONS for each in kube.list(kind)]))
     asked = {"spec": {"expirationSeconds": 86400}}
     token = kube.request("POST", f"{kube.path('ServiceAccount', rights.ACCOUNT)}/token", asked)["status"]["token"]
-    unlimited = file.read_bytes()
-    (config,) = (document.value for document in yaml.load_all(unlimited, file.name))
+    (config,) = (document.value for document in yaml.load_all(plane.kubeconfig.read_bytes(), "kubeconfig"))
     config["users"][0]["user"] = {"token": token}
-    file.write_text(json.dumps(config))
-    try:
+    with _signing_in(plane, json.dumps(config)):
         plane.restart("controllers")
         yield
+
+
+def with_full_rights(plane):
+    """For an `up` that changes the CRDs. It uses the same file as the controllers."""
+    return _signing_in(plane, plane.kubeconfig.read_text())
+
+
+@contextmanager
+def _signing_in(plane, kubeconfig):
+    file = plane.home / "plane/pki/capyard.kubeconfig"
+    before = file.read_text()
+    file.write_text(kubeconfig)
+    try:
+        yield
     finally:
-        file.write_bytes(unlimited)
+        file.write_text(before)
 
 
 def aggregated_role(group):

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -30,14 +31,22 @@ class _Plane:
         self._environment = os.environ | {"CAPYARD_HOME": str(home), "KUBECACHEDIR": str(home.parent / "cache")}
         self._environment.pop("KUBECONFIG", None)
 
-    def run(self, *arguments: str, stdin: str = "") -> str:
+    def run(self, *arguments: str, stdin: str = "", check: bool = True) -> str:
         command = [sys.executable, "-m", "capyard", *arguments]
         done = subprocess.run(command, input=stdin, env=self._environment, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, f"capyard {' '.join(arguments)} failed:\n{done.stdout}{done.stderr}"
+        assert not (check and done.returncode), f"capyard {' '.join(arguments)} failed:\n{done.stdout}{done.stderr}"
         return done.stdout
 
     def get(self, kind: str) -> list[_Json]:
         return list(json.loads(self.run("kubectl", "--", "get", kind, "-o", "json"))["items"])
+
+    def says(self, kind: str, condition: str, status: str) -> bool:
+        found = (each for obj in self.get(kind) for each in obj.get("status", {}).get("conditions", ()))
+        return any((each["type"], each["status"]) == (condition, status) for each in found)
+
+    def resume(self) -> bool:
+        self.run("resume", "cluster", _NAME, "--yes", check=False)
+        return self.says("Cluster", "Paused", "False") and self.says("Cluster", "Held", "False")
 
     def wait(self, what: str, holds: Callable[[], object]) -> None:
         deadline = time.monotonic() + self._seconds
@@ -94,7 +103,7 @@ class ProviderSuite:
         first.run("backup", archive := str(tmp_path / "backup.tar.gz"))
         first.run("down")
         second = new_plane()
-        second.run("restore", archive, "--timeout", self._patience)
+        second.run("restore", archive, "--timeout", self._patience, check=self.makes_nodes)
         assert (self._running(second, "restore"), self.hosts()) == (provider_id, created), "restore: a host changed"
 
         third = new_plane()
@@ -112,15 +121,12 @@ class ProviderSuite:
 
     def _running(self, plane: _Plane, stage: str) -> str:
         """Waits for the provider's own word, which a restored status would stand in for."""
+        if not self.makes_nodes:  # With no API to vouch for it, a cluster that arrives is held.
+            plane.wait(f"{stage}: resuming", plane.resume)
         plane.run("kubectl", "--", *_forget_status(self.prefix))
         wanted = [(f"{self.prefix}Machine", "Ready"), ("Machine", "InfrastructureReady")]
         for kind, condition in wanted + [("Machine", "NodeReady")] * self.makes_nodes:
-
-            def holds(kind: str = kind, condition: str = condition) -> bool:
-                found = (each for obj in plane.get(kind) for each in obj.get("status", {}).get("conditions", ()))
-                return any((each["type"], each["status"]) == (condition, "True") for each in found)
-
-            plane.wait(f"{stage}: {condition} of the {kind}", holds)
+            plane.wait(f"{stage}: {condition} of the {kind}", partial(plane.says, kind, condition, "True"))
         (machine,) = plane.get("Machine")
         return str(machine["spec"]["providerID"])
 
