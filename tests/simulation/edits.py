@@ -90,7 +90,7 @@ async def delete_set(stage):
     """While its Machines' owners are stripped, that would be the same as asking for them to be orphaned."""
     machine_set = _pick(stage, [each for each in stage.plane.objects("MachineSet") if not o.is_group(each)])
     if machine_set and all(map(o.owners, stage.plane.objects("Machine"))):
-        stage.roll.groups["c-md"].is_deleted = True
+        stage.roll.set_deleted(machine_set)
         await delete(stage, machine_set, stage.rng.choice(["Background", "Foreground"]))
 
 

@@ -41,6 +41,8 @@ class Group:
     """By make."""
     surplus: int = 0
     is_deleted: bool = False
+    deleted_sets: tuple = ()
+    """How their Machines' names begin. Those may be replaced before they are marked for deletion."""
 
 
 def make_of_group(obj):
@@ -91,6 +93,11 @@ class Roll:
         group.vacancies.setdefault(make, 0)
         for member in self.staying(name).values():
             member.is_outdated |= member.make != make
+        self._count(name)
+
+    def set_deleted(self, machine_set):
+        group = self.groups[name := o.group_of(machine_set)]
+        group.is_deleted, group.deleted_sets = True, (*group.deleted_sets, f"{o.name(machine_set)}-")
         self._count(name)
 
     def made(self, obj, plane):
@@ -173,6 +180,7 @@ class Roll:
             group.most, group.surplus = max(group.most, old.most), max(group.surplus, old.surplus)
             group.vacancies = dict.fromkeys(old.vacancies, 0) | group.vacancies
             group.is_deleted |= old.is_deleted
+            group.deleted_sets += old.deleted_sets
         for name, old in members.items():
             self.members[name].is_outdated |= old.is_outdated
             self.members[name].is_sick |= old.is_sick
@@ -193,8 +201,9 @@ class Roll:
         if group := self.groups.get(name):
             staying = self.staying(name).values()
             group.surplus = max(group.surplus, sum(not each.is_outdated for each in staying) - group.replicas)
+            kept = [each.make for key, each in self.staying(name).items() if not key.startswith(group.deleted_sets)]
             for make, vacancies in group.vacancies.items():
-                group.vacancies[make] = max(vacancies, group.most - sum(each.make == make for each in staying))
+                group.vacancies[make] = max(vacancies, group.most - kept.count(make))
 
     def _is_unhealthy(self, member):
         return self.has_health_check and (member.is_sick or self._is_overdue(member))
