@@ -95,7 +95,13 @@ async def delete_set(stage):
 
 
 async def orphan_and_adopt(stage):
-    if (deployment := stage.plane.get("MachineDeployment", "c-md")) and o.FINALIZER not in o.finalizers(deployment):
+    """Not while a set waits to be adopted: no write to it can be made on condition of its parent's state."""
+    deployment = stage.plane.get("MachineDeployment", "c-md")
+    if (
+        deployment
+        and o.FINALIZER not in o.finalizers(deployment)
+        and all(map(o.owners, stage.plane.objects("MachineSet")))
+    ):
         await delete(stage, deployment, "Orphan")
         await asyncio.sleep(stage.rng.uniform(0, 20))
         stage.put_back.append(shapes.placed(m.manifest(m.CORE, "MachineDeployment", "c-md", deployment["spec"])))
