@@ -108,8 +108,9 @@ def test_so_does_a_shuffled_one(plane, kube):
 
 
 @pytest.mark.e2e
-@pytest.mark.parametrize("kinds", [KINDS[:9], KINDS[9:]], ids=["first kinds", "other kinds"])
+@pytest.mark.parametrize("kinds", [KINDS[start : start + 3] for start in range(0, len(KINDS), 3)], ids=",".join)
 def test_any_one_kind_may_come_after_every_wait_has_ended(plane, kube, kinds):
+    """A few kinds to a cluster, since a pool's token is due for replacement within eight minutes, restore or not."""
     drill = Drill(plane, kube)
 
     def has_done_waiting():
