@@ -13,7 +13,7 @@ from capyard.engine.knowledge import Dial, Known, Observation, Unknown
 from capyard.engine.outside import serves_kubernetes
 from capyard.engine.view import View
 from capyard.kube.core import Node
-from capyard.kube.objects import Key
+from capyard.kube.objects import Key, dig
 
 QUESTION = keys.NODE_CLUSTER_NAMESPACE
 """The back-pointer that is removed to see whether some manager puts it back. No verdict rests on its value."""
@@ -47,7 +47,7 @@ def unknown_nodes(
 
 
 def ready_without_machine(view: View, cluster: Key) -> tuple[UnknownNode, ...]:
-    """What a store that went back in time shows. A pool makes its Nodes' Machines again, so those do not count."""
+    """What a store that went back in time shows."""
     if isinstance(nodes := nodes_of(view, cluster), Unknown):
         return ()
     known = view.derive(_machines_in, cluster)
@@ -55,8 +55,21 @@ def ready_without_machine(view: View, cluster: Key) -> tuple[UnknownNode, ...]:
     return tuple(
         _unknown(node, missing)
         for node in suspects
-        if not pool_of(node) and not node.deleting and node.ready and (missing := _missing(node, known))
+        if not node.deleting
+        and node.ready
+        and (missing := _missing(node, known))
+        and not _is_pooled(view, cluster, node)
     )
+
+
+def _is_pooled(view: View, cluster: Key, node: Node) -> bool:
+    """A pool makes its Nodes' Machines again, but only for the hosts that its provider knows."""
+    pool = view.spec_of(MachinePool, Key(cluster.namespace, pool_of(node))) if pool_of(node) else None
+    if pool is None or keys.NODE_MACHINE not in node.annotations:
+        return bool(pool_of(node))
+    infrastructure = view.resolve(cluster.namespace, pool.spec.template.spec.infrastructure_ref)
+    listed = dig(infrastructure.obj, "spec", "providerIDList") if isinstance(infrastructure, ProviderObject) else None
+    return node.spec.provider_id in (*pool.spec.provider_id_list, *(listed or ()))
 
 
 def witness(nodes: Iterable[Node], machines: Sequence[Machine], pools: Iterable[MachinePool]) -> Node | None:
