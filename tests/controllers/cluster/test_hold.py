@@ -15,6 +15,7 @@ from capyard.kube.objects import Key, to_json
 from tests.support import manifests as m
 from tests.support.control_planes import Scene
 from tests.support.objects import DELETED, decide, having, kept, machine, reported, secret, stamped, subject
+from tests.support.pools import machine_pool
 from tests.support.views import NOW, crd_of, steps_of, view_of
 
 CONTROLLER, WATCHMAN = CONTROLLERS
@@ -234,6 +235,14 @@ def test_a_ready_node_without_its_machine_holds_its_owner_or_else_the_cluster(st
     found = [bool(restraint(each, *(o for o in objects if o is not each), workload=inside)) for each in (SET, PLANE)]
     assert tuple(found) == expected
     assert ("Node x points at Machine x" in held(look(*objects, workload=inside)).message) == expected[0]
+
+
+@pytest.mark.parametrize(("listed", "is_held"), [([], True), (["sim://s/x"], False)])
+def test_a_pool_is_held_for_a_ready_node_unless_its_provider_knows_the_host(listed, is_held):
+    pool = kept(machine_pool(), BARE)
+    hosts = m.manifest(m.SIM, "SimMachinePool", "c-mp", {"providerIDList": listed})
+    stray = having(node("x", owner=("MachinePool", "c-mp")), spec={"providerID": "sim://s/x"})
+    assert bool(restraint(pool, OWN, *WHOLE, hosts, workload=[node("cp"), stray, claim(UID)])) == is_held
 
 
 def test_a_cluster_that_looks_new_is_held_for_good_once_its_endpoint_answers():
