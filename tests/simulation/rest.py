@@ -202,8 +202,15 @@ async def _replace_dead_machines(stage):
             is_dead = _had_a_host(stage, machine)
         else:
             is_dead = not host.powered or host.state is HostState.FAILED or _has_left_etcd(stage, host)
+        # A backup from the middle of a foreground deletion has the Machine, but no longer its config.
+        is_dead = is_dead or (stage.has_lost_objects and _lacks_its_config(machine))
         if is_dead and not o.is_deleting(machine):
             await edits.delete(stage, machine)
+
+
+def _lacks_its_config(machine):
+    is_said = f"KubeadmConfig {o.name(machine)} does not exist" in _says(machine, ("Ready",))
+    return is_said and not o.is_control_plane(machine)
 
 
 def _had_a_host(stage, machine):
