@@ -27,7 +27,7 @@ def _crashes_after(write):
     return result.trace.faults["crash"]
 
 
-@pytest.mark.parametrize("stride", [47, pytest.param(1, marks=pytest.mark.e2e)])
+@pytest.mark.parametrize("stride", [47, pytest.param(1, marks=[pytest.mark.e2e, pytest.mark.timeout(3600)])])
 def test_a_crash_after_any_one_write_breaks_no_promise(stride):
     assert next(write for write in count(1, stride) if not _crashes_after(write)) > 100
 
