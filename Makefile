@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 e2e: .venv/installed-dev
-	$(BIN)/pytest -m e2e -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -m e2e --timeout 1800 -n 2 --dist loadfile --no-loadscope-reorder
 
 SOAK ?= 10m
 soak: .venv/installed-dev

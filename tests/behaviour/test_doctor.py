@@ -155,6 +155,8 @@ def test_under_upstream_in_health_in_a_rollout_and_after_a_velero_restore(upstre
     assert "dataSecretName" not in kube.get("KubeadmConfig", name).get("status", {})
 
     assert doctor(upstream, kube, "--fix", "--yes")["findings"] == []
+    # Upstream does not watch the Secret, and by now may wait minutes between its attempts.
+    kube.patch("KubeadmConfig", name, {"metadata": {"annotations": {"example.com/look-again": ""}}})
     wait_until_running(kube, machines=2)
     assert kube.get("KubeadmConfig", name)["status"]["dataSecretName"] == name
     assert restores.Shape.of(kube) == shape
