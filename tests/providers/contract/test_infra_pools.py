@@ -88,6 +88,11 @@ def test_a_host_whose_object_never_comes_gets_one_that_bears_its_id():
     assert step.body["spec"] == {"providerID": "sim://s/b"}
 
 
+def test_a_listed_host_stays_listed_while_the_cache_shows_its_object_without_an_id():
+    host, machine = member("b")
+    assert steps_of(decide(hosts("ab"), pool(), *member("a"), host | {"spec": {}}, machine)) == []
+
+
 def test_a_host_that_cannot_be_inspected_is_neither_dropped_nor_replaced():
     assert steps_of(decide(hosts("ab"), pool(), *member("a"), hosts={"b": Unknown("no answer")})) == []
 

@@ -173,7 +173,7 @@ def _record(scene: _Scene, unborn: Sequence[str]) -> list[Step]:
     """
     obj, provider_ids = scene.obj, scene.roster.provider_ids
     hostless = (each for each in scene.roster.members if not each.obj.spec.provider_id and not each.leaving)
-    pending = sorted({*unborn, *(each.obj.name for each in hostless)})
+    pending = sorted({*unborn, *(each.obj.name for each in hostless)} - scene.roster.lagging.keys())
     if pending == roster.pending_names(obj) and provider_ids == list(obj.spec.provider_id_list):
         return []
     patch = {

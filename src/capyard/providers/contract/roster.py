@@ -4,8 +4,8 @@ A member's name is on the pool before its InfraMachine is made: first in an anno
 once it has a host. So a member whose object is missing is never taken for a vacancy.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from capyard.api import conditions, keys, versions
@@ -64,11 +64,15 @@ class Roster:
     """The hosts on record that run without an InfraMachine, which may be late or lost."""
     husks: Sequence[Machine] = ()
     """The Machines whose InfraMachine and host are both gone."""
+    lagging: Mapping[str, str] = field(default_factory=dict)
+    """By name, the listed provider IDs that their InfraMachines do not show, because the cache is behind."""
 
     @property
     def provider_ids(self) -> list[str]:
         strays = (each.driver.provider_id(each.site_id, each.name) for each in self.strays)
-        return sorted({*filter(None, (each.obj.spec.provider_id for each in self.members)), *strays})
+        return sorted(
+            {*filter(None, (each.obj.spec.provider_id for each in self.members)), *strays, *self.lagging.values()}
+        )
 
 
 def members(view: View, objects: Iterable[InfraMachine]) -> list[Member]:
@@ -91,11 +95,14 @@ def read(view: View, driver: Driver, obj: InfraPool, pool: MachinePool, site_id:
     if isinstance(absent, Unknown):
         return absent
     unborn = [name for name in pending if name in absent and not absent[name] and name not in listed]
+    present = members(view, view.lookup(driver.models.machine, indexes.by_pool, label))
+    hostless = {each.obj.name for each in present if not each.obj.spec.provider_id}
     return Roster(
-        members(view, view.lookup(driver.models.machine, indexes.by_pool, label)),
+        present,
         unborn,
         [HostSeen(driver, site_id, name) for name, runs in absent.items() if runs],
         [machines[name] for name, runs in absent.items() if not runs and name in machines and name not in unborn],
+        {name: driver.provider_id(site_id, name) for name in listed if name in hostless},
     )
 
 
