@@ -14,6 +14,7 @@ from capyard.engine.connections import Connections
 from capyard.engine.dependencies import Dependencies
 from capyard.engine.knowledge import Feed, Known, NotLoaded, Observation, Reachable, Target, Unknown
 from capyard.engine.view import Derived
+from capyard.kube import decoding
 from capyard.kube.api import Query
 from capyard.kube.informer import Informer
 from capyard.kube.objects import Key, Kind, Resource
@@ -111,7 +112,7 @@ class Caches:
         decoded: dict[type[Resource], Resource] = {}
         for feed, watch in self._by_kind.get((target, kind.api_version, kind.kind), {}).items():
             if feed.model not in decoded:
-                decoded[feed.model] = msgspec.json.decode(answer, type=feed.model)
+                decoded[feed.model] = decoding.stored(answer, feed.model)
             if watch.covers(decoded[feed.model]):
                 watch.store.wrote(decoded[feed.model])
         return obj

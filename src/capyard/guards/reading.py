@@ -3,8 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 
-import msgspec
-
+from capyard.kube import decoding
 from capyard.kube.api import Api, NotFound, Query
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Key, Kind, Resource
@@ -24,7 +23,7 @@ class Reader:
 
     async def get(self, model: type[R], key: Key, kind: Kind | None = None) -> R | None:
         try:
-            return msgspec.json.decode(await self._api.get(kind or model.KIND, key), type=model)
+            return decoding.stored(await self._api.get(kind or model.KIND, key), model)
         except NotFound:
             return None
 
@@ -43,7 +42,7 @@ class Reader:
                 items = (await self._api.list(Query(model.KIND, namespace))).items
             except NotFound:
                 items = []
-            self._listed[model] = [msgspec.json.decode(item, type=model) for item in items]
+            self._listed[model] = [decoding.stored(item, model) for item in items]
         return self._listed[model]
 
     def lookup(self, model: type[R], index: Index[R], value: Hashable) -> list[R]:

@@ -8,6 +8,7 @@ from typing import Generic, NoReturn, TypeVar
 
 import msgspec
 
+from capyard.kube import decoding
 from capyard.kube.api import Api, ApiError, Expired, Query
 from capyard.kube.objects import Resource
 from capyard.kube.queue import backoff
@@ -31,7 +32,7 @@ class Informer(Generic[T]):
         self, api: Api, query: Query, model: type[T], store: Store[T], listed: Callable[[str | None], None]
     ) -> None:
         self._api, self._query, self._store, self._listed = api, query, store, listed
-        self._decoder = msgspec.json.Decoder(model)
+        self._model = model
         self._wanted = FieldSelector()
 
     async def run(self) -> NoReturn:
@@ -60,7 +61,7 @@ class Informer(Generic[T]):
                 raise
             self._wanted, self._query = parse_fields(self._query.fields), replace(self._query, fields="")
             return await self._list()
-        objects = (self._decoder.decode(item) for item in listing.items)
+        objects = (decoding.stored(item, self._model) for item in listing.items)
         self._store.listed(list(filter(self._wanted.matches, objects)), listing.resource_version)
         return listing.resource_version
 
@@ -74,7 +75,7 @@ class Informer(Generic[T]):
                     if event.type == "BOOKMARK":
                         version = msgspec.json.decode(event.object, type=Resource).metadata.resource_version
                         continue
-                    obj = self._decoder.decode(event.object)
+                    obj = decoding.stored(event.object, self._model)
                     version = obj.metadata.resource_version
                     if self._wanted.matches(obj):
                         self._store.watched(obj, deleted=event.type == "DELETED")

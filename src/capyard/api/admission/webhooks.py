@@ -13,6 +13,7 @@ from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.conversion import admission as old_version
 from capyard.api.ipam import IPAddress, IPAddressClaim
 from capyard.api.kinds import MODELS
+from capyard.kube import decoding
 from capyard.kube.admission import Handler, Request, Verdict, invalid_object
 from capyard.kube.api import Api, NotFound
 from capyard.kube.objects import Json, Key, Kind, Resource, dig
@@ -118,7 +119,7 @@ def _object(request: Request) -> Json:
 
 async def _read(api: Api, model: type[_R], key: Key) -> _R | None:
     try:
-        return msgspec.json.decode(await api.get(model.KIND, key), type=model)
+        return decoding.stored(await api.get(model.KIND, key), model)
     except NotFound:
         return None
 

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-import msgspec
-
 from capyard.api import conditions, keys
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition, OldCondition
@@ -17,7 +15,7 @@ from capyard.controllers.common import identity
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.steps import Effect, Independent, Step, Steps
 from capyard.engine.view import View
-from capyard.kube import pki
+from capyard.kube import decoding, pki
 from capyard.kube.api import NotFound
 from capyard.kube.objects import Json, Key, OwnerReference, Resource, to_json
 from capyard.kube.pki import KeyPair
@@ -159,7 +157,7 @@ class ConfirmNeverRan(Step):
 
     async def perform(self, io: Effects) -> None:
         try:
-            live = msgspec.json.decode(await io.cluster().api.get(Cluster.KIND, self.cluster.key), type=Cluster)
+            live = decoding.stored(await io.cluster().api.get(Cluster.KIND, self.cluster.key), Cluster)
         except NotFound:
             raise Stale(f"{self.cluster} is gone") from None
         if live.metadata.uid != self.cluster.metadata.uid or live.deleting:

@@ -7,6 +7,7 @@ import msgspec
 
 from capyard.api import conditions, contract
 from capyard.api.cluster import Cluster
+from capyard.kube import decoding
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Json, Key, Resource
 from capyard.operations import install
@@ -52,7 +53,7 @@ async def wait(server: Destination, clusters: Collection[Key], warn: Callable[[s
 
 
 def _why_not_managed(saved: Saved) -> str:
-    cluster = msgspec.json.decode(saved.raw, type=Cluster)
+    cluster = decoding.stored(saved.raw, Cluster)
     if contract.paused(cluster, cluster).status == conditions.TRUE:
         return ""
     held = conditions.find(cluster.status.conditions, conditions.HELD)
