@@ -31,7 +31,8 @@ def etcd(home: Home, settings: Settings, port: int, peer_port: int) -> Command:
         f"--initial-cluster=default={peer}",
         "--snapshot-count=5000",  # The default keeps 100,000 writes in memory.
         f"--quota-backend-bytes={8 << 30}",  # An etcd that reaches its quota refuses every write.
-        "--experimental-watch-progress-notify-interval=1s",  # Long lists wait for the cache to hear this.
+        # A long list waits up to 3 s for the cache to hear this. Each round of it costs 70 ms of processor time.
+        "--experimental-watch-progress-notify-interval=2500ms",
         "--logger=zap",
     ]
     for side in ("", "peer-"):
