@@ -103,6 +103,7 @@ def test_a_refusal_is_named_without_a_secrets_words_costs_no_writes_and_heals(pl
     assert not [name for name in annotations if "failure" in name]
 
 
+@pytest.mark.e2e
 async def test_a_cluster_that_is_away_delays_no_other_and_a_binding_goes_with_its_cluster(plane, kube):
     kube.apply(m.sim_cluster("away", workers=None), m.sim_cluster("c", workers=None))
     kube.wait_for("Cluster", "away", "ControlPlaneInitialized")

@@ -161,6 +161,7 @@ def test_a_schedule_keeps_the_newest_and_ends_on_sigterm(plane, kube, tmp_path):
     assert sorted(tmp_path.iterdir()) == [*written[-2:], tmp_path / "notes.txt"]
 
 
+@pytest.mark.e2e
 def test_encrypted_backups_rotate_in_a_bucket_and_are_read_from_it(plane, kube, tmp_path, monkeypatch):
     idle_cluster(kube)
     identity, key = pyrage.x25519.Identity.generate(), tmp_path / "key"

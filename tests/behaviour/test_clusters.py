@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support import manifests as m
 from tests.support.kube import condition, names
 
@@ -90,6 +92,7 @@ def test_a_cluster_that_loses_its_stamp_is_taken_over_once_whole(plane, kube):
     assert m.site_of(plane, kube).ledger() == ledger
 
 
+@pytest.mark.e2e
 async def test_an_unreachable_cluster_delays_no_other(plane, kube):
     kube.apply(m.sim_cluster("far", workers=1))
     m.wait_until_complete(kube, "far")

@@ -122,6 +122,7 @@ def test_an_upgrade_with_a_new_san_replaces_each_machine_once_and_keeps_the_ca(p
 
 
 @pytest.mark.parametrize("surge", [0, 1])
+@pytest.mark.e2e
 def test_a_bad_flag_that_is_taken_back_costs_only_the_failed_machine(plane, kube, surge):
     site = start(plane, kube, rollout={"strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge}}})
     old = machines(kube)
@@ -181,6 +182,7 @@ def test_the_only_machine_gets_a_successor_whether_deleted_or_near_expiry(plane,
     assert_etcd_was_never_at_risk(site)
 
 
+@pytest.mark.e2e
 def test_hand_made_machines_are_adopted_with_their_keys_and_not_replaced(plane, kube):
     kube.apply(manifests.infra_cluster("c"), manifests.cluster("c", control_plane=False))
     sans = api_server(certSANs=["api.example.test"])

@@ -71,6 +71,7 @@ def test_a_cluster_goes_in_order_and_leaves_nothing_however_that_is_asked_for(pl
         kube.wait_gone("Namespace", kube.namespace)
 
 
+@pytest.mark.e2e
 def test_the_order_holds_for_a_provider_whose_objects_have_no_finalizer_at_all(plane, kube):
     api = f"rude{secrets.token_hex(3)}.example.com/v1"
     kinds = ("RudeMachine", "RudePlane", "RudeCluster")

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support import manifests as m
 from tests.support.kube import condition, is_true, names
 
@@ -85,6 +87,7 @@ def test_a_bad_template_costs_no_old_machine_and_going_back_reuses_the_set(plane
     assert (annotations[REVISION], annotations[f"{REVISION}-history"]) == ("3", "1")
 
 
+@pytest.mark.e2e
 def test_on_delete_replaces_only_what_is_deleted(kube):
     kube.apply(m.sim_cluster(workers=None), m.deployment(rollout={"strategy": {"type": "OnDelete"}}))
     m.wait_until_complete(kube)
@@ -142,6 +145,7 @@ def test_orphan_deletion_leaves_the_workers_running(plane, kube):
     assert not m.site_of(plane, kube).hosts_with("host-destroyed")
 
 
+@pytest.mark.e2e
 def test_pause_percentages_rollout_after_naming_taints_and_preflight(plane, kube):
     pace = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "0%", "maxUnavailable": "50%"}}
     settings = {"machineNaming": {"template": "w-{{ .random }}"}, "deletion": {"order": "Oldest"}}

@@ -76,6 +76,7 @@ async def test_a_controller_sees_its_own_writes_however_far_the_watch_lags(plane
 
 
 @pytest.mark.parametrize("manager", ["", "capi-machineset"])
+@pytest.mark.e2e
 async def test_a_create_never_overwrites_and_one_that_keeps_losing_is_reported(plane, kube, manager):
     kube.apply(CLAIM, config_map(kube, "taken", by="them"))
     step = Create(config_map(kube, "taken", by="us"), manager, why="make it")

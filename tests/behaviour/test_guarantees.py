@@ -127,6 +127,7 @@ def test_owners_stripped_under_running_controllers_cost_no_machine(plane, kube):
 
 
 @pytest.mark.parametrize("control_plane", [True, False], ids=["kubeadm control plane", "no control plane"])
+@pytest.mark.e2e
 def test_owners_at_an_unserved_version_are_rewritten_and_then_collected(plane, kube, control_plane):
     create_mixed_cluster(kube, control_plane)
     before, site = owners(kube), m.site_of(plane, kube)
@@ -176,6 +177,7 @@ def test_a_refused_repair_is_reported_and_retried(kube):
     kube.wait(lambda: not condition(kube.get("KubeadmControlPlane", "c-cp"), "StepFailed"))
 
 
+@pytest.mark.e2e
 def test_the_cas_outlive_the_first_machine_of_a_kubeadm_control_plane(kube):
     kube.apply(m.sim_cluster(control_planes=3, workers=None))
     m.wait_until_complete(kube)

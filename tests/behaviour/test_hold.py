@@ -102,6 +102,7 @@ async def test_nothing_is_remediated_while_a_restored_cluster_is_unreachable(pla
     kube.wait_gone("Machine", worker)
 
 
+@pytest.mark.e2e
 def test_a_ready_node_whose_machine_is_gone_holds_its_set_alone(plane, kube):
     """As after a restore of etcd, which keeps UIDs and status."""
     site = running(plane, kube)
@@ -151,6 +152,7 @@ def test_a_control_plane_with_no_machine_is_initialized_again_only_as_new(plane,
     kube.wait(lambda: len(site.hosts_with("host-created")) == 2, "a new control-plane host")
 
 
+@pytest.mark.e2e
 def test_git_applied_to_an_empty_plane_makes_no_key_and_no_host_and_destroys_none(plane, kube):
     site = running(plane, kube)
     before, saved = r.Shape.of(kube, site), r.everything(kube)
@@ -180,6 +182,7 @@ def test_git_applied_to_an_empty_plane_makes_no_key_and_no_host_and_destroys_non
     assert (after.secrets, after.hosts, after.ledger) == (before.secrets, before.hosts, before.ledger)
 
 
+@pytest.mark.e2e
 def test_a_hold_blocks_no_deletion(plane, kube):
     site = running(plane, kube)
     kube.delete("Secret", "c-ca")

@@ -129,6 +129,7 @@ def test_a_new_version_or_host_spec_replaces_each_host_once_and_never_goes_below
     assert {node["status"]["nodeInfo"]["kubeletVersion"] for node in nodes} == {version}
 
 
+@pytest.mark.e2e
 def test_crashes_lost_statuses_and_stripped_owners_cost_and_add_no_host(plane, kube):
     _, site = create(plane, kube, 1)
     provider = plane.pid("sim")
@@ -155,6 +156,7 @@ def test_crashes_lost_statuses_and_stripped_owners_cost_and_add_no_host(plane, k
     assert (sorted(pool_hosts(site, "host-created")), site.hosts_with("host-destroyed")) == (hosts, [])
 
 
+@pytest.mark.e2e
 def test_hosts_whose_objects_are_late_are_waited_for_and_not_replaced(plane, kube):
     hosts, site = create(plane, kube, 2)
     saved = members(kube, "SimMachine")
@@ -171,6 +173,7 @@ def test_hosts_whose_objects_are_late_are_waited_for_and_not_replaced(plane, kub
     assert not site.hosts_with("host-destroyed")
 
 
+@pytest.mark.e2e
 def test_an_orphaned_pool_keeps_its_hosts_for_the_next_one_whose_deletion_leaves_nothing(plane, kube):
     hosts, site = create(plane, kube, 2)
     workload = kube.workload("c")
@@ -189,6 +192,7 @@ def test_an_orphaned_pool_keeps_its_hosts_for_the_next_one_whose_deletion_leaves
     assert (pool_nodes(workload), sorted(site.hosts_with("host-destroyed"))) == ([], hosts)
 
 
+@pytest.mark.e2e
 def test_a_foreground_deletion_leaves_no_host_or_node(plane, kube):
     hosts, site = create(plane, kube, 2)
     kube.delete("MachinePool", POOL, "Foreground")
@@ -197,6 +201,7 @@ def test_a_foreground_deletion_leaves_no_host_or_node(plane, kube):
     assert (pool_nodes(kube.workload("c")), sorted(site.hosts_with("host-destroyed"))) == ([], hosts)
 
 
+@pytest.mark.e2e
 def test_a_token_near_its_end_is_rotated_and_later_hosts_join_with_the_new_one(plane, kube):
     hosts, site = create(plane, kube, 1)
     workload = kube.workload("c")

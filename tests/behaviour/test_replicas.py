@@ -108,6 +108,7 @@ def test_the_standby_finishes_a_rollout_whether_the_leader_is_killed_frozen_or_s
     assert fleet.holder() == second.pid
 
 
+@pytest.mark.e2e
 def test_every_replica_answers_and_the_leader_reports_on_the_fleet(fleet):
     kube, (one, other, hooks) = fleet.kube, free_ports(3)
     leader = fleet.start("leader", "--diagnostics-listen", f"127.0.0.1:{one}", "--log-format", "json")
