@@ -52,13 +52,6 @@ def test_a_part_listens_on_loopback_alone_and_only_to_its_own_clients(plane, par
         assert [status_code(config, port, path, who) for who in (None, config.identity)] == [anonymous, as_admin]
 
 
-def test_the_admin_the_collector_and_capyard_are_three_users(plane):
-    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview", "metadata": {}}
-    files = [plane.kubeconfig, *plane.home.glob("plane/pki/c*.kubeconfig")]
-    users = {Kube(kubeconfig.load([file])).create(review)["status"]["userInfo"]["username"] for file in files}
-    assert users == {"admin", "capyard", "system:kube-controller-manager"}
-
-
 def test_nobody_else_can_read_the_state(plane):
     files = [path for path in (plane.home, *plane.home.rglob("*")) if "partial" not in path.name]
     assert [path for path in files if stat.S_IMODE(path.stat().st_mode) & 0o077] == []

@@ -18,7 +18,7 @@ from capyard.plane.home import FORMAT, Home, Settings
 from capyard.plane.ports import free_ports
 from capyard.plane.supervisor import Supervisor
 from tests.support import manifests
-from tests.support.kube import wait_until
+from tests.support.kube import Kube, wait_until
 from tests.support.plane import Plane, temporary_plane
 
 CRD = "CustomResourceDefinition"
@@ -56,6 +56,12 @@ def odd_plane():
         yield plane
 
 
+def users_of(plane):
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview", "metadata": {}}
+    files = [plane.kubeconfig, *plane.home.glob("plane/pki/c*.kubeconfig")]
+    return {Kube(kubeconfig.load([file])).create(review)["status"]["userInfo"]["username"] for file in files}
+
+
 def test_a_plane_keeps_its_state_through_crashes_until_it_is_purged(odd_plane, tmp_path):
     plane = odd_plane
     manifest = site_manifest(tmp_path, "kept")
@@ -65,6 +71,7 @@ def test_a_plane_keeps_its_state_through_crashes_until_it_is_purged(odd_plane, t
     site, kube = provisioned_site(plane, "kept"), plane.kube()
     credentials, uid = plane.kubeconfig.read_bytes(), kube.get("Cluster", "kept")["metadata"]["uid"]
     assert plane.kubectl("get", "clusters", "-o", "name").stdout == "cluster.cluster.x-k8s.io/kept\n"
+    assert users_of(plane) == {"admin", "capyard", "system:kube-controller-manager"}
 
     # A part that dies comes back, and a refused purge stops nothing.
     plane.restart("etcd")
