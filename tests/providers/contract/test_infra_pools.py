@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Create, Delete, Patch, Repair
+from capyard.engine.steps import ConfirmLive, Create, Delete, Patch, Repair
 from capyard.providers.contract import pools, scaling
 from capyard.providers.contract.calls import DestroyHost
 from capyard.providers.contract.roster import Member
@@ -184,3 +184,13 @@ def test_any_history_keeps_the_surge_and_availability_bounds_and_converges(desir
         reconcile()
     assert not all(reconcile() for _ in range(100))
     assert len(states) == desired and not outdated & set(states)
+
+
+def test_a_member_without_a_machine_is_counted_live_before_another_is_given_up():
+    def checked(*objects):
+        outcome = decide(hosts("abc"), pool(), *member("a", status="False"), *member("b"), *objects)
+        assert deleted(outcome) == [("Machine", "a")]
+        return [(step.obj.kind, step.obj.name) for step in steps_of(outcome) if type(step) is ConfirmLive]
+
+    assert checked(*member("c")) == []
+    assert checked(member("c")[0]) == [("Machine", "a"), ("Machine", "b"), ("SimMachine", "c")]

@@ -150,13 +150,22 @@ def _bring_up(
     names += [f"{pool.name[:56].rstrip('.-')}-{rng.getrandbits(24):06x}" for _ in range(count - len(names))]
     template = pool.spec.template.spec
     domains = scaling.placements(found.members, causes, pool.spec.failure_domains or [template.failure_domain], count)
-    changes = [
-        *(_admit(scene, name, domain) for name, domain in zip(names, domains, strict=True)),
-        *(_dismiss(each, causes, desired) for each in scaling.surplus(found.members, causes, desired)),
-        *_sweep(scene),
-    ]
+    dismissals = [_dismiss(each, causes, desired) for each in scaling.surplus(found.members, causes, desired)]
+    admissions = (_admit(scene, name, domain) for name, domain in zip(names, domains, strict=True))
+    changes = [*admissions, *dismissals, *_sweep(scene)]
     checks = [confirm_spec(pool), confirm_spec(obj)] if changes else []
+    if any(dismissals):
+        checks += _confirm_count(found.members)
     return _Verdict([*checks, *_record(scene, names), Independent([*repairs, *changes])], ready)
+
+
+def _confirm_count(members: Sequence[Member]) -> list[Step]:
+    """A member with no Machine may mean that one of the two watches is behind, and shows one that has left."""
+    staying = [each for each in members if not each.leaving]
+    if all(each.machine for each in staying):
+        return []
+    counted = (each.machine or each.obj for each in staying)
+    return [ConfirmLive(each, why=f"check that {each.kind} {each.name} is staying") for each in counted]
 
 
 def _has_current_data(pool: MachinePool) -> bool:
