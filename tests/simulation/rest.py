@@ -136,7 +136,14 @@ def _is_beyond_repair(stage):
 
 async def _follow_advice(stage):
     """The mildest thing that there is to do. Returns whether there was any."""
-    for advice in (_stand_aside, _start_control_plane_hosts, _resume, _match_versions, _replace_dead_machines):
+    for advice in (
+        _stand_aside,
+        _start_control_plane_hosts,
+        _resume,
+        _init_again,
+        _match_versions,
+        _replace_dead_machines,
+    ):
         lines = len(stage.trace.lines)
         await advice(stage)
         if len(stage.trace.lines) > lines:
@@ -175,6 +182,14 @@ async def _resume(stage):
     if offer := re.search(r"(capyard\.dev/resume)=(\w+)$", held["message"]):
         for host in strays:
             stage.roll.lose(host.name)
+        cluster = stage.plane.get("Cluster", o.CLUSTER)
+        await edits.edit(stage, cluster, {"metadata": {"annotations": {offer[1]: offer[2]}}})
+
+
+async def _init_again(stage):
+    """capyard may have seen the API server of a first Machine that was deleted before any status told of it."""
+    offer = re.search(r"(capyard\.dev/as-new)=(\w+)$", (_held(stage.plane) or {}).get("message", ""))
+    if offer and stage.witness.may_init_again:
         cluster = stage.plane.get("Cluster", o.CLUSTER)
         await edits.edit(stage, cluster, {"metadata": {"annotations": {offer[1]: offer[2]}}})
 

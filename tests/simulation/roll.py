@@ -110,8 +110,9 @@ class Roll:
         if group.vacancies.get(member.make, 0) > 0:
             group.vacancies[member.make] -= 1
             member.is_outdated = member.make != group.make
-        elif earlier:
-            # Nothing can call back a request that a frozen manager had on its way. It must get no host.
+        elif earlier or name.startswith(group.deleted_sets):
+            # Nothing can call back a request that is on its way, from a frozen manager or for a set that has just
+            # been deleted. It must get no host.
             member.stays = member.may_have_host = False
         else:
             self._trace.fail(1, f"Machine {name} was created, and no edit, health check or deletion asks for that")

@@ -13,7 +13,7 @@ class Witness:
         self.by_hand = False
         """Set while the operator or a fault acts on the hosts."""
         self._site = None
-        self._has_run = self._had_quorum = self._was_seen = False
+        self._has_run = self._had_quorum = self._was_seen = self.may_init_again = False
 
     def stored(self, change, plane):
         old, new = change.old, change.new
@@ -59,7 +59,8 @@ class Witness:
         roll, member = self._roll, self._roll.members.get(entry.host)
         if self._has_run and (entry.event == "init" or "kubeadm init" in entry.detail):
             self._trace.fail(2, f"host {entry.host} ran a second kubeadm init")
-        self._has_run |= entry.event == "init"
+        if entry.event == "init":
+            self._has_run, self.may_init_again = True, False
         if entry.event == "host-created":
             roll.host_created(entry.host)
         elif entry.event in ("init", "join"):
@@ -71,6 +72,7 @@ class Witness:
             # To delete the first Machine before any status has told of its init is to ask for another try.
             if member and member.is_control_plane and not self._was_seen:
                 self._has_run = self._had_quorum = False
+                self.may_init_again = True
         elif entry.event == "member-removed" and member and member.stays and member.has_host and not self.by_hand:
             self._trace.fail(3, f"the etcd member of Machine {entry.host}, which is not being deleted, was removed")
 
