@@ -9,7 +9,18 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Create, Delete, SetConditions
 from capyard.kube.objects import to_json
 from capyard.kube.patches import merge_patch
-from tests.support.machines import ago, at, cluster, condition, control_plane_machine, machine, message, node, said
+from tests.support.machines import (
+    ago,
+    at,
+    cluster,
+    condition,
+    control_plane_machine,
+    host,
+    machine,
+    message,
+    node,
+    said,
+)
 from tests.support.views import NOW, crd_of, model_of, steps_of, view_of
 
 SILENT = node(ready="Unknown", age=61)
@@ -82,6 +93,17 @@ def test_the_startup_clock_runs_from_the_latest_milestone():
     assert marks(run(starting, workload=[], now=at(501)))["m"]["HealthCheckSucceeded"] == "NodeStartupTimeout"
     unlimited = check(checks={"nodeStartupTimeoutSeconds": 0})
     assert marks(run(starting, workload=[], subject=unlimited, now=at(86400))) == {}
+
+
+def test_a_machine_that_came_up_during_a_pause_or_an_outage_does_not_time_out():
+    def starting(*said):
+        return member(spec={"providerID": None}, status={"nodeRef": None, "conditions": list(said)})
+
+    assert marks(run(starting(), workload=[node()])) == {"m": failed("NodeStartupTimeout")}
+    assert marks(run(starting(), host(), workload=[node()])) == {"m": HEALTHY}
+    assert marks(run(starting(condition("Paused")), workload=[node()])) == {}
+    resumed = run(starting(condition("Paused", "False", age=100)), workload=[node()])
+    assert (marks(resumed), resumed.wake_at) == ({}, at(501))
 
 
 def test_before_initialization_only_control_plane_machines_can_time_out():

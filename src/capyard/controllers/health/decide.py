@@ -51,7 +51,7 @@ def decide(check: MachineHealthCheck, view: View, now: datetime, seed: int) -> O
         return _stand_back(check, machines, "ConnectionDown", f"The cluster cannot be reached: {nodes.reason}", now)
 
     checks = [each for each in view.in_cluster(MachineHealthCheck, key) if keys.PAUSED not in each.annotations]
-    subjects = [(machine, _node_of(machine, nodes)) for machine in machines]
+    subjects = [(machine, _node_of(view, machine, nodes)) for machine in machines]
     verdicts = [judge(check.spec.checks, cluster, machine, node, now) for machine, node in subjects]
     healthy = verdicts.count(Healthy())
     allowed = allowance(check.spec.remediation.trigger_if, len(machines), len(machines) - healthy)
@@ -94,12 +94,20 @@ def _nodes(view: View, cluster: Cluster, machines: Sequence[Machine]) -> Collect
     return workload if isinstance(workload, Unknown) else workload.nodes()
 
 
-def _node_of(machine: Machine, nodes: Collection[Node] | None) -> Node | None:
+def _node_of(view: View, machine: Machine, nodes: Collection[Node] | None) -> Node | None:
     """By name or by provider ID, so that neither a lost status nor a changed ID looks like a missing Node."""
     if nodes is None:
         return None
     named = nodes.get(Key("", machine.status.node_ref.name)) if machine.status.node_ref else None
-    return named or next(iter(nodes.lookup(by_provider_id, machine.spec.provider_id)), None)
+    return named or next(iter(nodes.lookup(by_provider_id, _provider_id(view, machine))), None)
+
+
+def _provider_id(view: View, machine: Machine) -> str:
+    """After an outage, the Machine's own controller may not yet have copied it."""
+    if machine.spec.provider_id:
+        return machine.spec.provider_id
+    host = view.resolve(machine.namespace, machine.spec.infrastructure_ref)
+    return "" if isinstance(host, Missing) else host.provider_id
 
 
 def _confirm_node_gone(view: View, cluster: Key, machine: Machine) -> list[Step]:

@@ -85,14 +85,17 @@ def _without_node(checks: Checks, cluster: Cluster, machine: Machine, now: datet
         yield _Sign("NodeDeleted", f"Node {machine.status.node_ref.name} has been deleted", now)
         return
     seconds = _STARTUP_SECONDS if checks.node_startup_timeout_seconds is None else checks.node_startup_timeout_seconds
-    if not seconds:
+    # Nothing starts a host or looks for its Node during a pause, so the clock begins again after one.
+    paused = conditions.find(machine.status.conditions, "Paused")
+    if not seconds or (paused and paused.status == conditions.TRUE):
         return
     reached = [
         each.last_transition_time
         for each in (*cluster.status.conditions, *machine.status.conditions)
         if each.type in ("InfrastructureReady", "ControlPlaneInitialized") and each.status == conditions.TRUE
     ]
-    due = _after([machine.metadata.creation_timestamp, *reached], seconds, now)
+    resumed = paused.last_transition_time if paused else None
+    due = _after([machine.metadata.creation_timestamp, resumed, *reached], seconds, now)
     yield _Sign("NodeStartupTimeout", f"No Node has appeared within {seconds} s", due)
 
 
