@@ -94,7 +94,7 @@ class Stage:
     """Part of a Cluster's deletion, which begins when nothing is left of the stages before it.
 
     Its objects are the one that the Cluster refers to at `path`, or those of the cluster's `models` that it `takes`,
-    or strays: objects with the cluster's label and no owner at all, of the providers' kinds that end like `strays`.
+    or strays: objects with the cluster's label and no owner but a clone's maker, of the kinds that end like `strays`.
     """
 
     reason: str

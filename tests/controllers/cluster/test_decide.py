@@ -79,3 +79,12 @@ def test_a_copied_reference_does_not_delete_another_clusters_infrastructure():
 def test_failure_domains_that_our_schema_would_refuse_are_left_out():
     site = having(SITE, {"failureDomains": [{"name": "b"}, {"name": ""}, {"name": "a"}, {"name": "b"}]})
     assert [each.name for each in decide(CONTROLLER, CLUSTER, site).status.failure_domains] == ["a", "b"]
+
+
+def test_a_clone_that_names_only_its_maker_goes_with_the_cluster():
+    def deleted(owner):
+        host = m.manifest(m.SIM, "SimMachine", "half-made", {}, labels={m.CLUSTER_LABEL: "c"})
+        outcome = decide(CONTROLLER, having(CLUSTER, deletionTimestamp=DELETED), SITE, kept(host, owner))
+        return [step.obj.kind for step in steps_of(outcome, Delete)]
+
+    assert (deleted(PLANE), deleted(FIRST)) == (["SimMachine"], ["SimCluster"])

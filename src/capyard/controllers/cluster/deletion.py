@@ -9,7 +9,9 @@ from capyard.api import conditions, contract, keys
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.api.contract import Missing, ProviderObject
+from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
+from capyard.api.machineset import MachineSet
 from capyard.controllers.cluster.facts import Facts
 from capyard.controllers.common import fleet, supervision
 from capyard.engine.knowledge import Unknown
@@ -21,6 +23,7 @@ from capyard.ownership import graph, indexes, table, teardown
 from capyard.ownership.table import Stage
 
 _Pending = tuple[Steps, Sequence[str]]
+_CLONE_MAKERS = (KubeadmControlPlane.KIND.group_kind, MachineSet.KIND.group_kind)
 
 
 def decide(known: Facts, view: View) -> tuple[Steps, Condition]:
@@ -86,7 +89,9 @@ def _kinds_ending(view: View, endings: tuple[str, ...]) -> list[Kind]:
 
 
 def _unowned_by_cluster(obj: Resource) -> Iterable[Key]:
-    return () if obj.metadata.owner_references else indexes.by_cluster(obj)
+    """A clone's maker has gone by now, but the collector cannot know that of a reference at a retired version."""
+    is_owned = any(each.group_kind not in _CLONE_MAKERS for each in obj.metadata.owner_references)
+    return () if is_owned else indexes.by_cluster(obj)
 
 
 def _delete(obj: Resource) -> list[Step]:
