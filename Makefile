@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo demo-disaster test lint e2e soak bench lock
+.PHONY: demo demo-disaster test lint e2e cgroup-v2 soak bench lock
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -20,6 +20,10 @@ lint: .venv/installed-dev
 
 e2e: .venv/installed-dev
 	$(BIN)/pytest -m e2e --timeout 1800 -n 2 --dist loadfile --no-loadscope-reorder
+
+# Needs root, QEMU and debootstrap.
+cgroup-v2: .venv/installed-dev
+	$(BIN)/pytest -m qemu tests/real_nodes
 
 SOAK ?= 10m
 soak: .venv/installed-dev

@@ -60,7 +60,7 @@ def serve(workload, text):
 def fetch(workload, name, url, node=None):
     """What a new pod gets from the URL, once it gets anything."""
     workload.wait(lambda: workload.apply(pod(name, f"until wget -qO- -T 3 {url} 2>/dev/null; do sleep 1; done", node)))
-    workload.wait(lambda: workload.get("Pod", name)["status"]["phase"] == "Succeeded", f"an answer from {url}", 300)
+    workload.wait(lambda: workload.get("Pod", name)["status"]["phase"] == "Succeeded", f"an answer from {url}", SLOW)
     return workload.request("GET", f"{workload.path('Pod', name)}/log").strip()
 
 
