@@ -31,7 +31,7 @@ soak: .venv/installed-dev
 
 bench: .venv/installed-dev
 	@$(BIN)/python -m bench
-	@for each in conversion doctor plan restore; do echo; $(BIN)/python -m bench.$$each || exit; done
+	@for each in up conversion doctor plan restore; do echo; $(BIN)/python -m bench.$$each || exit; done
 
 # Needs uv.
 LOCK := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --no-annotate

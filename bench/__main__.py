@@ -1,4 +1,4 @@
-"""`make bench`, or `python -m bench --runs 1` for a quick look."""
+"""Fleets on the real plane with Sim, and on upstream's controllers if $CAPYARD_TEST_UPSTREAM names their folder."""
 
 import argparse
 import os
@@ -6,45 +6,43 @@ import platform
 import signal
 import sys
 from collections import Counter
-from collections.abc import Iterable
-from statistics import median
+from functools import partial
+from pathlib import Path
 
-from bench import create
+from bench import subjects, workloads
+from bench.workloads import Cost
 from capyard.cli.text import columns
 
-GOAL_SECONDS, GOAL_WRITES, GOAL_WARM_UP = 6, 150, 15
+HEADINGS = ("SECONDS", "WRITES", "CONFLICTS", "CPU", "API SERVER'S CPU", "PEAK MB")
+GOAL_WRITES = {
+    "Create 3 + 2": (150,),
+    "Create 50 clusters of 1 + 3": (6000, 0, 3000),
+    "Create 1 + 200": (3600, 5000, 1500),
+}
+"""For each step of a workload, by the name of its first."""
 
 
-def row(name: str, values: Iterable[float], digits: int = 0, goal: float | None = None) -> tuple[str, ...]:
-    values = list(values)
-    middle = median(values)
-    verdict = "" if goal is None else f"{goal}: {'met' if middle <= goal else 'MISSED'}"
-    return name, f"{middle:.{digits}f}", " ".join(f"{value:.{digits}f}" for value in values), verdict
+def figures(cost: Cost) -> tuple[float, ...]:
+    return cost.seconds, cost.writes.total(), cost.conflicts, cost.cpu, cost.api_server_cpu, cost.megabytes
 
 
-def conflicts(result: create.Result) -> int:
-    return sum(count for (_, _, code), count in result.writes.items() if code == "409")
+def cells(cost: Cost) -> list[str]:
+    return [f"{value:.1f}" if isinstance(value, float) else str(value) for value in figures(cost)]
 
 
-def summary(results: list[create.Result]) -> str:
-    return columns(
-        [
-            ("", "MEDIAN", "RUNS", "GOAL"),
-            row("Seconds from `apply` to Available", (r.seconds for r in results), 1, GOAL_SECONDS),
-            row("API writes", (r.writes.total() for r in results), goal=GOAL_WRITES),
-            row("  refused with 409", map(conflicts, results)),
-            row(f"Writes in {create.IDLE_SECONDS} idle seconds", (r.idle_writes for r in results), goal=0),
-            *(row(f"CPU seconds, {part}", (r.cpu[part] for r in results), 1) for part in create.PARTS),
-            *(row(f"Peak MB, {part}", (r.memory[part] for r in results)) for part in create.PARTS),
-            row("Seconds for a first `up`", (r.first_up for r in results), 1),
-            row("Seconds for a warm `up`", (r.warm_up for r in results), 1, GOAL_WARM_UP),
-        ]
-    )
+def verdict(cost: Cost, goal: int | None) -> str:
+    return "" if goal is None else f"{goal}: {'met' if cost.writes.total() <= goal else 'MISSED'}"
 
 
-def breakdown(result: create.Result) -> str:
+def ratios(ours: Cost, theirs: list[Cost]) -> list[str]:
+    """Each figure against the better of upstream's."""
+    best = map(min, zip(*map(figures, theirs), strict=True))
+    return [f"{mine / other:.2f}" if other else "" for mine, other in zip(figures(ours), best, strict=True)]
+
+
+def breakdown(cost: Cost) -> str:
     totals, refused = Counter(), Counter()
-    for (resource, verb, code), count in result.writes.items():
+    for (resource, verb, code), count in cost.writes.items():
         totals[resource, verb] += count
         refused[resource, verb] += count * (not code.startswith("2"))
     rows = [(*key, str(count), str(refused[key] or "")) for key, count in totals.most_common()]
@@ -52,21 +50,42 @@ def breakdown(result: create.Result) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=create.__doc__)
-    parser.add_argument("--runs", type=int, default=3, choices=range(1, 10), metavar="N")
-    runs = parser.parse_args().runs
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=("small", "many", "large"), default=("small", "many", "large"))
+    parser.add_argument("--clusters", type=int, default=50, help="in the workload `many`")
+    parser.add_argument("--idle", type=int, default=300, metavar="SECONDS", help="in the workload `many`")
+    parser.add_argument("--workers", type=int, default=200, help="in the workload `large`")
+    parser.add_argument("--writes", action="store_true", help="list capyard's writes by resource")
+    options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the plane is removed.
-    results = []
-    for number in range(1, runs + 1):
-        print(f"Run {number} of {runs}, on a fresh plane (a minute and a half)", file=sys.stderr)
-        results.append(create.measure())
-    cores = len(os.sched_getaffinity(0))
-    print(f"\nA Sim cluster of 3 + 2, on {cores} cores with Python {platform.python_version()}\n\n{summary(results)}")
-    print(
-        "\nA write is any mutating request but for Events and Leases, by anyone, refused ones and dry runs included,"
-        f"\nuntil {create.TAIL_SECONDS} s after the end. Those of the middle run:\n"
-    )
-    print(breakdown(sorted(results, key=lambda result: result.writes.total())[runs // 2]))
+    chosen = {
+        "small": workloads.small,
+        "many": partial(workloads.many, clusters=options.clusters, idle=options.idle),
+        "large": partial(workloads.large, workers=options.workers),
+    }
+    starters = {"capyard": subjects.capyard}
+    if programs := os.environ.get("CAPYARD_TEST_UPSTREAM"):
+        starters["upstream"] = partial(subjects.upstreams, Path(programs), tuned=False)
+        starters["upstream, tuned"] = partial(subjects.upstreams, Path(programs), tuned=True)
+
+    rows = [("WORKLOAD", "ON", *HEADINGS, "GOAL FOR WRITES")]
+    for workload in options.only:
+        measured = {}
+        for name, start in starters.items():
+            print(f"Running `{workload}` on {name}, on a fresh plane", file=sys.stderr)
+            with start() as subject:
+                measured[name] = list(chosen[workload](subject))
+        goals = iter(GOAL_WRITES.get(measured["capyard"][0][0], ()))
+        for steps in zip(*measured.values(), strict=True):
+            (step, ours), *theirs = steps
+            rows.append((step, "capyard", *cells(ours), verdict(ours, next(goals, None))))
+            for name, (_, cost) in zip(list(measured)[1:], theirs, strict=True):
+                rows.append(("", name, *cells(cost), ""))
+            if theirs:
+                rows.append(("", "ratio", *ratios(ours, [cost for _, cost in theirs]), ""))
+            if options.writes:
+                print(f"\n{step.strip()}\n{breakdown(ours)}")
+    print(f"\nOn {len(os.sched_getaffinity(0))} cores with Python {platform.python_version()}\n\n{columns(rows)}")
 
 
 if __name__ == "__main__":

@@ -14,3 +14,8 @@ def cpu_seconds(pid: int) -> float:
 def peak_megabytes(pid: int) -> float:
     (kibibytes,) = re.findall(r"^VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)
     return int(kibibytes) * 1024 / 1e6
+
+
+def child_named(parent: int, name: str) -> int:
+    children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
+    return next(int(pid) for pid in children if Path(f"/proc/{pid}/comm").read_text().strip() == name)

@@ -36,8 +36,9 @@ from tests.support.plane import Plane
 
 DEV = "infrastructure.cluster.x-k8s.io/v1beta2"
 MANAGERS = ("core", "bootstrap", "controlplane", "dev")
+_TOOL = Path(__file__).parents[3] / "shared/tools/upstream.py"
 _KUBE_PROGRAMS = (*binaries.SERVERS, binaries.KUBECTL)
-_FAST = ("--gates", "ReconcilerRateLimiting=false")
+UNTHROTTLED = ("--gates", "ReconcilerRateLimiting=false")
 
 
 class Upstream:
@@ -72,14 +73,13 @@ class Upstream:
 class Programs:
     """Upstream's programs, for a test that starts them itself."""
 
-    def __init__(self, tool, folder):
-        self._tool, self._folder = tool, folder
+    def __init__(self, folder):
+        self._folder = folder
 
-    def managers(self, only=MANAGERS, kubeconfig=None):
+    def managers(self, only=MANAGERS, kubeconfig=None, flags=UNTHROTTLED):
         """A context manager. Without a kubeconfig they get a plane of their own, which ends with them."""
-        return _started(
-            self._tool, self._folder, "--only", ",".join(only), *(["--kubeconfig", kubeconfig] if kubeconfig else [])
-        )
+        target = ["--kubeconfig", kubeconfig] if kubeconfig else []
+        return _started(self._folder, *flags, "--only", ",".join(only), *target)
 
     def clusterctl(self, kubeconfig, *arguments):
         command = [self._folder / "clusterctl", *arguments, "--kubeconfig", kubeconfig]
@@ -98,14 +98,19 @@ def upstream(upstream_programs):
 @pytest.fixture
 def upstream_programs(shared_data):
     """Skips unless `$CAPYARD_TEST_UPSTREAM` names the folder of upstream's programs, with its source in `../src`."""
-    programs, tool = os.environ.get("CAPYARD_TEST_UPSTREAM"), shared_data.resolve().parent / "tools/upstream.py"
-    if not programs:
+    if not (folder := os.environ.get("CAPYARD_TEST_UPSTREAM")):
         pytest.skip("CAPYARD_TEST_UPSTREAM does not name a folder of upstream's programs")
     if os.geteuid():
         pytest.skip("a network namespace for upstream's managers needs root")
+    with sealed(Path(folder)) as programs:
+        yield programs
+
+
+@contextmanager
+def sealed(folder):
     asyncio.run(binaries.obtain(_KUBE_PROGRAMS, ""))
     with _sealed_network():
-        yield Programs(tool, Path(programs))
+        yield Programs(folder)
 
 
 def dev_cluster(name="c", control_planes=1, workers=2):
@@ -152,14 +157,14 @@ def _enter(network):
 
 
 @contextmanager
-def _started(tool, programs, *flags):
+def _started(programs, *flags):
     with tempfile.TemporaryDirectory(prefix="capyard-upstream-") as name:
         folder = Path(name)
         (folder / "bin").mkdir()
         for program in _KUBE_PROGRAMS:
             (folder / "bin" / program).symlink_to(binaries.path_of(program, ""))
-        command = [sys.executable, tool, programs.parent / "src", programs, folder / "bin", folder / "state"]
-        with subprocess.Popen([*command, *_FAST, *flags], stdout=subprocess.PIPE, text=True) as launcher:
+        command = [sys.executable, _TOOL, programs.parent / "src", programs, folder / "bin", folder / "state"]
+        with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True) as launcher:
             started = Upstream(folder)
             try:
                 assert launcher.stdout.readline(), f"Upstream did not start.\n{started.logs()}"

@@ -1,0 +1,38 @@
+"""The management clusters that a workload can be run on: capyard's, and upstream's with default or tuned flags."""
+
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.usage import child_named
+from tests.support import manifests, upstream
+from tests.support.kube import Kube
+from tests.support.plane import temporary_plane
+
+_TUNED = (*upstream.UNTHROTTLED, "--flag=--kube-api-qps=1000", "--flag=--kube-api-burst=1000")
+
+
+@dataclass(frozen=True)
+class Subject:
+    kube: Kube
+    cluster: Callable[[str, int, int], list[dict]]
+    """The manifests of a name, so many control planes and so many workers, on hosts that boot at once."""
+    controllers: list[int]
+    """Process IDs. The infrastructure provider is not among them."""
+    api_server: int
+
+
+@contextmanager
+def capyard():
+    with temporary_plane() as plane:
+        plane.up()
+        yield Subject(plane.kube(), manifests.sim_cluster, [plane.pid("controllers")], plane.pid("kube-apiserver"))
+
+
+@contextmanager
+def upstreams(programs: Path, tuned: bool):
+    with upstream.sealed(programs) as sealed, sealed.managers(flags=_TUNED if tuned else ()) as started:
+        pids = started.pids()
+        managers = [pids[name] for name in upstream.MANAGERS if name != "dev"]
+        yield Subject(started.kube(), upstream.dev_cluster, managers, child_named(pids["launcher"], "kube-apiserver"))
