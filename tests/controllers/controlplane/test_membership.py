@@ -162,6 +162,14 @@ def test_the_last_machine_waits_for_a_successor_unless_the_cluster_never_ran():
     assert changes(scene.decide()) == ([], [], [], ["a"])
 
 
+@pytest.mark.parametrize(("recorded", "is_forgotten"), [("unmade", False), ("a", True)])
+def test_a_successor_that_is_held_up_keeps_its_name_for_a_manager_that_may_be_making_it(recorded, is_forgotten):
+    scene = Scene.of("a")
+    scene["a"].wait_at_hook()
+    scene.reachable, scene.annotations = False, {keys.CREATING: recorded}
+    assert any(keys.CREATING in step.annotations for step in steps_of(scene.decide(), Repair)) == is_forgotten
+
+
 def test_a_stray_member_is_removed_only_if_dead_and_no_machine_could_be_behind_it():
     scene = Scene.of(*"abc")
     scene.members["x"] = False
