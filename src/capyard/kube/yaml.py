@@ -227,7 +227,8 @@ class _Builder:
             raise self._unknown_tag(line)
         if event.value == "<<" and self._open and self._expects_key(self._open[-1]):
             return _MERGE
-        if re.match(r"-?\xa0|[\w./-]+:\xa0", event.value):  # Valid YAML, but never what was meant.
+        # Valid YAML, but never what was meant.
+        if "\xa0" in event.value and re.match(r"-?\xa0|[\w./-]+:\xa0", event.value):
             raise self._error(line, _NO_BREAK_SPACE)
         value = _resolve(event.value)
         if isinstance(value, float) and math.isnan(value):

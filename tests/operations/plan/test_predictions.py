@@ -8,10 +8,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from capyard.api.machine import Machine
 from capyard.kube.objects import to_json
 from capyard.kube.patches import merge_patch
 from capyard.operations import manifests
-from capyard.operations.plan import preview
+from capyard.operations.plan import folding, preview, scene
 from capyard.world import clock
 from capyard.world.world import World, running
 from tests.support import backups, plans, pools
@@ -90,6 +91,17 @@ def test_a_large_set_is_counted_right_from_a_few_of_its_machines(comes_true):
             assert (await comes_true(world, [blocked]))["summary"]["delete"] == 2
 
     tell(story())
+
+
+def test_what_each_machine_has_of_its_own_does_not_make_a_plan_simulate_them_all():
+    objects = backups.grown(workers=10)
+    for number, obj in enumerate(each for each in objects if each["kind"] == "Machine"):
+        obj["metadata"]["annotations"] |= {"capyard.dev/born": f"2026-01-01T00:00:{number:02}Z", "rack": str(number)}
+    (whole,) = scene.scenes(backups.snapshot_of(objects), None, datetime.now(UTC))
+
+    smaller, _ = folding.fold(whole, ())
+
+    assert len(scene.typed(smaller.objects, Machine)) == 1 + 2
 
 
 def test_a_dead_host_is_replaced_once_its_health_check_runs_out(comes_true):

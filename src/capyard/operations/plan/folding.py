@@ -107,7 +107,8 @@ def _fold_family(objects: Objects, parent: Parent, members: Sequence[tuple[Machi
     for machine_set, machines in members:
         spec = msgspec.structs.replace(machine_set.spec, deletion=parent.spec.deletion)
         order = scale_down.deletion_order(msgspec.structs.replace(machine_set, spec=spec), machines, retiring=False)
-        leaving, lasting = _twins(order[:going]), _twins(order[going:])
+        passed_on = {key for each in (parent, machine_set) for key in each.spec.template.metadata.annotations}
+        leaving, lasting = _twins(order[:going], passed_on), _twins(order[going:], passed_on)
         everyone += leaving + lasting
         shrinkage[_ref(machine_set)] = sum(len(each.left_out) for each in leaving + lasting)
         staying += sum(len(each.left_out) for each in lasting)
@@ -119,19 +120,21 @@ def _fold_family(objects: Objects, parent: Parent, members: Sequence[tuple[Machi
     return Fold(_ref(parent), replicas, everyone)
 
 
-def _twins(machines: Sequence[Machine]) -> list[_Twins]:
+def _twins(machines: Sequence[Machine], passed_on: Collection[str]) -> list[_Twins]:
     alike: defaultdict[Hashable, list[Key]] = defaultdict(list)
     for machine in machines:
-        alike[_likeness(machine)].append(machine.key)
+        alike[_likeness(machine, passed_on)].append(machine.key)
     return [_Twins(keys[-_KEPT:], keys[:-_KEPT]) for keys in alike.values() if len(keys) > _KEPT]
 
 
-def _likeness(machine: Machine) -> Hashable:
+def _likeness(machine: Machine, passed_on: Collection[str]) -> Hashable:
     spec, metadata = machine.spec, machine.metadata
     parts = [ref and contract.group_kind(ref) for ref in (spec.infrastructure_ref, spec.bootstrap.config_ref)]
     settings = spec.version, spec.min_ready_seconds, spec.readiness_gates, spec.taints, spec.deletion
     states = sorted((each.type, each.status) for each in machine.status.conditions)
-    marks = metadata.labels, metadata.annotations, metadata.finalizers, machine.deleting, bool(spec.provider_id)
+    # Of any other annotation only its presence has an effect, and many have a value of their own on each Machine.
+    annotations = {key: value if key in passed_on else "" for key, value in metadata.annotations.items()}
+    marks = metadata.labels, annotations, metadata.finalizers, machine.deleting, bool(spec.provider_id)
     return msgspec.json.encode((parts, settings, states, marks), order="sorted")
 
 
