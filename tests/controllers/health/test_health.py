@@ -106,6 +106,16 @@ def test_a_machine_that_came_up_during_a_pause_or_an_outage_does_not_time_out():
     assert (marks(resumed), resumed.wake_at) == ({}, at(501))
 
 
+def test_a_machine_from_an_old_snapshot_is_known_by_the_ready_node_that_points_at_it():
+    def verdicts(points_at, ready="True"):
+        pointing = node(ready=ready, metadata={"annotations": {keys.NODE_MACHINE: points_at}})
+        early = member(spec={"providerID": None}, status={"nodeRef": None, "conditions": []})
+        return marks(run(early, machine("another"), workload=[pointing]))
+
+    assert verdicts("m") == {"m": HEALTHY}
+    assert verdicts("another") == verdicts("m", ready="Unknown") == {"m": failed("NodeStartupTimeout")}
+
+
 def test_before_initialization_only_control_plane_machines_can_time_out():
     stamp = {"annotations": {f"{keys.STAMP}uid-Cluster-c": "c"}}
     new = cluster(metadata=stamp, status={"initialization": None, "conditions": [condition("InfrastructureReady")]})

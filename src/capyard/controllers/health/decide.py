@@ -1,6 +1,6 @@
 """What to do about one MachineHealthCheck."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -99,7 +99,14 @@ def _node_of(view: View, machine: Machine, nodes: Collection[Node] | None) -> No
     if nodes is None:
         return None
     named = nodes.get(Key("", machine.status.node_ref.name)) if machine.status.node_ref else None
-    return named or next(iter(nodes.lookup(by_provider_id, _provider_id(view, machine))), None)
+    if named or (provider_id := _provider_id(view, machine)):
+        return named or next(iter(nodes.lookup(by_provider_id, provider_id)), None)
+    # A store that went back in time has lost the ID. A Node that is not Ready may be an earlier Machine's.
+    return next((node for node in nodes.lookup(_by_machine, machine.name) if node.ready), None)
+
+
+def _by_machine(node: Node) -> Iterable[str]:
+    return (node.annotations[keys.NODE_MACHINE],) if keys.NODE_MACHINE in node.annotations else ()
 
 
 def _provider_id(view: View, machine: Machine) -> str:
