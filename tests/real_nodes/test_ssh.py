@@ -125,8 +125,8 @@ def test_one_server_is_never_two_hosts_and_is_quarantined_until_it_can_be_cleane
             f"{winner}640",
             "guest",
         ]
-        kube.wait(lambda: claimed(kube))
-        (used,) = claimed(kube)
+        # The loser may have claimed the twin for a moment, and its status trails.
+        (used,) = kube.wait(lambda: len(names := claimed(kube)) == 1 and names)
 
         # As an old backup, or a tool that replaces the object, would leave it.
         kube.patch("SSHHost", used, {"metadata": {"annotations": None}})
