@@ -98,9 +98,10 @@ def _node_of(view: View, machine: Machine, nodes: Collection[Node] | None) -> No
     """By name or by provider ID, so that neither a lost status nor a changed ID looks like a missing Node."""
     if nodes is None:
         return None
-    named = nodes.get(Key("", machine.status.node_ref.name)) if machine.status.node_ref else None
-    if named or (provider_id := _provider_id(view, machine)):
-        return named or next(iter(nodes.lookup(by_provider_id, provider_id)), None)
+    if (ref := machine.status.node_ref) and (named := nodes.get(Key("", ref.name))):
+        return named
+    if provider_id := _provider_id(view, machine):
+        return next(iter(nodes.lookup(by_provider_id, provider_id)), None)
     # A store that went back in time has lost the ID. A Node that is not Ready may be an earlier Machine's.
     return next((node for node in nodes.lookup(_by_machine, machine.name) if node.ready), None)
 
