@@ -276,7 +276,13 @@ class Kube:
         yield from (version["groupVersion"] for group in groups for version in group["versions"])
 
     def _discover(self, api_version):
-        resources = self.request("GET", _prefix(api_version))["resources"]
+        """Discovery names a version for a moment after its last CRD has gone."""
+        try:
+            resources = self.request("GET", _prefix(api_version))["resources"]
+        except Refused as refusal:
+            if refusal.code != 404:
+                raise
+            return {}
         return {r["kind"]: (api_version, r["name"], r["namespaced"]) for r in resources if "/" not in r["name"]}
 
 
