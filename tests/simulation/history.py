@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from unittest.mock import patch
 
-from capyard.engine import manager
+from capyard.engine import backlog, manager
 from capyard.kube.api import ApiError
 from capyard.world import clock
 from tests.simulation import edits, faults, rest, restores, shapes
@@ -77,7 +77,11 @@ def run(seed, story=random_story):
     gc.disable()
     try:
         # Most seeds have a manager as slow as a large fleet makes it, which also halves their cost.
-        with patch.object(manager, "_REST_PER_OBJECT", 0.04) if seed % 5 != 4 else nullcontext():
+        with (
+            patch.object(manager, "_REST_PER_OBJECT", 0.04) if seed % 5 != 4 else nullcontext(),
+            # In a busy fleet every status that is no milestone waits as long as any may.
+            patch.object(backlog, "patience", lambda *_: backlog.LONGEST_WAIT) if seed % 3 == 2 else nullcontext(),
+        ):
             return clock.run(_play(seed, story), START)
     finally:
         gc.enable()

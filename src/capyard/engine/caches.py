@@ -17,7 +17,7 @@ from capyard.engine.view import Derived
 from capyard.kube import decoding
 from capyard.kube.api import Query
 from capyard.kube.informer import Informer
-from capyard.kube.objects import Key, Kind, Resource
+from capyard.kube.objects import Kind, Resource
 from capyard.kube.queue import backoff
 from capyard.kube.selectors import parse_fields, parse_labels
 from capyard.kube.store import Store
@@ -60,7 +60,7 @@ class Caches:
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._watches: dict[Feed, _Watch] = {}
         self._by_kind: dict[tuple[Target | None, str, str], dict[Feed, _Watch]] = {}
-        self._followers: dict[Feed, list[Callable[[Key, bool], None]]] = {}
+        self._followers: dict[Feed, list[Callable[[Resource, bool], None]]] = {}
         self._polls: dict[Observation[Any], _Poll] = {}
 
     def store(self, feed: Feed) -> Store[Any] | Unknown:
@@ -85,8 +85,8 @@ class Caches:
     def derived(self, derived: Derived) -> Any:
         return self.dependencies.value(derived)
 
-    def follow(self, feed: Feed, changed: Callable[[Key, bool], None]) -> None:
-        """Watches a feed for good. `changed` gets each changed key, and whether the first list is over."""
+    def follow(self, feed: Feed, changed: Callable[[Resource, bool], None]) -> None:
+        """Watches a feed for good. `changed` gets each changed object, and whether the first list is over."""
         if feed not in self._followers:
             self._start_watch(feed)
         self._followers.setdefault(feed, []).append(changed)
@@ -168,7 +168,7 @@ class Caches:
         watch = self._watches[feed]
         versions = [obj for obj in (old, new) if obj is not None]
         for follower in self._followers.get(feed, ()):
-            follower(versions[0].key, watch.listed.is_set())
+            follower(versions[-1], watch.listed.is_set())
         self.dependencies.changed((feed, versions[0].key))
         for index in watch.store.indexes:
             for value in dict.fromkeys(value for obj in versions for value in index(obj)):

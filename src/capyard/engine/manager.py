@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 from msgspec.structs import replace
 
 from capyard.api import conditions
+from capyard.engine.backlog import Backlog
 from capyard.engine.caches import Caches
 from capyard.engine.connections import Connections
 from capyard.engine.controller import Controller, Outcome
@@ -23,7 +24,7 @@ from capyard.engine.knowledge import NotLoaded, Observation, Unreadable
 from capyard.engine.outside import Outside
 from capyard.engine.shard import WHOLE, Shard
 from capyard.engine.status import StatusWriter
-from capyard.engine.steps import flatten
+from capyard.engine.steps import Step, flatten
 from capyard.engine.view import View, feed_of
 from capyard.kube.api import Api
 from capyard.kube.objects import Key, Model, Resource, dig
@@ -77,10 +78,13 @@ class Manager:
         self._tasks = asyncio.TaskGroup()
         self._queue: WorkQueue[_Item] = WorkQueue()
         self._connections = Connections(api, outside)
-        self._caches = Caches(self._connections, self._tasks, self._queue.add, shard.namespace)
+        self._caches = Caches(self._connections, self._tasks, self._wake, shard.namespace)
+        self._backlog = Backlog(self._tasks)
         self._recorder = Recorder(api, outside.now)
         self._workers = asyncio.Semaphore(_WORKERS)
         self._progress: dict[_Item, _Progress] = {}
+        self._unhurried: set[_Item] = set()
+        """Found at rest at the start, and not yet decided."""
         self._working: set[asyncio.Task[None]] = set()
         self._is_draining = False
 
@@ -112,6 +116,7 @@ class Manager:
 
     async def _dispatch(self) -> NoReturn:
         self._tasks.create_task(self._recorder.run())
+        self._tasks.create_task(self._backlog.run())
         self._tasks.create_task(self._caches.sweep())
         for controller in self._controllers:
             self._caches.follow(feed_of(controller.model), partial(self._subject_changed, controller))
@@ -127,8 +132,17 @@ class Manager:
             # Lets watches and webhooks in between decisions.
             await asyncio.sleep(0)
 
-    def _subject_changed(self, controller: Controller[Any], key: Key, is_news: bool) -> None:
-        self._queue.add(_Item(controller, key), urgent=is_news)
+    def _subject_changed(self, controller: Controller[Any], obj: Resource, is_news: bool) -> None:
+        item = _Item(controller, obj.key)
+        if is_news or _changed_unseen(obj):
+            self._unhurried.discard(item)
+        else:
+            self._unhurried.add(item)
+        self._wake(item)
+
+    def _wake(self, item: _Item) -> None:
+        """After a start the idle objects are woken again by each cache that fills. That does not make them urgent."""
+        self._queue.add(item, urgent=item not in self._unhurried)
 
     async def _work(self, item: _Item) -> None:
         place = [self._workers]
@@ -161,6 +175,7 @@ class Manager:
             if not self.shard.covers(obj, view):
                 self._caches.dependencies.record(item, view.reads)
                 self._progress.pop(item).status.discard()
+                self._unhurried.discard(item)
                 return 0
             outcome = item.controller.decide(obj, view, now, self._seeds.getrandbits(64))
         except NotLoaded:
@@ -170,13 +185,14 @@ class Manager:
             log.error("%s: cannot decide: %s", obj, error, exc_info=not isinstance(error, Unreadable))
             outcome, report = Outcome(), Report(failures=[f"Cannot decide what to do: {error}"])
         self._caches.dependencies.record(item, view.reads)
+        self._unhurried.discard(item)
 
         steps = tuple(step.why for step in flatten(outcome.steps))
         if steps:
             # Proposed first as well, so that a long batch does not keep the status from being written.
             progress.status.propose(obj, _status(item, obj, outcome, progress, now), outcome.events)
             record = partial(self._recorder.record, item.controller.name)
-            executor = Executor(obj, bool(outcome.hold), record, self._journal)
+            executor = Executor(obj, bool(outcome.hold), record, self._performed)
             await executor.run(outcome.steps, Effects(self._caches, step_aside, {}))
             report = executor.report
         self._take_note(item, progress, outcome, report)
@@ -193,9 +209,13 @@ class Manager:
         progress.repeats, progress.last_steps = progress.repeats + 1 if in_vain else 0, steps
         return view.objects_read * _REST_PER_OBJECT + (backoff(progress.repeats, 5) if progress.repeats > 1 else 0)
 
+    def _performed(self, subject: Resource, step: Step) -> None:
+        self._backlog.give_way()
+        self._journal(subject, step)
+
     def _begin(self, item: _Item) -> _Progress:
         record = partial(self._recorder.record, item.controller.name)
-        writer = StatusWriter(self._caches, self._tasks, record, partial(self._queue.add_after, item, 1))
+        writer = StatusWriter(self._caches, self._backlog, record, partial(self._queue.add_after, item, 1))
         self._progress[item] = _Progress(writer)
         return self._progress[item]
 
@@ -215,6 +235,14 @@ class Manager:
         progress.setbacks += 1
         if report.failures or progress.setbacks > _STALE_BEFORE_FAILING:
             progress.failure = min(report.failures or report.stale)
+
+
+def _changed_unseen(obj: Resource) -> bool:
+    """Whether the object was made, edited or deleted while no manager ran."""
+    if obj.deleting:
+        return True
+    status = dig(obj, "status")
+    return hasattr(status, "observed_generation") and status.observed_generation != obj.metadata.generation
 
 
 def _status(item: _Item, obj: Resource, outcome: Outcome, progress: _Progress, now: datetime) -> Model | None:

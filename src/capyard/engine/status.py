@@ -1,11 +1,11 @@
 """Writes statuses: only what differs, and several changes in one write unless somebody is waiting for one."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from capyard.engine.backlog import Backlog
 from capyard.engine.caches import Caches
 from capyard.engine.controller import Event
 from capyard.engine.effects import Stale, Writer
@@ -14,8 +14,6 @@ from capyard.kube.objects import Json, Model, Resource, dig, to_json
 from capyard.kube.patches import diff, without_empty
 
 log = logging.getLogger(__name__)
-
-_PATIENCE_SECONDS = 1.0
 
 
 @dataclass
@@ -28,32 +26,33 @@ class _Draft:
 class StatusWriter:
     """Holds the newest unwritten status of one object."""
 
+    __slots__ = ("_backlog", "_caches", "_draft", "_record", "_retry")
+
     def __init__(
         self,
         caches: Caches,
-        tasks: asyncio.TaskGroup,
+        backlog: Backlog,
         record: Callable[[Resource, Event], None],
         retry: Callable[[], None],
     ) -> None:
-        self._caches, self._tasks, self._record, self._retry = caches, tasks, record, retry
+        self._caches, self._backlog, self._record, self._retry = caches, backlog, record, retry
         self._draft: _Draft | None = None
-        self._timer: asyncio.Task[None] | None = None
 
     def propose(self, obj: Resource, status: Model | None, events: Sequence[Event] = ()) -> bool:
         """Replaces the unwritten status. Returns whether this one differs from what is stored."""
         stored: Any = dig(obj, "status")
         same = status is None or status == stored
         patch = {} if same else diff(without_empty(to_json(stored)), without_empty(to_json(status)))
-        self._draft = _Draft(obj, patch, events) if patch else None
-        if patch and self._timer is None:
-            self._timer = self._tasks.create_task(self._write_later())
-        elif not patch:
-            self._cancel_timer()
+        if patch:
+            self._draft = _Draft(obj, patch, events)
+            self._backlog.add(self.write)
+        else:
+            self.discard()
         return bool(patch)
 
     def discard(self) -> None:
         self._draft = None
-        self._cancel_timer()
+        self._backlog.discard(self.write)
 
     async def write(self) -> None:
         draft = self._draft
@@ -73,16 +72,6 @@ class StatusWriter:
         else:
             for event in draft.events:
                 self._record(current, event)
-
-    async def _write_later(self) -> None:
-        await asyncio.sleep(_PATIENCE_SECONDS)
-        self._timer = None
-        await self.write()
-
-    def _cancel_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
 
 
 def _basis(obj: Resource) -> tuple[str, int, object]:

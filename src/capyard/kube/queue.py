@@ -18,7 +18,7 @@ class WorkQueue(Generic[K]):
         self._urgent: dict[K, None] = {}
         self._idle: dict[K, None] = {}
         self._taken: set[K] = set()
-        self._again: set[K] = set()
+        self._again: dict[K, bool] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._filled = asyncio.Event()
 
@@ -29,7 +29,7 @@ class WorkQueue(Generic[K]):
     def add(self, key: K, *, urgent: bool = True) -> None:
         """Urgent keys go first, so that after a restart a user's change overtakes thousands of idle objects."""
         if key in self._taken:
-            self._again.add(key)
+            self._again[key] = urgent or self._again.get(key, False)
         elif urgent:
             self._idle.pop(key, None)
             self._urgent[key] = None
@@ -69,8 +69,7 @@ class WorkQueue(Generic[K]):
             return
         self._taken.remove(key)
         if key in self._again:
-            self._again.remove(key)
-            self.add(key)
+            self.add(key, urgent=self._again.pop(key))
 
     def _fire(self, key: K) -> None:
         del self._timers[key]

@@ -47,8 +47,13 @@ def member(name, version=m.VERSION, status="True", owners=(OURS,), **metadata):
     return [host, machine | {"status": {"conditions": said}}]
 
 
+def cluster_that_says(*types, observed=1):
+    said = {"status": "True", "reason": "R", "message": "", "observedGeneration": observed}
+    return m.cluster() | {"status": {"conditions": [{"type": type_, **said} for type_ in types]}}
+
+
 def decide(subject, *objects, cluster=None, **world):
-    return decided(pools.decide, subject, cluster or m.cluster(), sim_cluster(), *objects, **world)
+    return decided(pools.decide, subject, cluster or cluster_that_says("InfrastructureReady"), sim_cluster(), *objects, **world)
 
 
 def created(outcome):
@@ -109,12 +114,21 @@ def test_ids_copied_from_another_pool_are_dropped_and_its_hosts_left_alone():
     assert [step.patch["spec"] for step in steps_of(outcome)] == [{"providerIDList": None}]
 
 
-def test_nothing_is_made_or_deleted_under_a_hold_or_from_data_that_may_be_out_of_date():
-    held = m.cluster() | {
-        "status": {"conditions": [{"type": "Held", "status": "True", "reason": "Incomplete", "message": ""}]}
-    }
-    for replicas in (0, 2):
-        assert steps_of(decide(hosts("a"), pool(replicas), *member("a"), cluster=held)) == []
+@pytest.mark.parametrize("replicas", [0, 2])
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        cluster_that_says("InfrastructureReady", "Held"),
+        cluster_that_says(),
+        cluster_that_says("InfrastructureReady", observed=0),
+    ],
+    ids=["held", "just restored", "just unpaused"],
+)
+def test_nothing_is_made_or_deleted_until_the_cluster_is_known_not_to_be_held(cluster, replicas):
+    assert steps_of(decide(hosts("a"), pool(replicas), *member("a"), cluster=cluster)) == []
+
+
+def test_nothing_is_made_from_data_that_may_be_out_of_date():
     assert steps_of(decide(hosts(), pool(observed=0))) == []
 
 

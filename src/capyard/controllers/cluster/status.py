@@ -30,6 +30,7 @@ def milestone(status: ClusterStatus) -> object:
     return (
         bool(started.infrastructure_provisioned),
         bool(started.control_plane_initialized),
+        conditions.is_true(status.conditions, conditions.HELD),
         available,
         available and complete,
     )

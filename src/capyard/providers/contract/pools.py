@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from capyard.api import conditions, contract, keys, versions
+from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.api.pool import MachinePool
 from capyard.engine.causes import REPLICAS, Difference
@@ -122,7 +123,7 @@ def _bring_up(
     _, obj, pool, found = scene
     ready = conditions.true("Ready", "Ready")
     cluster = view.cluster_of(obj)
-    is_held = cluster is not None and conditions.is_true(cluster.status.conditions, conditions.HELD)
+    is_held = cluster is not None and _may_be_held(cluster)
     is_ending = pool.deleting or cluster is None or cluster.deleting
     repairs = [chain for member in found.members if (chain := _own(obj, member))]
     idle: Steps = [*_record(scene, found.unborn), Independent(repairs)]
@@ -157,6 +158,14 @@ def _bring_up(
     if any(dismissals):
         checks += _confirm_count(found.members)
     return _Verdict([*checks, *_record(scene, names), Independent([*repairs, *changes])], ready)
+
+
+def _may_be_held(cluster: Cluster) -> bool:
+    """A Cluster that has just been restored or unpaused is held before its status says so."""
+    stored = cluster.status.conditions
+    witness = conditions.find(stored, "InfrastructureReady")  # Upstream writes this too, and never `Held`.
+    is_current = witness is not None and witness.observed_generation == cluster.metadata.generation
+    return not is_current or conditions.is_true(stored, conditions.HELD)
 
 
 def _confirm_count(members: Sequence[Member]) -> list[Step]:
