@@ -12,12 +12,14 @@ from tests.support.plane import temporary_plane
 
 _TUNED = (*upstream.UNTHROTTLED, "--flag=--kube-api-qps=1000", "--flag=--kube-api-burst=1000")
 
+Manifests = Callable[[str, int, int], list[dict]]
+"""For a name, so many control planes and so many workers, on hosts that boot at once."""
+
 
 @dataclass(frozen=True)
 class Subject:
     kube: Kube
-    cluster: Callable[[str, int, int], list[dict]]
-    """The manifests of a name, so many control planes and so many workers, on hosts that boot at once."""
+    cluster: Manifests
     controllers: list[int]
     """Process IDs. The infrastructure provider is not among them."""
     api_server: int

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from bench.subjects import Subject
+from bench.subjects import Manifests, Subject
 from bench.usage import cpu_seconds, peak_megabytes
 from tests.support.kube import Kube, is_true
 
@@ -32,18 +32,21 @@ Steps = Iterator[tuple[str, Cost]]
 
 
 def small(subject: Subject) -> Steps:
-    yield "Create 3 + 2", _cost(subject, lambda: _create(subject, ["c"], 3, 2))
+    yield "Create 3 + 2", _cost(subject, lambda: create(subject.kube, subject.cluster, ["c"], 3, 2))
 
 
 def many(subject: Subject, clusters: int, idle: int) -> Steps:
     names = [f"c{number}" for number in range(clusters)]
-    yield f"Create {clusters} clusters of 1 + 3", _cost(subject, lambda: _create(subject, names, 1, 3))
+    yield (
+        f"Create {clusters} clusters of 1 + 3",
+        _cost(subject, lambda: create(subject.kube, subject.cluster, names, 1, 3)),
+    )
     yield f"  idle for {idle} s", _cost(subject, lambda: time.sleep(idle), tail=0)
     yield "  deleted", _cost(subject, lambda: _delete(subject.kube, names))
 
 
 def large(subject: Subject, workers: int) -> Steps:
-    yield f"Create 1 + {workers}", _cost(subject, lambda: _create(subject, ["c"], 1, workers))
+    yield f"Create 1 + {workers}", _cost(subject, lambda: create(subject.kube, subject.cluster, ["c"], 1, workers))
     yield "  rolled with a surge of 25%", _cost(subject, lambda: _roll(subject, workers))
     yield "  deleted", _cost(subject, lambda: _delete(subject.kube, ["c"]))
 
@@ -60,15 +63,15 @@ def _cost(subject: Subject, step: Callable[[], None], tail: int = TAIL_SECONDS) 
     return Cost(seconds, subject.kube.write_counts() - writes, *cpu, sum(map(peak_megabytes, subject.controllers)))
 
 
-def _create(subject: Subject, names: list[str], control_planes: int, workers: int) -> None:
+def create(kube: Kube, manifests: Manifests, names: list[str], control_planes: int, workers: int) -> None:
     def complete(cluster: dict) -> bool:
         status = cluster.get("status", {})
         available = [status.get(side, {}).get("availableReplicas") for side in ("controlPlane", "workers")]
         return is_true(cluster, "Available") and available == [control_planes, workers]
 
     for name in names:
-        subject.kube.apply(subject.cluster(name, control_planes, workers))
-    _until_each(subject.kube, "Cluster", names, complete)
+        kube.apply(manifests(name, control_planes, workers))
+    _until_each(kube, "Cluster", names, complete)
 
 
 def _roll(subject: Subject, workers: int) -> None:

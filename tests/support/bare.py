@@ -11,14 +11,20 @@ from capyard.plane import binaries, credentials
 from capyard.plane.home import FORMAT, Home, Settings
 from capyard.plane.ports import free_ports
 from capyard.plane.store import running_store
-from tests.support.kube import wait_until
+from tests.support.kube import PATIENCE, wait_until
 from tests.support.plane import Plane
 
 
 @pytest.fixture
 def bare(tmp_path):
+    with servers_alone(tmp_path) as store:
+        yield store
+
+
+@contextmanager
+def servers_alone(folder):
     """etcd and an API server alone. Their home is not the one that commands get, so they know it only as a target."""
-    store = Plane(tmp_path, "store")
+    store = Plane(folder, "store")
     store.home.mkdir()
     home = Home(store.home)
     home.save(settings := Settings(version=FORMAT, port=free_ports(1)[0], hosts=""))
@@ -42,11 +48,15 @@ def bare(tmp_path):
 
 
 @contextmanager
-def running(user, log, *arguments):
+def running(user, log, *arguments, timeout=PATIENCE):
     """Yields the process, which must end cleanly unless the test has killed it."""
     with log.open("w") as output, user.start("run", *arguments, stderr=output) as process:
         try:
-            wait_until(lambda: "Ready: " in log.read_text() or process.poll() is not None, explain=log.read_text)
+            wait_until(
+                lambda: "Ready: " in log.read_text() or process.poll() is not None,
+                timeout=timeout,
+                explain=log.read_text,
+            )
             assert process.poll() is None, log.read_text()
             yield process
         finally:

@@ -119,10 +119,10 @@ class Kube:
         type_meta = {"apiVersion": listing["apiVersion"], "kind": kind.rpartition("/")[2]}
         return [type_meta | item for item in listing["items"] or []]
 
-    def watch(self, kind, timeout=PATIENCE):
-        """Yields each object as it is now, and again at every change, until the time is up."""
+    def watch(self, kind, timeout=PATIENCE, since=""):
+        """Yields each object as it is now, unless `since` names a version, and at every change until the time is up."""
         with closing(self._connect(timeout + 10)) as connection:
-            connection.request("GET", f"{self.path(kind)}?watch=true&timeoutSeconds={timeout}")
+            connection.request("GET", f"{self.path(kind)}?watch=true&timeoutSeconds={timeout}&resourceVersion={since}")
             for line in connection.getresponse():
                 yield json.loads(line)["object"]
 

@@ -15,7 +15,7 @@ _AT_ONCE = 8
 
 
 def patience(waiting: int, since_last_step: float) -> float:
-    """How long a write waits. The longer it does, the likelier that it is replaced by a newer one, or its object goes."""
+    """How long a write waits. Meanwhile a newer one may replace it, or its object may go."""
     if since_last_step >= _LULL_SECONDS:
         return _SHORTEST_WAIT
     return min(max(waiting / _WRITES_A_SECOND, _SHORTEST_WAIT), LONGEST_WAIT)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import resource
 import socket
 import ssl
 from contextlib import suppress
@@ -19,6 +20,12 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 def connector() -> aiohttp.TCPConnector:
     # No limit: each watch holds a connection for good, and must never keep a write waiting.
     return aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket, keepalive_timeout=60)
+
+
+def allow_many_connections() -> None:
+    """The usual limit of 1,024 open files is reached at about 150 clusters."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def is_loopback(host: str) -> bool:

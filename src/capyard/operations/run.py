@@ -23,7 +23,7 @@ from capyard.errors import Failure
 from capyard.kube.api import Api
 from capyard.kube.client import Client
 from capyard.kube.kubeconfig import Config
-from capyard.kube.network import is_loopback
+from capyard.kube.network import allow_many_connections, is_loopback
 from capyard.kube.objects import Kind
 from capyard.operations import home_namespace, inventory, probes, upstream, webhooks
 from capyard.operations.duties import Duty, Work
@@ -105,6 +105,7 @@ class _Replica:
             self._tasks.create_task(probes.serve_diagnostics(options.diagnostics, registry, lambda: self._takes_calls))
         await _require_crds(self._api, selection)
         if selection.controllers:
+            allow_many_connections()
             await upstream.check_is_gone(self._api)
         await home_namespace.ensure(self._api)
         if selection.guards:  # First, since the controllers' own reads and writes pass through them.

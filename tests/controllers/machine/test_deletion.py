@@ -57,6 +57,10 @@ def stage(outcome):
     return said(outcome, "Deleting")[1]
 
 
+def recorded(outcome):
+    return [result.reason or result.status for step in outcome.steps for result in step.results.values()]
+
+
 def deleted(outcome):
     return [step.obj.kind for step in steps_of(outcome, Delete)]
 
@@ -194,8 +198,8 @@ def test_a_missing_kubeconfig_is_awaited_only_briefly():
     ]
     early = run(doomed(), host(), around=around, workload=None)
     assert (early.steps, early.wake_at) == ([], at(20))
-    [step] = run(doomed(), host(), around=around, workload=None, now=at(20)).steps
-    assert step.result.reason == "DrainingFailed"
+    late = run(doomed(), host(), around=around, workload=None, now=at(20))
+    assert recorded(late) == ["DrainingFailed", "VolumeDetachFailed"]
 
 
 @pytest.mark.parametrize(("timeout", "seconds", "ends"), [(None, 9, False), (None, 10, True), (0, 86400, False)])
@@ -217,7 +221,12 @@ def test_the_node_is_cordoned_before_any_eviction():
 
 
 def test_the_end_of_each_chore_is_recorded_before_the_host_goes():
-    assert [step.event for step in draining().steps] == ["SuccessfulDrainNode"]
+    writes = [(step.event, [each.type for each in step.results.values()]) for step in draining().steps]
+    assert writes == [
+        ("SuccessfulDrainNode", ["DrainingSucceeded", "VolumeDetachSucceeded"]),
+        ("NodeVolumesDetached", []),
+    ]
+    assert [step.event for step in draining(VOLUME, ATTACHMENT).steps] == ["SuccessfulDrainNode"]
     assert [step.event for step in draining(subject=doomed("DrainingSucceeded")).steps] == ["NodeVolumesDetached"]
 
 
@@ -314,7 +323,7 @@ def test_the_drain_timeout_counts_from_the_start_of_the_drain():
     subject = with_status(subject, draining(pod("a"), subject=subject))
     early = draining(pod("a"), subject=subject, now=at(59))
     assert (evicted(early), early.wake_at) == (["a"], at(60))
-    assert [step.result.reason for step in draining(pod("a"), subject=subject, now=at(60)).steps] == ["DrainingFailed"]
+    assert recorded(draining(pod("a"), subject=subject, now=at(60))) == ["DrainingFailed", "True"]
 
 
 def test_annotations_skip_the_drain_and_the_wait_for_volumes():

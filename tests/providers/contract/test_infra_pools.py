@@ -53,7 +53,9 @@ def cluster_that_says(*types, observed=1):
 
 
 def decide(subject, *objects, cluster=None, **world):
-    return decided(pools.decide, subject, cluster or cluster_that_says("InfrastructureReady"), sim_cluster(), *objects, **world)
+    return decided(
+        pools.decide, subject, cluster or cluster_that_says("InfrastructureReady"), sim_cluster(), *objects, **world
+    )
 
 
 def created(outcome):

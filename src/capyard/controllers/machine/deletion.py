@@ -4,6 +4,7 @@ Each decision works out anew how far the deletion has come, so it survives a res
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -69,10 +70,9 @@ def progress(facts: Facts, view: View, now: datetime) -> Progress:
     if matters and (waiting := _hooks(machine, stages.PRE_DRAIN, keys.PRE_DRAIN_HOOK)):
         return waiting
     # Once the pre-terminate hooks have been called, the Node may have left etcd, and nothing more can be asked of it.
-    if tends_node and facts.has_host and stages.PRE_TERMINATE.started(machine) is None:
-        for chore in _CHORES:
-            if waiting := _vacate(chore, facts, view, now):
-                return waiting
+    may_vacate = tends_node and facts.has_host and stages.PRE_TERMINATE.started(machine) is None
+    if may_vacate and (waiting := _vacate(facts, view, now)):
+        return waiting
     if waiting := _hooks(machine, stages.PRE_TERMINATE, keys.PRE_TERMINATE_HOOK, _abandoned_hook(facts, view)):
         return waiting
     return _turn(facts, view) or _dismantle(facts, view, now, tends_node)
@@ -118,7 +118,21 @@ def _hooks(machine: Machine, stage: Stage, prefix: str, ignored: str = "") -> Pr
     return Progress(stage, f"Waiting for hooks, whose owners remove these annotations when they are done: {hooks}")
 
 
-def _vacate(chore: _Chore, facts: Facts, view: View, now: datetime) -> Progress | None:
+def _vacate(facts: Facts, view: View, now: datetime) -> Progress | None:
+    """The first chore that is not over. Where both end at once, as they mostly do, one write records that."""
+    unfinished = filter(None, (_do(chore, facts, view, now) for chore in _CHORES))
+    first = next(unfinished, None)
+    if (drained := _conclusion(first)) and (detached := _conclusion(second := next(unfinished, None))) and second:
+        both = replace(drained, results={**drained.results, **detached.results})
+        return second._replace(steps=[both, replace(detached, results={})])
+    return first
+
+
+def _conclusion(progress: Progress | None) -> Conclude | None:
+    return next((step for step in progress.steps if isinstance(step, Conclude)), None) if progress else None
+
+
+def _do(chore: _Chore, facts: Facts, view: View, now: datetime) -> Progress | None:
     machine, sighting, stage = facts.machine, facts.sighting, chore.stage
     if chore.skip_annotation in machine.annotations:
         return None
@@ -153,10 +167,10 @@ def _conclude(chore: _Chore, machine: Machine, abandoned: str = "") -> Progress 
         return None
     if abandoned:
         result = conditions.old_false(stage.old_type, chore.failure, "Warning", f"Given up: {abandoned}")
-        step = Conclude(machine, stage, result, why=f"give up on {chore.task}: {abandoned}", event=chore.failure)
+        step = Conclude(machine, {stage: result}, why=f"give up on {chore.task}: {abandoned}", event=chore.failure)
     else:
         result = conditions.old_true(stage.old_type)
-        step = Conclude(machine, stage, result, why=f"record the end of {chore.task}", event=chore.event)
+        step = Conclude(machine, {stage: result}, why=f"record the end of {chore.task}", event=chore.event)
     return Progress(stage, f"Finishing {chore.task}", [step])
 
 

@@ -1,6 +1,6 @@
 """The stages of a Machine's deletion, and how the status tells of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -27,9 +27,9 @@ class Stage(NamedTuple):
         started: datetime | None = getattr(machine.status.deletion, self.start_field)
         return started
 
-    def entered(self, machine: Machine, now: datetime) -> MachineDeletionStatus:
-        times = machine.status.deletion
-        return replace(times, **{self.start_field: self.started(machine) or now}) if self.start_field else times
+    def entered(self, times: MachineDeletionStatus, now: datetime) -> MachineDeletionStatus:
+        is_new = self.start_field and getattr(times, self.start_field) is None
+        return replace(times, **{self.start_field: now}) if is_new else times
 
 
 PRE_DRAIN = Stage(
@@ -80,18 +80,21 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Conclude(Step):
-    """Records how a stage ended before the host goes, after which that could no longer be told."""
+    """Records how stages ended before the host goes, after which that could no longer be told."""
 
     machine: Machine
-    stage: Stage
-    result: OldCondition
+    results: Mapping[Stage, OldCondition]
+    """Empty where the step before has recorded this one's too."""
 
     effect = Effect.REPAIR
 
     async def perform(self, io: Effects) -> None:
-        old = conditions.merge_old(self.machine.status.deprecated.v1beta1.conditions, [self.result], io.now())
-        status = {
-            "deletion": self.stage.entered(self.machine, io.now()),
-            "deprecated": {"v1beta1": {"conditions": old}},
-        }
+        if not self.results:
+            return
+        stored = self.machine.status.deprecated.v1beta1.conditions
+        old = conditions.merge_old(stored, list(self.results.values()), io.now())
+        times = self.machine.status.deletion
+        for stage in self.results:
+            times = stage.entered(times, io.now())
+        status = {"deletion": times, "deprecated": {"v1beta1": {"conditions": old}}}
         await io.cluster().patch(self.machine, {"status": to_json(status)}, subresource="status")

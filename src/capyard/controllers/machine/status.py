@@ -83,7 +83,7 @@ def report(facts: Facts, progress: Progress | None, now: datetime) -> Report:
         addresses=_addresses(reporting) if reporting else stored.addresses,
         failure_domain=(reporting.field(str, "status", "failureDomain") or "") if reporting else stored.failure_domain,
         certificates_expiry_date=_certificates_expiry(facts),
-        deletion=progress.stage.entered(machine, now) if progress else stored.deletion,
+        deletion=progress.stage.entered(machine.status.deletion, now) if progress else stored.deletion,
         deprecated=DeprecatedStatus(v1beta1=_old_status(facts, progress, merged, provisioned, now)),
     )
     events = [Event("SuccessfulSetNodeRef", node_ref.name)] if node_ref and not stored.node_ref else []

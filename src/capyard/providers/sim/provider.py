@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import resource
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
+from capyard.kube import network
 from capyard.providers.api import Changed, Host, HostRequest, Provider, ProviderError, Site, SiteRequest
 from capyard.providers.sim import commands, control, disk
 from capyard.providers.sim.commands import Command, Reply
@@ -34,8 +34,7 @@ class Sim(Provider[SiteSpec, HostSpec]):
 
     async def run(self, changed: Changed) -> None:
         # A site takes three descriptors and its clients more, and the usual soft limit is 1,024.
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        network.allow_many_connections()
         self._changed = changed
         try:
             await asyncio.Event().wait()

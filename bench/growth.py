@@ -1,0 +1,154 @@
+"""One process with a large fleet: its memory, how soon it acts on a change, a restart, and two shards."""
+
+import argparse
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from subprocess import Popen
+
+from bench import workloads
+from bench.usage import cpu_seconds, peak_megabytes
+from capyard.cli.text import columns
+from tests.support import manifests
+from tests.support.bare import running, servers_alone
+from tests.support.kube import wait_until
+from tests.support.plane import Plane
+
+NAMESPACES = ("east", "west")
+_WAVE, _CHANGES, _IDLE_SECONDS, _PATIENCE = 50, 5, 60, 1800
+_AT_REST = 0.35
+"""Of one core."""
+
+Row = tuple[str, str]
+
+
+class Fleet:
+    """Half of the clusters are in each namespace."""
+
+    def __init__(self, folder: Path, store: Plane, clusters: int, machines: int) -> None:
+        self._folder, self._store, self._user, self._workers = folder, store, Plane(folder), machines - 1
+        self._clusters = [(NAMESPACES[number % 2], f"c{number:04}") for number in range(clusters)]
+        # From the end, since lists come in the order of names.
+        self._unchanged = sorted(self._clusters)
+        self._target = ("--kubeconfig", store.kubeconfig)
+
+    def install(self) -> None:
+        self._user.run("install", "--only", "controllers,sim", *self._target)
+        for name in NAMESPACES:
+            self._store.kube().create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+
+    def run(self, name: str, *flags: str, only: str = "controllers"):
+        return running(self._user, self._folder / f"{name}.log", "--only", only, *self._target, *flags, timeout=600)
+
+    def grow(self) -> None:
+        for namespace in NAMESPACES:
+            kube, names = self._store.kube(namespace), [name for place, name in self._clusters if place == namespace]
+            for first in range(0, len(names), _WAVE):
+                workloads.create(kube, manifests.sim_cluster, names[first : first + _WAVE], 1, self._workers)
+                print(f"{min(first + _WAVE, len(names))} of {len(names)} clusters in {namespace}", file=sys.stderr)
+
+    def change_one(self) -> float:
+        """Seconds from asking a deployment for one more Machine until that exists."""
+        namespace, name = self._unchanged.pop()
+        kube = self._store.kube(namespace)
+        version = kube.request("GET", kube.path("Machine"), limit=1)["metadata"]["resourceVersion"]
+        started = time.monotonic()
+        kube.scale("MachineDeployment", f"{name}-md", self._workers + 1)
+        for machine in kube.watch("Machine", _PATIENCE, since=version):
+            if machine["spec"]["clusterName"] == name and "providerID" not in machine["spec"]:
+                return time.monotonic() - started
+        raise SystemExit(f"Cluster {name} got no new Machine")
+
+    def writes(self) -> int:
+        return self._store.kube().writes()
+
+
+@contextmanager
+def fleet_of(clusters: int, machines: int) -> Iterator[Fleet]:
+    with tempfile.TemporaryDirectory(prefix="capyard-") as name, servers_alone(Path(name)) as store:
+        fleet = Fleet(Path(name), store, clusters, machines)
+        fleet.install()
+        with fleet.run("sim", only="sim"):
+            yield fleet
+
+
+def come_to_rest(*processes: Popen) -> None:
+    def is_at_rest() -> bool:
+        return _load(processes, seconds=10) < _AT_REST
+
+    wait_until(is_at_rest, "the controllers to come to rest", timeout=_PATIENCE)
+
+
+def _load(processes: tuple[Popen, ...], seconds: int) -> float:
+    before = sum(cpu_seconds(each.pid) for each in processes)
+    time.sleep(seconds)
+    return (sum(cpu_seconds(each.pid) for each in processes) - before) / seconds
+
+
+def _peak(process: Popen) -> str:
+    return f"{peak_megabytes(process.pid):.0f} MB"
+
+
+def created(fleet: Fleet) -> Iterator[Row]:
+    with fleet.run("first") as process:
+        started, writes = time.monotonic(), fleet.writes()
+        fleet.grow()
+        yield "Creating the fleet", f"{time.monotonic() - started:.0f} s"
+        come_to_rest(process)
+        yield "  writes", str(fleet.writes() - writes)
+        yield "  controllers' CPU", f"{cpu_seconds(process.pid):.0f} s"
+        writes = fleet.writes()
+        yield f"Idle for {_IDLE_SECONDS} s: share of a core", f"{_load((process,), _IDLE_SECONDS):.0%}"
+        yield "  writes", str(fleet.writes() - writes)
+        delays = []
+        for _ in range(_CHANGES):
+            delays.append(fleet.change_one())
+            come_to_rest(process)
+        yield f"A change is acted on: median of {_CHANGES}", f"{statistics.median(delays):.2f} s"
+        yield "  slowest", f"{max(delays):.2f} s"
+        yield "Peak memory", _peak(process)
+
+
+def restarted(fleet: Fleet) -> Iterator[Row]:
+    """The change is made as soon as the webhooks let it through."""
+    started = time.monotonic()
+    with fleet.run("again") as process:
+        yield "After a restart: ready", f"{time.monotonic() - started:.1f} s"
+        fleet.change_one()
+        yield "  a change has been acted on", f"{time.monotonic() - started:.1f} s"
+        come_to_rest(process)
+        yield "  at rest", f"{time.monotonic() - started:.0f} s"
+        yield "  peak memory", _peak(process)
+
+
+def sharded(fleet: Fleet) -> Iterator[Row]:
+    with ExitStack() as stack:
+        shards = [stack.enter_context(fleet.run(name, "--namespace", name)) for name in NAMESPACES]
+        for shard in shards:
+            come_to_rest(shard)
+        yield "Two shards: peak memory", " and ".join(map(_peak, shards))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.growth", description=__doc__)
+    parser.add_argument("--clusters", type=int, default=1000)
+    parser.add_argument("--machines", type=int, default=10, help="in each cluster, of which one is the control plane")
+    options = parser.parse_args()
+    if options.clusters <= _CHANGES or options.machines < 1:
+        parser.error(f"there must be over {_CHANGES} clusters, each with a Machine or more")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
+    with fleet_of(options.clusters, options.machines) as fleet:
+        rows = [row for phase in (created, restarted, sharded) for row in phase(fleet)]
+    print(columns([(f"{options.clusters} CLUSTERS OF {options.machines} MACHINES", "MEASURED"), *rows]))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
