@@ -26,6 +26,18 @@ async def test_a_key_added_while_it_is_worked_on_comes_back_only_afterwards():
     assert await queue.take() == "a"
 
 
+async def test_a_key_that_comes_back_is_only_as_urgent_as_it_was_added():
+    queue = WorkQueue()
+    for key in "ab":
+        queue.add(key)
+        await queue.take()
+        queue.add(key, urgent=False)
+    queue.add("b")
+    queue.done("a")
+    queue.done("b")
+    assert [await queue.take(), await queue.take()] == ["b", "a"]
+
+
 async def test_of_two_delays_the_earlier_wins():
     queue = WorkQueue()
     queue.add_after("a", 3600)

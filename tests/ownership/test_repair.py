@@ -158,3 +158,10 @@ def test_a_machine_takes_a_part_that_only_its_cluster_owns():
 def test_any_secret_of_the_cluster_stays_collectable():
     theirs = secret("extra", "Opaque", ownerReferences=[owner(CLUSTER) | {"apiVersion": "cluster.x-k8s.io/v1alpha3"}])
     assert held(CLUSTER, theirs) == {("Secret", "extra"): [owner(CLUSTER)]}
+
+
+def test_the_data_of_a_config_that_went_before_its_reference_was_mended_is_collected_unless_it_may_yet_be_restored():
+    gone = owner(kept(m.standalone_machine("a")[0]), controller=True)
+    data = secret("a", ownerReferences=[gone | {"apiVersion": "bootstrap.cluster.x-k8s.io/v1alpha4"}])
+    assert held(CLUSTER, data) == {("Secret", "a"): [gone]}
+    assert held(CLUSTER, data, restoring=True) == {}

@@ -13,30 +13,44 @@ class _Result(NamedTuple):
     error: Exception | None = None
 
 
+class _Readers(dict[Hashable, None]):
+    """An ordered set. Each reader holds this, and not a copy of the topic."""
+
+    __slots__ = ("topic",)
+    topic: Hashable
+
+
 class Dependencies:
     """A topic is anything that a view notes in `reads`. A reader is a derived value, or whatever `wake` accepts."""
 
     def __init__(self, sources: Sources, wake: Callable[[Any], None]) -> None:
         self._sources, self._wake = sources, wake
-        self._readers: dict[Hashable, dict[Hashable, None]] = {}
-        self._topics: dict[Hashable, set[Hashable]] = {}
+        self._readers: dict[Hashable, _Readers] = {}
+        self._topics: dict[Hashable, tuple[_Readers, ...]] = {}
         self._results: dict[Derived, _Result] = {}
         self._outdated: dict[Derived, None] = {}
 
     def record(self, reader: Hashable, topics: set[Hashable], *, finished: bool = True) -> None:
         """A reader that was cut short keeps its earlier topics too, so that their watches stay up meanwhile."""
-        before = self._topics.pop(reader, set())
-        after = topics if finished else topics | before
-        if after:
-            self._topics[reader] = after
-        for topic in after - before:
-            self._readers.setdefault(topic, {})[reader] = None
-        for topic in before - after:
-            del self._readers[topic][reader]
-            if not self._readers[topic]:
-                del self._readers[topic]
-                if isinstance(topic, Derived):
-                    self._forget(topic)
+        new, kept, dropped = set(topics), list[_Readers](), list[_Readers]()
+        for readers in self._topics.pop(reader, ()):
+            count = len(new)
+            new.discard(readers.topic)
+            (kept if len(new) < count or not finished else dropped).append(readers)
+        for topic in new:
+            if topic not in self._readers:
+                self._readers[topic] = _Readers()
+                self._readers[topic].topic = topic
+            kept.append(self._readers[topic])
+            kept[-1][reader] = None
+        if kept:
+            self._topics[reader] = tuple(kept)
+        for readers in dropped:
+            del readers[reader]
+            if not readers:
+                del self._readers[readers.topic]
+                if isinstance(readers.topic, Derived):
+                    self._forget(readers.topic)
 
     def clear(self) -> None:
         for known in (self._readers, self._topics, self._results, self._outdated):

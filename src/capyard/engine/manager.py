@@ -49,7 +49,7 @@ class _Item(NamedTuple):
 
 @dataclass(slots=True)
 class _Progress:
-    """What the manager remembers of one object between decisions. Losing it is harmless."""
+    """What the manager remembers of one object between decisions, until it is at rest. Losing it is harmless."""
 
     status: StatusWriter
     failure: str = ""
@@ -197,7 +197,8 @@ class Manager:
             report = executor.report
         self._take_note(item, progress, outcome, report)
         status = _status(item, obj, outcome, progress, now)
-        if progress.status.propose(obj, status, outcome.events) and not self._queue.is_due_again(item):
+        differs = progress.status.propose(obj, status, outcome.events)
+        if differs and not self._queue.is_due_again(item):
             milestone = item.controller.milestone
             if milestone(status) != milestone(dig(obj, "status")):
                 await progress.status.write()
@@ -207,6 +208,8 @@ class Manager:
         # Steps that succeed and are then asked for again have no effect, or are being undone by somebody.
         in_vain = steps and steps == progress.last_steps and report == Report()
         progress.repeats, progress.last_steps = progress.repeats + 1 if in_vain else 0, steps
+        if not (steps or differs or progress.failure):
+            del self._progress[item]
         return view.objects_read * _REST_PER_OBJECT + (backoff(progress.repeats, 5) if progress.repeats > 1 else 0)
 
     def _performed(self, subject: Resource, step: Step) -> None:

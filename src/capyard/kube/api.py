@@ -51,6 +51,8 @@ class Query:
     """The server may then leave out the rest of each object, its apiVersion and kind included."""
     at: str = ""
     """A resource version at which to list, exactly. The Listing's own says whether the server could."""
+    thrifty: bool = False
+    """For what is asked again and again: it would rather wait some seconds than make the server work."""
 
 
 class Listing(NamedTuple):

@@ -42,7 +42,7 @@ _RETRIES = 5
 _LONGEST_RETRY_SECONDS = 10
 _WATCH_SECONDS = (60, 90)
 _WATCH_GRACE_SECONDS = 10
-_FEW_OBJECTS = 500
+_FEW_OBJECTS, _VERY_FEW_OBJECTS = 500, 50
 _PAGE = 1000
 
 
@@ -96,7 +96,12 @@ class Client:
         server = URL(self.config.server)
         self._base = str(server).rstrip("/")
         self._server_name = (self.config.server_name or None) if server.scheme == "https" else None
-        self._session = aiohttp.ClientSession(
+        # A connection keeps the buffers of its largest answer, so a watch must not inherit one that carried a list.
+        self._session, self._watches = self._new_session(server), self._new_session(server)
+        return self
+
+    def _new_session(self, server: URL) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
             connector=network.connector(),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self.config.proxy or network.environment_proxy(server),
@@ -107,10 +112,9 @@ class Client:
                 "Accept-Encoding": "identity" if network.is_loopback(server.host or "") else "gzip",
             },
         )
-        return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await asyncio.gather(self._session.close(), self._watches.close())
 
     async def kinds(self, api_version: str) -> tuple[Kind, ...]:
         return await discovery.kinds(partial(self._call, "GET"), api_version)
@@ -149,8 +153,8 @@ class Client:
         probe = await read({**probe_selectors, "limit": 1})
         if not probe.metadata.more and (probe_selectors == selectors or not probe.items):
             return probe.listing()
-        remaining = probe.metadata.remaining_item_count
-        if probe.metadata.more and (remaining is None or remaining > _FEW_OBJECTS):
+        remaining, few = probe.metadata.remaining_item_count, _VERY_FEW_OBJECTS if query.thrifty else _FEW_OBJECTS
+        if probe.metadata.more and (remaining is None or remaining > few):
             fresh = {"resourceVersion": probe.metadata.resource_version, "resourceVersionMatch": "NotOlderThan"}
             try:
                 return (await read(selectors | fresh, retries=0)).listing()
@@ -276,12 +280,12 @@ class Client:
         retries: int,
     ) -> aiohttp.ClientResponse:
         """A successful response whose body is still to be read."""
-        url = self._url(path, params)
+        url, session = self._url(path, params), self._watches if params and "watch" in params else self._session
         refused: Credential | None = None
         while True:
             credential = await self._credentials.get(refused)
             try:
-                response = await self._session.request(
+                response = await session.request(
                     method,
                     url,
                     data=data,

@@ -62,7 +62,7 @@ class Informer(Generic[T]):
             self._wanted, self._query = parse_fields(self._query.fields), replace(self._query, fields="")
             return await self._list()
         objects = (decoding.stored(item, self._model) for item in listing.items)
-        self._store.listed(list(filter(self._wanted.matches, objects)), listing.resource_version)
+        self._store.listed(filter(self._wanted.matches, objects), listing.resource_version)
         return listing.resource_version
 
     async def _watch(self, version: str) -> None:

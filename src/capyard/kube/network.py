@@ -1,7 +1,9 @@
 """How connections to an API server are made, and what to tell a user when one fails."""
 
+import ctypes
 import ipaddress
 import os
+import platform
 import resource
 import socket
 import ssl
@@ -15,17 +17,21 @@ from capyard.kube.api import Unreachable
 
 # A host that died sends nothing, just like a quiet watch. These find it out in 25 s.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_M_MMAP_THRESHOLD = -3
 
 
 def connector() -> aiohttp.TCPConnector:
     # No limit: each watch holds a connection for good, and must never keep a write waiting.
-    return aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket, keepalive_timeout=60)
+    return aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket)
 
 
 def allow_many_connections() -> None:
-    """The usual limit of 1,024 open files is reached at about 150 clusters."""
+    """Each cluster takes five or more, so the usual limit of 1,024 open files is reached before 200."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Each TLS connection has a buffer of 256 KiB. In pages of its own, only the part that is used takes memory.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 200 << 10)
 
 
 def is_loopback(host: str) -> bool:

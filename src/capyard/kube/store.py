@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from capyard.kube.objects import Key, Resource
+from capyard.kube.sharing import compacted
 
 T = TypeVar("T", bound=Resource)
 
@@ -35,9 +36,9 @@ class Store(Generic[T]):
         """Sorted by key, so that no decision depends on the order in which objects arrived."""
         if index not in self._indexes:
             buckets = self._indexes[index] = dict[Hashable, dict[Key, T]]()
-            for obj in self:
+            for key, obj in self._objects.items():
                 for each in index(obj):
-                    buckets.setdefault(each, {})[obj.key] = obj
+                    buckets.setdefault(each, {})[key] = obj
         bucket = self._indexes[index].get(value, {})
         return [bucket[key] for key in sorted(bucket)]
 
@@ -47,20 +48,20 @@ class Store(Generic[T]):
 
     def listed(self, objects: Iterable[T], resource_version: str) -> None:
         """Swaps in a whole list, which reveals the deletions that the watch missed."""
-        version = int(resource_version)
+        version, listed = int(resource_version), {obj.key: compacted(obj) for obj in objects}
         if version < self.watched_up_to:
             # Lists are current, so the server has gone back to a snapshot, and nothing that we knew still holds.
             self._removed.clear()
             for old in list(self):
                 self._set(old.key, None)
         self.watched_up_to = version
-        listed = {obj.key: obj for obj in objects}
         self._removed = {key: old for key, old in self._removed.items() if key in listed or _version(old) > version}
         for old in list(self):
             if old.key not in listed and _version(old) <= version:
                 self._set(old.key, None)
-        for obj in listed.values():
-            self._put(obj)
+        for key, obj in listed.items():
+            if self._is_news(obj):
+                self._set(key, obj)
 
     def watched(self, obj: T, *, deleted: bool = False) -> None:
         self.watched_up_to = _version(obj)
@@ -84,11 +85,14 @@ class Store(Generic[T]):
             self._set(key, None)
 
     def _put(self, obj: T) -> None:
+        if self._is_news(obj):
+            self._set(compacted(obj).key, obj)
+
+    def _is_news(self, obj: T) -> bool:
         removed = self._removed.get(obj.key)
         if removed and removed.metadata.uid == obj.metadata.uid:
-            return
-        if not (old := self.get(obj.key) or removed) or _version(old) < _version(obj):
-            self._set(obj.key, obj)
+            return False
+        return not (old := self.get(obj.key) or removed) or _version(old) < _version(obj)
 
     def _set(self, key: Key, new: T | None) -> None:
         old = self._objects.pop(key, None)

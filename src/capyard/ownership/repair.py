@@ -68,7 +68,7 @@ def fix_held(objects: Objects, holder: Resource, *, restoring: bool) -> list[Fix
         # The table does not know every Secret that carries the cluster's label, but all must stay collectable.
         for model in (Secret, ConfigMap):
             outdated = objects.lookup(model, _with_outdated_owner, holder.key)
-            fixes += [Fix(child, _refreshed(objects, child)) for child in outdated]
+            fixes += [Fix(child, _refreshed(objects, child, is_whole=not restoring)) for child in outdated]
     return list({fix.obj.metadata.uid: fix for fix in reversed(fixes) if fix.needed}.values())
 
 
@@ -178,16 +178,19 @@ def _with_outdated_owner(obj: Resource) -> Iterable[Key]:
     return indexes.by_cluster(obj) if any(map(_is_outdated, obj.metadata.owner_references)) else ()
 
 
-def _refreshed(objects: Objects, child: Resource) -> Owners:
+def _refreshed(objects: Objects, child: Resource, *, is_whole: bool = False) -> Owners:
     """The child's references, at the version that is served: the collector cannot follow any other.
 
-    One whose owner is not live is left as it is, since mending it would hand the child to the collector.
+    One whose owner is not live is left as it is, since mending it would hand the child to the collector. But an
+    owner of a kind with no finalizer can go before we have mended anything. In a whole cluster its child is garbage.
     """
 
     def refresh(ref: OwnerReference) -> OwnerReference:
         if not _is_outdated(ref):
             return ref
-        owner = objects.spec_of(table.OWNERS[ref.group_kind], Key(child.namespace, ref.name))
-        return replace(ref, api_version=owner.api_version) if owner and owner.metadata.uid == ref.uid else ref
+        model = table.OWNERS[ref.group_kind]
+        owner = objects.spec_of(model, Key(child.namespace, ref.name))
+        is_due = owner.metadata.uid == ref.uid if owner else is_whole and model not in table.FINALIZERS
+        return replace(ref, api_version=model.KIND.api_version) if is_due else ref
 
     return tuple(refresh(ref) for ref in child.metadata.owner_references)

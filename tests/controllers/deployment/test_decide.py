@@ -134,3 +134,11 @@ def test_a_rollout_that_was_pending_at_a_backup_is_not_forgotten_by_the_restore(
     deployment = having(DEPLOYMENT, spec={"rollout": {"after": to_json(NOW + timedelta(hours=1))}})
     restored = running(having(first_set(), creationTimestamp=to_json(NOW + timedelta(hours=2))))
     assert steps_of(decide(CONTROLLER, deployment, *AROUND, *restored, now=NOW + timedelta(hours=3)), Create)
+
+
+@pytest.mark.parametrize(("begun", "has_set", "lists"), [(None, False, True), ("1", True, False), ("2", True, True)])
+def test_the_sets_are_listed_before_one_is_made_unless_that_of_the_last_revision_has_been_seen(begun, has_set, lists):
+    edited = with_template(having(DEPLOYMENT, annotations={REVISION: begun}), infrastructureRef={"name": "next"})
+    outcome = decide(CONTROLLER, edited, *AROUND, *(running(first_set()) if has_set else ()))
+    assert steps_of(outcome, Create)
+    assert any(step.why == "check that every MachineSet has been seen" for step in outcome.steps) == lists

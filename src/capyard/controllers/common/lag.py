@@ -81,7 +81,9 @@ class _ConfirmChildren(Step):
     async def perform(self, io: Effects) -> None:
         parent = self.parent
         label = f"{keys.CLUSTER_NAME}={contract.cluster_name(parent)}"
-        listing = await io.cluster().api.list(Query(self.kind, parent.namespace, label, metadata_only=True))
+        io.step_aside()
+        query = Query(self.kind, parent.namespace, label, metadata_only=True, thrifty=True)
+        listing = await io.cluster().api.list(query)
         live = (msgspec.json.decode(item, type=Resource) for item in listing.items)
         own = (parent.kind, parent.name)
         children = (each for each in live if not each.controller or (each.controller.kind, each.controller.name) == own)

@@ -61,9 +61,12 @@ def _roll(known: Facts, view: View, now: datetime) -> list[Step]:
 
     # The number goes on the deployment first, since that is how the other sets learn that they are retiring.
     steps: list[Step] = []
-    if current is None or scale_down.revision(deployment) > number:
+    begun = scale_down.revision(deployment)
+    # A watch that has shown the set of the last revision begun has shown every set.
+    has_seen_all = begun <= number if current else bool(begun) and begun == number - 1
+    if not has_seen_all:
         steps.append(lag.confirm_children(view, deployment, MachineSet))
-    if scale_down.revision(deployment) != number:
+    if begun != number:
         patch = {"metadata": {"annotations": {keys.REVISION: str(number)}}}
         steps.append(Patch(deployment, patch, why=f"begin revision {number}"))
     if current is None:

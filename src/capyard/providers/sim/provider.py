@@ -33,7 +33,6 @@ class Sim(Provider[SiteSpec, HostSpec]):
         """Of the sites that others serve, the hosts to look at again after changes may have been missed."""
 
     async def run(self, changed: Changed) -> None:
-        # A site takes three descriptors and its clients more, and the usual soft limit is 1,024.
         network.allow_many_connections()
         self._changed = changed
         try:

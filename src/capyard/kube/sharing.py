@@ -1,0 +1,70 @@
+"""Lets cached objects share their equal parts, which halves what a fleet's caches hold.
+
+Two Machines of one set have the same labels, owners and managed fields, and their conditions have the same words.
+"""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from capyard.kube.objects import Resource
+
+R = TypeVar("R", bound=Resource)
+
+_MOST_PARTS = 20_000
+_LARGEST_PART = 2000
+"""Bytes. A larger one is rarely repeated, and would be kept alive here after its object has gone."""
+_NEVER_REPEATED = ("uid", "resource_version")
+
+_parts: dict[object, Any] = {}
+_encode = msgspec.json.Encoder().encode
+
+
+def compacted(obj: R) -> R:
+    """In place, which nobody can tell: each part is replaced by an equal one. A Secret's data is left alone."""
+    if len(_parts) > _MOST_PARTS:
+        _parts.clear()
+    _share_words(obj)
+    for part in (obj.metadata, getattr(obj, "spec", None), getattr(obj, "status", None)):
+        if type(part) is dict:
+            for name, value in part.items():
+                part[name] = _shared(value)
+        elif isinstance(part, msgspec.Struct):
+            for name in part.__struct_fields__:
+                if (value := getattr(part, name)) and name not in _NEVER_REPEATED:
+                    force_setattr(part, name, _shared(value))
+    return obj
+
+
+def _shared(value: Any) -> Any:
+    if type(value) is str:
+        return _word(value)
+    if not isinstance(value, tuple | list | dict | msgspec.Struct) or not value:
+        return value
+    if len(encoded := _encode(value)) > _LARGEST_PART:
+        return value
+    # The encoding of a struct does not tell its class.
+    key = type(value), type(value[0]) if isinstance(value, tuple | list) else None, encoded
+    if (known := _parts.get(key)) is not None:
+        return known
+    for item in value if isinstance(value, tuple | list) else (value,):
+        _share_words(item)
+    _parts[key] = value
+    return value
+
+
+def _share_words(item: object) -> None:
+    if type(item) is dict:
+        for name, value in item.items():
+            if type(value) is str:
+                item[name] = _word(value)
+    elif isinstance(item, msgspec.Struct):
+        for name in item.__struct_fields__:
+            if type(value := getattr(item, name)) is str:
+                force_setattr(item, name, _word(value))
+
+
+def _word(text: str) -> str:
+    """Not `sys.intern`, which in Python 3.12 never frees a string."""
+    return _parts.setdefault(text, text) if len(text) <= _LARGEST_PART else text
