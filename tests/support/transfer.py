@@ -26,7 +26,7 @@ from capyard.operations.snapshots.scope import Scope
 from capyard.operations.transfer import restore
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.move import Route
-from capyard.operations.transfer.restore import Surroundings
+from capyard.operations.transfer.surroundings import Surroundings
 from capyard.providers.api import Endpoint
 from capyard.providers.sim.model.cluster import Cluster
 from capyard.world import clock

@@ -20,6 +20,7 @@ from capyard.kube.objects import Key
 from capyard.operations.snapshots import dumps, encryption
 from capyard.operations.snapshots.load import load
 from capyard.operations.snapshots.scope import clusters
+from capyard.operations.snapshots.web import Web
 from tests.support.backups import FORMS, files_in, grown, tarball, velero_files, write
 
 WRITERS = {"json": "kubectl", "yaml": "kubectl"}
@@ -209,14 +210,15 @@ def test_any_one_recipient_opens_an_encrypted_archive(tmp_path):
 
 
 def test_the_real_output_of_velero_and_clusterctl_holds_the_same_cluster(shared_data):
-    velero, clusterctl = (
-        clusters(load(str(shared_data / "backups" / name)))[Key("prod", "c")]
-        for name in ("velero.tar.gz", "clusterctl")
-    )
+    def cluster_in(name):
+        snapshot = load(str(shared_data / "backups" / name))
+        objects = clusters(snapshot)[Key("prod", "c")].objects
+        return set(map(str, objects)), {str(link.target) for _, link in Web(snapshot).absent(objects)}
+
+    velero, absent = cluster_in("velero.tar.gz")
     left_out = {"Secret prod/node-files"}  # clusterctl does not follow contentFrom.
-    assert len(velero.objects) == 38 and not velero.absent
-    assert set(map(str, clusterctl.objects)) == set(map(str, velero.objects)) - left_out
-    assert {str(link.target) for _, link in clusterctl.absent} == left_out
+    assert len(velero) == 38 and not absent
+    assert cluster_in("clusterctl") == (velero - left_out, left_out)
 
 
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])

@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 from capyard.api import keys
 from capyard.api.bootstrap import KubeadmConfig
-from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.errors import BadInput, Failure
 from capyard.kube.api import Api
-from capyard.kube.objects import Key, dig
+from capyard.kube.objects import dig
 from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import archive, encryption, live, load
 from capyard.operations.snapshots.intake import Intake
-from capyard.operations.snapshots.links import SECRET, Ref
+from capyard.operations.snapshots.links import MACHINE, SECRET, Ref, cluster_secret, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Scope, is_about_clusters
 from capyard.operations.snapshots.web import Web
@@ -104,9 +103,7 @@ def gaps(snapshot: Snapshot) -> Iterator[Gap]:
             yield Gap(cluster, saved.ref, "spec.clusterName", saved.head.deleting)
         elif home and _was_bootstrapped_with_keys(saved):
             for purpose in keys.KEY_SECRETS:
-                if (
-                    secret := Ref(SECRET, Key(home.namespace, keys.named_after(home.name, purpose)))
-                ) not in web.objects:
+                if (secret := cluster_secret(home, purpose)) not in web.objects:
                     yield Gap(secret, cluster, "key", web.objects[cluster].head.deleting)
 
 
@@ -116,12 +113,11 @@ def _missing_owners(web: Web, saved: Saved) -> Iterator[Gap]:
     if not any((owner := web.owner(saved, each)) and owner.head.metadata.uid == each.uid for each in stated):
         for each in stated:
             if is_about_clusters(each.group_kind.group):
-                owner_ref = Ref(each.group_kind, Key(saved.head.namespace, each.name))
-                yield Gap(owner_ref, saved.ref, "owner", saved.head.deleting)
+                yield Gap(ref_of_owner(saved.head, each), saved.ref, "owner", saved.head.deleting)
 
 
 def _was_bootstrapped_with_keys(saved: Saved) -> bool:
-    if saved.ref.kind != Machine.KIND.group_kind or keys.CONTROL_PLANE not in saved.head.labels:
+    if saved.ref.kind != MACHINE or keys.CONTROL_PLANE not in saved.head.labels:
         return False
     return {KubeadmConfig.KIND.group_kind, SECRET} <= {link.target.kind for link in saved.links}
 

@@ -11,8 +11,8 @@ from capyard.kube.objects import Key
 from capyard.operations.catalog import each
 from capyard.operations.doctor import deletions, expiry, finalizers, nodes, orphans, owners, references, spelling
 from capyard.operations.doctor.findings import Code, Finding
-from capyard.operations.doctor.records import Records, ref_of
-from capyard.operations.snapshots.links import SECRET, Ref
+from capyard.operations.doctor.records import Records
+from capyard.operations.snapshots.links import SECRET, Ref, ref_of
 from capyard.operations.snapshots.model import Snapshot
 from capyard.operations.snapshots.scope import Scope, select
 

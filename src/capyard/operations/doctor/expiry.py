@@ -14,8 +14,8 @@ from capyard.kube.objects import dig
 from capyard.operations import certificates
 from capyard.operations.doctor import references
 from capyard.operations.doctor.findings import Code, Finding
-from capyard.operations.doctor.records import Records, ref_of
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.doctor.records import Records
+from capyard.operations.snapshots.links import Ref, cluster_secret, ref_of
 from capyard.ownership import indexes
 
 _ROTATE = "Rotate the CA on the hosts, as kubeadm's manual describes, and put the new one in this Secret."
@@ -30,8 +30,8 @@ def check(records: Records, now: datetime) -> Iterator[Finding]:
     for cluster in records.all(Cluster):
         if cluster.deleting:
             continue
-        for purpose, ref in records.cluster_secrets(cluster, certificates.PURPOSES):
-            if ref in records.saved:
+        for purpose in certificates.PURPOSES:
+            if (ref := cluster_secret(cluster.key, purpose)) in records.saved:
                 yield from _of_secret(records, cluster, purpose, ref, now)
         for machine in records.lookup(Machine, indexes.control_plane_by_cluster, cluster.key):
             if not machine.deleting:

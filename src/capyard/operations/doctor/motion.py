@@ -4,7 +4,8 @@ from datetime import timedelta
 
 from capyard.api.machine import Machine
 from capyard.kube.objects import Key, OwnerReference, Resource, dig
-from capyard.operations.doctor.records import KUBEADM_CONFIG, MACHINE, Records
+from capyard.operations.doctor.records import KUBEADM_CONFIG, Records
+from capyard.operations.snapshots.links import MACHINE
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import graph, indexes, table
 

@@ -18,8 +18,8 @@ from capyard.kube.core import Node, Secret
 from capyard.kube.objects import Key, dig
 from capyard.operations.doctor import motion, references
 from capyard.operations.doctor.findings import Code, Finding
-from capyard.operations.doctor.records import Records, ref_of
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.doctor.records import Records
+from capyard.operations.snapshots.links import Ref, cluster_secret, ref_of
 from capyard.ownership import indexes
 
 _ANSWER_SECONDS = 10
@@ -27,7 +27,7 @@ _TIME_TO_JOIN = timedelta(minutes=20)
 
 
 async def check(records: Records, cluster: Cluster) -> list[Finding]:
-    ((_, ref),) = records.cluster_secrets(cluster, [keys.KUBECONFIG])
+    ref = cluster_secret(cluster.key, keys.KUBECONFIG)
     if cluster.deleting or ref not in records.saved:
         return []
     try:

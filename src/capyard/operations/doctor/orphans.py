@@ -10,9 +10,9 @@ from capyard.kube.core import Secret
 from capyard.kube.objects import GroupKind, Key, Resource, dig
 from capyard.operations.doctor import motion
 from capyard.operations.doctor.findings import Code, Edge, Finding, Flaw
-from capyard.operations.doctor.records import KUBEADM_CONFIG, MACHINE, Records, ref_of, short
+from capyard.operations.doctor.records import KUBEADM_CONFIG, Records, short
 from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.links import MACHINE, Ref, ref_of
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import graph, table
 

@@ -15,9 +15,9 @@ from capyard.api.machine import Machine
 from capyard.kube.objects import Key, OwnerReference, Resource
 from capyard.operations.doctor import motion
 from capyard.operations.doctor.findings import FIX, Code, Edge, Finding, Flaw, Repair
-from capyard.operations.doctor.records import KUBEADM_CONFIG, MACHINE, Records, Standing, ref_of, short
+from capyard.operations.doctor.records import KUBEADM_CONFIG, Records, Standing, short
 from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import SECRET, Ref
+from capyard.operations.snapshots.links import MACHINE, SECRET, Ref, cluster_secret, ref_of
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import graph, repair, table
 
@@ -114,12 +114,12 @@ def _rehearse(records: Records, ref: Ref) -> dict[Ref, str]:
 
 def _keys_on_machines(records: Records) -> Iterator[tuple[Ref, Ref]]:
     for cluster in records.all(Cluster):
-        for _, ref in records.cluster_secrets(cluster, (*keys.KEY_SECRETS, keys.ETCD_CLIENT)):
-            if saved := records.saved.get(ref):
+        for purpose in (*keys.KEY_SECRETS, keys.ETCD_CLIENT):
+            if saved := records.saved.get(cluster_secret(cluster.key, purpose)):
                 owners = [records.owner(saved, each)[0] for each in saved.head.metadata.owner_references]
                 machines = [_machine_behind(records, owner) for owner in owners]
                 if machines and machines[0] and all(machines):
-                    yield ref, machines[0]
+                    yield saved.ref, machines[0]
 
 
 def _machine_behind(records: Records, ref: Ref) -> Ref | None:
@@ -133,9 +133,10 @@ def _contested_parts(records: Records) -> Iterator[Finding]:
     for holder, row, ref in records.parts:
         if ref not in records.saved or holder.deleting or graph.bears_uid(child := records.at(ref), holder):
             continue
+        needs_control = row.flags is not table.Flags.PLAIN
         for rival in child.metadata.owner_references:
             _, standing = records.owner(records.saved[ref], rival)
-            in_the_way = (rival.controller and row.flags.value[0]) or rival.group_kind == holder.group_kind
+            in_the_way = (rival.controller and needs_control) or rival.group_kind == holder.group_kind
             if in_the_way and standing not in _DEAD:
                 yield Finding(
                     Code.OWNER_WRONG,

@@ -1,7 +1,7 @@
 """A snapshot as the ownership table reads it, and what the snapshot can and cannot prove."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from datetime import datetime
 from enum import Enum, auto
 from functools import cached_property
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from capyard.api import contract, keys
+from capyard.api import contract
 from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.cluster import Cluster
 from capyard.api.common import ContractRef
@@ -24,8 +24,7 @@ from capyard.kube.objects import GroupKind, Key, Kind, Model, OwnerReference, Re
 from capyard.kube.store import Index, Store
 from capyard.operations.catalog import is_cluster_api
 from capyard.operations.doctor.served import Served
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import CONFIG_MAP, SECRET, Ref
+from capyard.operations.snapshots.links import CONFIG_MAP, INFRASTRUCTURE_GROUP, MACHINE, SECRET, Ref, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import is_about_clusters, provider_groups
 from capyard.operations.snapshots.web import Web
@@ -34,14 +33,13 @@ from capyard.ownership import indexes, table
 R = TypeVar("R", bound=Resource)
 S = TypeVar("S", Secret, ConfigMap)
 
-MACHINE, KUBEADM_CONFIG = Machine.KIND.group_kind, KubeadmConfig.KIND.group_kind
+KUBEADM_CONFIG = KubeadmConfig.KIND.group_kind
 
 _WITH_SPEC = {
     model.KIND.group_kind: model
     for model in (*table.FINALIZERS, *table.IN_CLUSTER, *(row.child for row in table.RECORDED))
 }
 _OLD_MACHINE = f"{MACHINE.group}/{OLD}"
-_INFRASTRUCTURE = f"infrastructure.{CLUSTER.group}"
 
 
 class _ProviderSpec(Model):
@@ -76,18 +74,14 @@ class Part(NamedTuple):
     child: Ref
 
 
-def ref_of(obj: Resource) -> Ref:
-    return Ref(obj.group_kind, obj.key)
-
-
 def short(obj: Resource | OwnerReference) -> str:
     return f"{obj.kind} {obj.name}"
 
 
 class Records:
-    """Keeps `graph.Objects`. Its objects have no status or data, and take on the repairs that are rehearsed."""
+    """Implements `graph.Objects`. Its objects have no status or data, and take on the repairs that are rehearsed."""
 
-    def __init__(self, snapshot: Snapshot, taken: datetime, namespace: str = "") -> None:
+    def __init__(self, snapshot: Snapshot, taken: datetime, namespace: str) -> None:
         self.snapshot, self.taken, self.namespace = snapshot, taken, namespace
         self.live = snapshot.writer == "server"
         self.absence = "does not exist" if self.live else "is not in the backup"
@@ -163,9 +157,7 @@ class Records:
             and self.namespace in ("", namespace)
             and (definition is None or definition.spec.scope == "Namespaced")
         )
-        return Ref(kind, Key(namespace, ref.name)), Standing.GONE if searched and self.covers(
-            kind
-        ) else Standing.UNKNOWN
+        return ref_of_owner(child.head, ref), Standing.GONE if searched and self.covers(kind) else Standing.UNKNOWN
 
     def is_ours(self, kind: GroupKind) -> bool:
         return is_about_clusters(kind.group) or kind.group in self._provider_groups
@@ -182,7 +174,7 @@ class Records:
 
     @cached_property
     def _is_meant_to_be_whole(self) -> bool:
-        return SECRET in self.kinds and any(kind.group == _INFRASTRUCTURE for kind in self.kinds)
+        return SECRET in self.kinds and any(kind.group == INFRASTRUCTURE_GROUP for kind in self.kinds)
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -216,21 +208,17 @@ class Records:
                 seen.update(above)
         return None
 
-    def cluster_at(self, ref: Ref) -> Cluster | None:
-        return self.get(Cluster, home) if (home := self.home(ref)) else None
-
     def is_going(self, ref: Ref) -> bool:
         """It or its cluster is being deleted, so things around it go missing on purpose."""
-        return self.saved[ref].head.deleting or bool((cluster := self.cluster_at(ref)) and cluster.deleting)
-
-    def cluster_secrets(self, cluster: Cluster, purposes: Iterable[str]) -> Iterator[tuple[str, Ref]]:
-        for purpose in purposes:
-            yield purpose, Ref(SECRET, Key(cluster.namespace, keys.named_after(cluster.name, purpose)))
+        if self.saved[ref].head.deleting:
+            return True
+        cluster = self.get(Cluster, home) if (home := self.home(ref)) else None
+        return bool(cluster and cluster.deleting)
 
     @cached_property
     def _uids_by_reference(self) -> dict[Ref, str]:
         return {
-            Ref(ref.group_kind, Key(saved.head.namespace, ref.name)): ref.uid
+            ref_of_owner(saved.head, ref): ref.uid
             for saved in self.snapshot.objects
             for ref in saved.head.metadata.owner_references
         }

@@ -12,8 +12,8 @@ from capyard.controllers.common import identity
 from capyard.kube.objects import dig, spelled
 from capyard.operations.doctor import motion
 from capyard.operations.doctor.findings import Code, Edge, Finding, Flaw
-from capyard.operations.doctor.records import KUBEADM_CONFIG, Records, ref_of, short
-from capyard.operations.snapshots.links import SECRET, Link, Ref
+from capyard.operations.doctor.records import KUBEADM_CONFIG, Records, short
+from capyard.operations.snapshots.links import SECRET, Link, Ref, cluster_secret, ref_of
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import indexes
 
@@ -76,7 +76,8 @@ def _missing_secret(records: Records, secret: Ref, uses: list[tuple[Saved, Link]
 
 
 def _missing_cluster_secrets(records: Records, cluster: Cluster) -> Iterator[Finding]:
-    for purpose, secret in records.cluster_secrets(cluster, (*keys.KEY_SECRETS, keys.KUBECONFIG)):
+    for purpose in (*keys.KEY_SECRETS, keys.KUBECONFIG):
+        secret = cluster_secret(cluster.key, purpose)
         if secret in records.saved or cluster.deleting or not _relies_on(records, cluster, purpose):
             continue
         if not records.covers(SECRET):

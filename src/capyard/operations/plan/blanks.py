@@ -9,12 +9,11 @@ from dataclasses import replace
 from capyard.api import keys
 from capyard.api.contract import CONTRACTS
 from capyard.api.controlplane import KubeadmControlPlane
-from capyard.api.machine import Machine
 from capyard.kube.objects import Json
 from capyard.operations.manifests import Manifest
 from capyard.operations.plan.model import Notice
 from capyard.operations.plan.scene import Objects, controller_of, current, is_ours, ref_of, referred
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.links import MACHINE, Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.world.provider import WorldSim
 
@@ -49,7 +48,7 @@ def _left_out(snapshot: Snapshot, manifests: Sequence[Manifest]) -> Iterator[tup
 
 def _blank(ref: Ref, holder: Json, objects: Objects) -> Json:
     metadata: Json = ref.key._asdict()
-    if ref_of(holder).kind == Machine.KIND.group_kind:
+    if ref_of(holder).kind == MACHINE:
         owner = {"apiVersion": holder["apiVersion"], "kind": holder["kind"], "name": holder["metadata"]["name"]}
         metadata["ownerReferences"] = [owner | {"uid": holder["metadata"].get("uid", ""), "controller": True}]
         metadata["annotations"] = _origin(controller_of(holder), objects)

@@ -22,7 +22,7 @@ from capyard.kube.objects import Key, dig
 from capyard.operations.plan.scene import Objects, Scene, controller_of, typed
 from capyard.operations.plan.simulation import Fate, Trace
 from capyard.operations.plan.staging import is_ailing
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.links import MACHINE, Ref, ref_of
 from capyard.providers.sim.model.store import with_fields
 
 _KEPT = 2
@@ -51,16 +51,16 @@ def fold(scene: Scene, but_for: Collection[Ref]) -> tuple[Scene, list[Fold]]:
         return scene, []
     children: defaultdict[Ref | None, list[Machine]] = defaultdict(list)
     for machine in machines:
-        children[controller_of(objects[_ref(machine)])].append(machine)
+        children[controller_of(objects[ref_of(machine)])].append(machine)
     sets: defaultdict[Ref | None, list[MachineSet]] = defaultdict(list)
     for each in typed(objects, MachineSet):
-        sets[controller_of(objects[_ref(each)])].append(each)
+        sets[controller_of(objects[ref_of(each)])].append(each)
     families: list[tuple[Parent, list[MachineSet]]] = [(each, [each]) for each in sets[None]]
-    families += [(each, sets[_ref(each)]) for each in typed(objects, MachineDeployment)]
+    families += [(each, sets[ref_of(each)]) for each in typed(objects, MachineDeployment)]
     folds = []
     for parent, own in families:
-        members = [(each, children[_ref(each)]) for each in own if children[_ref(each)]]
-        if _ref(parent) not in but_for and (found := _fold_family(objects, parent, members)):
+        members = [(each, children[ref_of(each)]) for each in own if children[ref_of(each)]]
+        if ref_of(parent) not in but_for and (found := _fold_family(objects, parent, members)):
             folds.append(found)
     left_out = [key for each in folds for twins in each.twins for key in twins.left_out]
     return replace(scene, objects=_without(objects, left_out)), folds
@@ -110,14 +110,14 @@ def _fold_family(objects: Objects, parent: Parent, members: Sequence[tuple[Machi
         passed_on = {key for each in (parent, machine_set) for key in each.spec.template.metadata.annotations}
         leaving, lasting = _twins(order[:going], passed_on), _twins(order[going:], passed_on)
         everyone += leaving + lasting
-        shrinkage[_ref(machine_set)] = sum(len(each.left_out) for each in leaving + lasting)
+        shrinkage[ref_of(machine_set)] = sum(len(each.left_out) for each in leaving + lasting)
         staying += sum(len(each.left_out) for each in lasting)
-    shrinkage[_ref(parent)] = staying + max(0, -surplus - _KEPT)
-    if shrinkage[_ref(parent)] > replicas or not (everyone or shrinkage[_ref(parent)]):
+    shrinkage[ref_of(parent)] = staying + max(0, -surplus - _KEPT)
+    if shrinkage[ref_of(parent)] > replicas or not (everyone or shrinkage[ref_of(parent)]):
         return None
     for ref, by in shrinkage.items():
         objects[ref] = with_fields(objects[ref], "spec", replicas=objects[ref]["spec"].get("replicas", by) - by)
-    return Fold(_ref(parent), replicas, everyone)
+    return Fold(ref_of(parent), replicas, everyone)
 
 
 def _twins(machines: Sequence[Machine], passed_on: Collection[str]) -> list[_Twins]:
@@ -138,13 +138,9 @@ def _likeness(machine: Machine, passed_on: Collection[str]) -> Hashable:
     return msgspec.json.encode((parts, settings, states, marks), order="sorted")
 
 
-def _ref(obj: Parent | Machine) -> Ref:
-    return Ref(obj.group_kind, obj.key)
-
-
 def _without(objects: Objects, machines: Sequence[Key]) -> Objects:
     """Nor with their parts, and what those own."""
-    gone = {Ref(Machine.KIND.group_kind, key) for key in machines}
+    gone = {Ref(MACHINE, key) for key in machines}
     while gone:
         objects = {ref: obj for ref, obj in objects.items() if ref not in gone}
         gone = {ref for ref, obj in objects.items() if controller_of(obj) in gone}

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from capyard.api.contract import CONTRACTS
 from capyard.kube.core import CustomResourceDefinition
-from capyard.kube.objects import GroupKind, Json, group_of, to_json
+from capyard.kube.objects import GroupKind, Json, to_json
 from capyard.operations.catalog import CORE_GROUP
-from capyard.operations.plan.scene import Objects, ref_of
+from capyard.operations.plan.scene import Objects, owners_of, ref_of
 from capyard.operations.snapshots.links import Ref
 from capyard.providers.sim.model.store import with_fields
 from capyard.world.server import Server
@@ -61,9 +61,9 @@ def linked(objects: Objects) -> Iterator[tuple[Ref, Json]]:
         return str(objects[ref]["metadata"].get("uid") or uuid.uuid5(uuid.NAMESPACE_URL, repr(ref)))
 
     for ref, obj in objects.items():
-        owners = []
-        for owner in obj["metadata"].get("ownerReferences") or ():
-            target = Ref(GroupKind(group_of(owner["apiVersion"]), owner["kind"]), ref.key._replace(name=owner["name"]))
-            if target in objects:
-                owners.append(owner | {"uid": uid(target), "apiVersion": objects[target]["apiVersion"]})
+        owners = [
+            owner | {"uid": uid(target), "apiVersion": objects[target]["apiVersion"]}
+            for target, owner in owners_of(obj)
+            if target in objects
+        ]
         yield ref, with_fields(obj, "metadata", uid=uid(ref), ownerReferences=owners or None, resourceVersion=None)

@@ -95,9 +95,8 @@ def _template_edits(scene: Scene, trace: Trace, changes: Sequence[MachineChange]
             if not edit or not edit.old or trace.sizes[parent] <= made[name_of(parent)]:
                 continue
             if edited := [each.field for each in fields.changed(edit.old, edit.new) if each.field.startswith("spec")]:
-                advice = "Give the template a new name" + ", or set spec.rollout.after" * (
-                    parent.kind.kind != "MachineSet"
-                )
+                can_roll = parent.kind != MachineSet.KIND.group_kind
+                advice = "Give the template a new name" + ", or set spec.rollout.after" * can_roll
                 message = (
                     f"an edit inside a template rolls nothing. The Machines of {parent.kind.kind} {parent.key.name} "
                     f"stay as they are, and only later ones get {', '.join(edited)}. {advice}"
@@ -118,8 +117,9 @@ def _set_edit(edit: Edit) -> Iterator[Notice]:
 def _hooks(trace: Trace) -> Iterator[Notice]:
     waiting: dict[tuple[Ref, str], list[str]] = {}
     for key, fate in trace.fates.items():
-        for what in dict.fromkeys(fate.awaited) if fate.deleted else ():
-            waiting.setdefault((fate.deleted.parent, what), []).append(key.name)  # type: ignore[union-attr]
+        if fate.deleted:
+            for what in dict.fromkeys(fate.awaited):
+                waiting.setdefault((fate.deleted.parent, what), []).append(key.name)
     for (parent, what), names in waiting.items():
         message = (
             f"the deletion of {conditions.listing('Machine', names)} will wait for {what}, until its owner removes it"

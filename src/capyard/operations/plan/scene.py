@@ -124,12 +124,15 @@ def referred(holder: Json, *path: str) -> Ref | None:
     return Ref(GroupKind(ref["apiGroup"], ref["kind"]), Key(holder["metadata"]["namespace"], ref["name"]))
 
 
-def controller_of(obj: Json) -> Ref | None:
+def owners_of(obj: Json) -> Iterator[tuple[Ref, Json]]:
+    """Each owner, with the reference that names it."""
     for owner in obj["metadata"].get("ownerReferences") or ():
-        if owner.get("controller"):
-            kind = GroupKind(group_of(owner["apiVersion"]), owner["kind"])
-            return Ref(kind, Key(obj["metadata"].get("namespace", ""), owner["name"]))
-    return None
+        kind = GroupKind(group_of(owner["apiVersion"]), owner["kind"])
+        yield Ref(kind, Key(obj["metadata"].get("namespace", ""), owner["name"])), owner
+
+
+def controller_of(obj: Json) -> Ref | None:
+    return next((ref for ref, owner in owners_of(obj) if owner.get("controller")), None)
 
 
 def of_kind(objects: Objects, *models: type[Resource]) -> Iterator[tuple[Ref, Json]]:

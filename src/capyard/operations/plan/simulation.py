@@ -22,7 +22,7 @@ from capyard.operations.plan.hardware import BOOT_SECONDS, WillingSim
 from capyard.operations.plan.model import Reason
 from capyard.operations.plan.scene import Objects, Scene, controller_of, is_ours, of_kind, ref_of, typed
 from capyard.operations.plan.standins import Release, StandIns
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.links import MACHINE, Ref
 from capyard.world import clock
 from capyard.world.server import Change
 from capyard.world.world import World, running
@@ -32,7 +32,6 @@ _QUIET_SECONDS = 70
 _LONGEST_WAIT = 3600
 _MOST_IDLE_ROUNDS = 5
 _MOST_SHORT_LIVED = 10
-_MACHINE = Machine.KIND.group_kind
 
 
 class Abandoned(Exception):
@@ -141,7 +140,7 @@ class _Run:
             return
         ref = ref_of(obj)
         self._last_written, self._last_write = ref, self._clock()
-        if ref.kind != _MACHINE:
+        if ref.kind != MACHINE:
             return
         if change.old is None:
             trace.born[ref.key] = self._newborn[ref.key] = self._deed(obj)
@@ -175,7 +174,7 @@ class _Run:
             fate.updates += changes
 
     def _existed(self, machine: Key) -> bool:
-        return self._scene.before(Ref(_MACHINE, machine)) is not None and machine not in self._newborn
+        return self._scene.before(Ref(MACHINE, machine)) is not None and machine not in self._newborn
 
     def _deed(self, machine: Json) -> Deed:
         parent = controller_of(machine) or ref_of(machine)

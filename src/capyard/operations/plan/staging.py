@@ -20,7 +20,7 @@ from capyard.kube.objects import GroupKind, Json, Key, dig, to_json
 from capyard.operations.plan import loading
 from capyard.operations.plan.hardware import Hardware, Order
 from capyard.operations.plan.scene import Objects, Scene, controller_of, ref_of, typed
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.links import Ref, cluster_secret
 from capyard.ownership import custody
 from capyard.providers.api import Endpoint
 from capyard.providers.sim.model.store import with_fields
@@ -152,6 +152,6 @@ def _secrets(hardware: Hardware, cluster: Cluster) -> Iterator[Json]:
     contents = dict.fromkeys((*keys.KEY_SECRETS, keys.ETCD_CLIENT), pair)
     contents[keys.KUBECONFIG] = {"value": yaml.dump(to_json(document)).encode()}
     for purpose, data in contents.items():
-        key = Key(cluster.namespace, keys.named_after(cluster.name, purpose))
+        key = cluster_secret(cluster.key, purpose).key
         metadata = key._asdict() | {"labels": {keys.CLUSTER_NAME: cluster.name}}
         yield {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "Opaque", "data": to_json(data)}

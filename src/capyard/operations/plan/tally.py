@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from capyard.api.machine import Machine
 from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.steps import Step
 from capyard.kube.objects import Key, dig
@@ -13,7 +12,7 @@ from capyard.operations.plan.hardware import BOOT_SECONDS
 from capyard.operations.plan.model import Action, MachineChange, Reason, Summary
 from capyard.operations.plan.scene import Scene, name_of
 from capyard.operations.plan.simulation import Deed, Trace
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.links import MACHINE, Ref
 
 _ORDER: tuple[Action, ...] = ("delete", "replace", "create", "update")
 
@@ -107,7 +106,7 @@ def _reason(cause: Difference) -> Reason:
 
 
 def _resized(scene: Scene, trace: Trace, parent: Ref, growth: int) -> Reason:
-    if parent.kind == Machine.KIND.group_kind:
+    if parent.kind == MACHINE:
         return Reason(message="it is in the input")
     asked, size = _replicas(scene, parent), trace.sizes[parent]
     if asked is None or (growth > 0 and size > asked):

@@ -14,7 +14,7 @@ from capyard.errors import BadInput
 from capyard.kube.objects import Model
 from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
-from capyard.operations.snapshots.packing import damaged
+from capyard.operations.snapshots.packing import Broken, damaged
 
 FORMAT = 1
 HEADER, CHECKSUMS, OBJECTS = "capyard-backup.json", "SHA256SUMS", "objects/"
@@ -90,4 +90,8 @@ def verify(digests: dict[str, bytes], checksums: bytes | None, origin: str) -> N
             raise damaged(origin, f"{name} does not match its checksum")
         unlisted.discard(name)
     if unlisted:
-        raise damaged(origin, f"{min(unlisted)} has no checksum, so it was added later")
+        raise added_later(origin, min(unlisted))
+
+
+def added_later(origin: str, name: str) -> Broken:
+    return damaged(origin, f"{name} has no checksum, so it was added later")

@@ -58,7 +58,7 @@ class Contents:
     def _take_anothers(self, entry: Entry) -> None:
         name = entry.name
         if self._header:
-            raise self._added()
+            raise archive.added_later(self._origin, self._stranger)
         if _VELERO_VERSION.fullmatch(name):
             self._check_velero_version(self._read(entry))
         elif found := _VELERO.fullmatch(name):
@@ -68,12 +68,9 @@ class Contents:
         else:
             self._read(entry)
 
-    def _added(self) -> BadInput:
-        return packing.damaged(self._origin, f"{self._stranger} has no checksum, so it was added later")
-
     def snapshot(self) -> Snapshot:
         if self._header and self._stranger:
-            raise self._added()
+            raise archive.added_later(self._origin, self._stranger)
         if self._header or (self._digests and self._checksums is not None):
             archive.verify(self._digests, self._checksums, self._origin)
         if self._fault:

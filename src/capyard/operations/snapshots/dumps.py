@@ -52,7 +52,7 @@ def objects_in(data: bytes, place: str) -> Iterator[Found]:
         value = msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return objects(io.BufferedReader(io.BytesIO(data)), place)
-    return ((each, place) for each in unlisted(value))
+    return ((each, place) for each in _flattened(value))
 
 
 def _line(text: TextIO) -> str:
@@ -66,7 +66,7 @@ def _typed(item: Any, listing: Json) -> Any:
     return item
 
 
-def unlisted(value: Any) -> Iterator[Any]:
+def _flattened(value: Any) -> Iterator[Any]:
     pending = [value]
     while pending:
         value = pending.pop()
@@ -111,12 +111,12 @@ class _Json:
                 fields[name] = self._value()
             if len(fields) > limits.ENTRIES:
                 raise limits.too_many(place, "fields in one object")
-        yield from ((each, place) for each in unlisted(fields))
+        yield from ((each, place) for each in _flattened(fields))
 
     def _items(self, listing: Json) -> Iterator[Found]:
         for _ in self._members("[", "]"):
             place = self._here()
-            yield from ((each, place) for each in unlisted(_typed(self._value(), listing)))
+            yield from ((each, place) for each in _flattened(_typed(self._value(), listing)))
 
     def _members(self, opening: str, closing: str) -> Iterator[None]:
         self._expect(opening)
@@ -228,5 +228,5 @@ class _Yaml:
             raise yaml.YamlError(self._place, error.line + offset, error.cause) from None
         self._piece, self._size, self._first_line = next_piece, 0, next_line
         for document in documents:
-            for index, value in enumerate(unlisted(document.value)):
+            for index, value in enumerate(_flattened(document.value)):
                 yield value, f"{self._place}:{document.line_of(('items', index)) + offset}"

@@ -6,16 +6,15 @@ from typing import Any
 
 import msgspec
 
-from capyard.api.kinds import MODELS
 from capyard.errors import BadInput
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, group_kind_of
 from capyard.operations.references import DEFINITION, NAMESPACE
 from capyard.operations.snapshots import limits
-from capyard.operations.snapshots.links import CONFIG_MAP, SECRET, Ref
+from capyard.operations.snapshots.links import CONFIG_MAP, OUR_KINDS, SECRET, Ref
 from capyard.operations.snapshots.model import Saved, Snapshot, Writer
 
-_NAMESPACED = {SECRET, CONFIG_MAP, *(model.KIND.group_kind for model in MODELS)}
+_NAMESPACED = {SECRET, CONFIG_MAP, *OUR_KINDS}
 _BUILT_IN_KEPT = (SECRET, CONFIG_MAP, NAMESPACE, DEFINITION)
 _UNFIT_FOR_A_NAME = re.compile(r"[/%\x00-\x1f\x7f-\x9f]|^\.\.?$")
 _REMARKS_SHOWN = 10

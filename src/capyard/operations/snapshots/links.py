@@ -8,18 +8,21 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from capyard.api import keys
 from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding
 from capyard.api.clusterclass import ClusterClass
 from capyard.api.ipam import IPAddressClaim
 from capyard.api.kinds import MODELS
+from capyard.api.machine import Machine
 from capyard.kube.core import ConfigMap, Secret
-from capyard.kube.objects import GroupKind, Json, Key, Resource, dig, group_kind_of
+from capyard.kube.objects import GroupKind, Json, Key, OwnerReference, Resource, dig, group_kind_of
 from capyard.operations.catalog import CORE_GROUP, is_cluster_api
 from capyard.operations.references import CLUSTER
 
-SECRET, CONFIG_MAP = Secret.KIND.group_kind, ConfigMap.KIND.group_kind
+SECRET, CONFIG_MAP, MACHINE = Secret.KIND.group_kind, ConfigMap.KIND.group_kind, Machine.KIND.group_kind
+OUR_KINDS = {model.KIND.group_kind for model in MODELS}
+INFRASTRUCTURE_GROUP = f"infrastructure.{CORE_GROUP}"
 
-_OUR_KINDS = {model.KIND.group_kind for model in MODELS}
 # What these hold is about the workload cluster, or is no object's name yet.
 _NOT_SEARCHED = frozenset(
     {"clusterConfiguration", "initConfiguration", "joinConfiguration", "metadata", "patches", "selector", "variables"}
@@ -28,7 +31,6 @@ _SECRET_FIELD = re.compile(
     r"(secret(key)?(name|ref|reference)?s?|credentials?(name|ref)|^identityref|^(user|network)data)$"
 )
 _CONFIG_MAP_FIELD = re.compile(r"configmap(key)?(name|ref|reference)?s?$")
-_INFRASTRUCTURE = f"infrastructure.{CORE_GROUP}"
 _DEEPEST = 32
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
@@ -50,6 +52,19 @@ class Link(NamedTuple):
     """In the holder's namespace unless the reference names another, even where the target turns out to have none."""
     certain: bool
     """False where only a field's name suggests it, so that a target's absence means nothing."""
+
+
+def ref_of(obj: Resource) -> Ref:
+    return Ref(obj.group_kind, obj.key)
+
+
+def ref_of_owner(child: Resource, owner: OwnerReference) -> Ref:
+    """In the child's namespace, even where the owner turns out to have none."""
+    return Ref(owner.group_kind, Key(child.namespace, owner.name))
+
+
+def cluster_secret(cluster: Key, purpose: str) -> Ref:
+    return Ref(SECRET, Key(cluster.namespace, keys.named_after(cluster.name, purpose)))
 
 
 def links_of(holder: Resource, spec: object) -> tuple[Link, ...]:
@@ -86,7 +101,7 @@ def _link(holder: Resource, path: tuple[str, ...], ref: Json) -> Link | None:
     if kind is None or (namespace and not _NAME.fullmatch(namespace)):
         return None
     certain = (
-        holder.group_kind in _OUR_KINDS
+        holder.group_kind in OUR_KINDS
         or path[-1] == "identityRef"
         or (holder.kind.endswith("Identity") and kind == SECRET)
         or (bool(stated) and is_cluster_api(kind.group) and bool(ref.keys() & {"apiGroup", "apiVersion"}))
@@ -100,7 +115,7 @@ def _stated_kind(holder: Resource, kind: str, ref: Json) -> GroupKind:
         return group_kind_of(str(ref["apiVersion"]), kind)
     unstated = "" if kind in (SECRET.kind, CONFIG_MAP.kind) else holder.group_kind.group
     if kind.endswith("Identity") and is_cluster_api(unstated):
-        unstated = _INFRASTRUCTURE  # A managed control plane, such as EKS's, uses its provider's identities.
+        unstated = INFRASTRUCTURE_GROUP  # A managed control plane, such as EKS's, uses its provider's identities.
     return GroupKind(str(ref.get("apiGroup") or ref.get("group") or unstated), kind)
 
 

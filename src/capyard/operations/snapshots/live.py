@@ -7,6 +7,7 @@ list like that, everything is read again until two readings agree.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 import msgspec
 
@@ -27,7 +28,6 @@ from capyard.operations.snapshots.scope import MOVE_LABELS, Scope, is_about_clus
 from capyard.operations.snapshots.web import Web
 
 _READINGS = 6
-_FORBIDDEN = 403
 _PLAIN = (Secret.KIND, ConfigMap.KIND)
 _CLUSTERCTL = "clusterctl.cluster.x-k8s.io"
 
@@ -65,7 +65,7 @@ async def _kinds(api: Api) -> tuple[dict[GroupKind, CustomResourceDefinition], d
     try:
         listing = await api.list(Query(CustomResourceDefinition.KIND))
     except ApiError as error:
-        if error.code != _FORBIDDEN:
+        if error.code != HTTPStatus.FORBIDDEN:
             raise
         catalog = Catalog(api)
         groups = await each([group for group in await catalog.groups() if not is_built_in(group)], catalog.in_group)
@@ -163,7 +163,7 @@ class _Reading:
             except NotFound:  # The CRD is not established yet, or has just gone.
                 return
             except ApiError as error:
-                if not optional or error.code != _FORBIDDEN:
+                if not optional or error.code != HTTPStatus.FORBIDDEN:
                     raise
                 self._forbidden.add(query)
                 return

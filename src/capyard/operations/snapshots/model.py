@@ -10,7 +10,7 @@ import msgspec
 
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Model, Resource
-from capyard.operations.snapshots.links import Link, Ref, links_of
+from capyard.operations.snapshots.links import Link, Ref, links_of, ref_of
 
 Writer = Literal["server", "capyard", "velero", "clusterctl", "kubectl"]
 
@@ -49,7 +49,7 @@ class Saved:
 
     @cached_property
     def ref(self) -> Ref:
-        return Ref(self.head.group_kind, self.head.key)
+        return ref_of(self.head)
 
     @cached_property
     def links(self) -> tuple[Link, ...]:

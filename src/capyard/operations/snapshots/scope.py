@@ -13,7 +13,7 @@ from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Key
 from capyard.operations.catalog import CORE_GROUP, is_cluster_api
 from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import SECRET, Link, Ref
+from capyard.operations.snapshots.links import SECRET, Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.web import Web
 
@@ -43,8 +43,6 @@ class Members:
     """What belongs to this cluster, and is of use to nothing else in the snapshot. The Cluster is among them."""
     shared: Sequence[Saved]
     """What it needs besides: a template with other users, add-ons, identities, a ClusterClass, a user's Secrets."""
-    absent: Sequence[tuple[Saved, Link]]
-    """The references of either that lead nowhere, each with its holder."""
 
     @property
     def objects(self) -> list[Saved]:
@@ -75,7 +73,7 @@ def clusters(snapshot: Snapshot) -> dict[Key, Members]:
         for ref in sorted(needs[key]):
             alone = ref in census.own[key] and (users[ref] == 1 or ref.kind == CLUSTER)
             (own if alone else shared).append(web.objects[ref])
-        return Members(web.objects[Ref(CLUSTER, key)], own, shared, list(web.absent([*own, *shared])))
+        return Members(web.objects[Ref(CLUSTER, key)], own, shared)
 
     return {key: members(key) for key in sorted(needs)}
 
@@ -169,11 +167,11 @@ class _Census:
             lendable = not kind.group or kind.kind.endswith(("Template", "Identity", "Pool"))
             if target.ref not in self._owned or lendable:
                 yield target.ref
-        yield from (part for part in self.web.parts.get(ref, ()) if part not in self._owned and not self._strays(part))
+        yield from (p for p in self.web.parts.get(ref, ()) if p not in self._owned and not self._is_stray(p))
 
-    def _strays(self, ref: Ref) -> bool:
+    def _is_stray(self, unowned: Ref) -> bool:
         """Left behind by a Cluster that is gone."""
-        return ref in self.web.homes
+        return unowned in self.web.homes
 
     def _is_ours(self, group: str) -> bool:
         return is_about_clusters(group) or group in self._provider_groups
@@ -187,6 +185,7 @@ class _Census:
         )
 
     def _moves(self, saved: Saved) -> bool:
+        """Whether it goes with the clusters even if none refers to it."""
         definition = self.web.snapshot.definitions.get(saved.ref.kind)
         return saved.ref.kind == MachineDrainRule.KIND.group_kind or any(
             label in saved.head.labels or (definition and label in definition.labels) for label in MOVE_LABELS

@@ -14,7 +14,7 @@ from capyard.kube.objects import Key, Model, OwnerReference
 from capyard.kube.selectors import Selector, selector_of
 from capyard.operations.catalog import CORE_GROUP
 from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import SECRET, Link, Ref
+from capyard.operations.snapshots.links import SECRET, Link, Ref, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.ownership import table
 
@@ -75,7 +75,7 @@ class Web:
 
     def owner(self, child: Saved, owner: OwnerReference) -> Saved | None:
         """By name, since a restore changes UIDs."""
-        return self._find(Ref(owner.group_kind, Key(child.head.namespace, owner.name)))
+        return self._find(ref_of_owner(child.head, owner))
 
     def owners(self, child: Saved) -> Iterator[Saved]:
         return filter(None, (self.owner(child, owner) for owner in child.head.metadata.owner_references))

@@ -9,7 +9,7 @@ from capyard.api import keys
 from capyard.kube.api import ApiError, Query
 from capyard.kube.objects import Key, Kind, Resource
 from capyard.operations.catalog import each
-from capyard.operations.snapshots.links import CONFIG_MAP, SECRET, Ref
+from capyard.operations.snapshots.links import CONFIG_MAP, SECRET, ref_of
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import is_about_clusters
 from capyard.operations.transfer.destination import Destination
@@ -42,7 +42,7 @@ async def beside(server: Destination, snapshot: Snapshot, namespaces: Iterable[s
         if kind.kind != "Event"
     ]
     known = {saved.ref for saved in snapshot.objects}
-    return [obj for found in await each(queries, listed) for obj in found if Ref(obj.group_kind, obj.key) not in known]
+    return [obj for found in await each(queries, listed) for obj in found if ref_of(obj) not in known]
 
 
 def left_behind(objects: Iterable[Resource], leaving: Collection[Saved], clusters: Collection[Key]) -> Iterator[str]:

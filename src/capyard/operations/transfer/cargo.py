@@ -16,14 +16,14 @@ from capyard.api.machine import Machine
 from capyard.errors import BadInput
 from capyard.kube.objects import GroupKind, Json, Key, Kind, OwnerReference, dig, spelled
 from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import Link, Ref
+from capyard.operations.snapshots.links import Link, Ref, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Members, clusters
 from capyard.operations.snapshots.web import Web
 from capyard.operations.transfer import cleaning, marks
 from capyard.ownership import table
 
-BINDING, CLASS, MACHINE = (model.KIND.group_kind for model in (ClusterResourceSetBinding, ClusterClass, Machine))
+BINDING, CLASS = ClusterResourceSetBinding.KIND.group_kind, ClusterClass.KIND.group_kind
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _ACT_ALONE = (ClusterResourceSet.KIND.group_kind, CLASS)
@@ -186,7 +186,7 @@ def _edges(child: Saved, web: Web, by_uid: Mapping[str, Saved]) -> list[Edge]:
         # The collector takes an owner in another namespace for a dead one.
         if found is None or found.head.kind != owner.kind or found.head.namespace not in ("", child.head.namespace):
             found = web.owner(child, owner)
-        ref = found.ref if found else Ref(owner.group_kind, Key(child.head.namespace, owner.name))
+        ref = found.ref if found else ref_of_owner(child.head, owner)
         if not _is_temporary(child, owner):
             edges.setdefault(ref, Edge(ref, owner))
     return list(edges.values())

@@ -1,11 +1,11 @@
 """A management cluster as a restore or a move sees it: what it serves, and its objects one by one."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
 
 from capyard.api import conversion
 from capyard.api.conversion import served
-from capyard.api.kinds import MODELS
 from capyard.errors import BadInput
 from capyard.kube.api import NotFound, Query
 from capyard.kube.client import Client
@@ -13,7 +13,7 @@ from capyard.kube.objects import GroupKind, Json, Key, Kind, Resource, group_of
 from capyard.operations.catalog import NOT_INSTALLED, Catalog, each
 from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import live
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.links import OUR_KINDS, Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Scope
 from capyard.operations.transfer import cargo
@@ -22,7 +22,6 @@ from capyard.operations.transfer.cargo import Cargo
 MANAGER = "capyard-transfer"
 """Of pauses, marks and added owners."""
 
-_OURS = {model.KIND.group_kind for model in MODELS}
 _WRITTEN = (served.CURRENT, served.OLD)
 _PROBLEMS_SHOWN = 30
 
@@ -44,7 +43,7 @@ class Destination:
 
     async def kind(self, wanted: GroupKind) -> Kind | None:
         """At the version that will be served the longest."""
-        for version in _WRITTEN if wanted in _OURS else ():
+        for version in _WRITTEN if wanted in OUR_KINDS else ():
             if found := await self.catalog.exact(f"{wanted.group}/{version}", wanted.kind):
                 return found
         return await self.catalog.preferred(wanted)
@@ -73,7 +72,7 @@ class Destination:
         body = patch | {"metadata": patch["metadata"] | {"uid": obj.metadata.uid}}
         return Saved.of(await self.api.patch(kind, obj.key, body, manager=MANAGER))
 
-    async def pack(self, snapshot: Snapshot, namespaces: dict[str, str] | None = None) -> Cargo:
+    async def pack(self, snapshot: Snapshot, namespaces: Mapping[str, str] | None = None) -> Cargo:
         """Raises BadInput unless every kind is served."""
         types = sorted({(saved.head.api_version, saved.head.kind) for saved in snapshot.objects})
         found = dict(zip(types, await each(types, lambda type_: self._takes(*type_)), strict=True))
@@ -92,7 +91,7 @@ class Destination:
             if await self.kind(CLUSTER) is None:
                 return f"{self} does not know Clusters: {NOT_INSTALLED}"
             return f"{self} has no CRD for {kind} in {wanted.group}; install its provider there"
-        if wanted in _OURS and best.version in _WRITTEN:
+        if wanted in OUR_KINDS and best.version in _WRITTEN:
             return best
         return await self.catalog.exact(api_version, kind) or (
             f"{kind} was saved as {api_version}, but {self} serves it as {best.version}, and only its provider can "

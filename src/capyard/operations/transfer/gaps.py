@@ -8,9 +8,9 @@ from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.kube.objects import Key, dig, spelled
 from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import SECRET, Ref
+from capyard.operations.snapshots.links import MACHINE, Ref, cluster_secret
 from capyard.operations.snapshots.scope import Members
-from capyard.operations.transfer.cargo import MACHINE, Cargo, Item
+from capyard.operations.transfer.cargo import Cargo, Item
 from capyard.ownership import table
 
 _PARENTS = {row.parent.KIND.group_kind for row in table.MEMBERS}
@@ -77,7 +77,7 @@ def judge(cargo: Cargo, on_target: Collection[Ref], skipped: Collection[Key]) ->
 
 
 def _secrets_of(cluster: Key) -> list[Ref]:
-    return [Ref(SECRET, Key(cluster.namespace, keys.named_after(cluster.name, each))) for each in keys.KEY_SECRETS]
+    return [cluster_secret(cluster, purpose) for purpose in keys.KEY_SECRETS]
 
 
 def _key_secrets(key: Key, members: Members) -> Iterator[Ref]:

@@ -27,7 +27,7 @@ from capyard.operations.transfer import discarding, inspection, marks, release, 
 from capyard.operations.transfer.cargo import Cargo, Item
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.marks import Mark, Move, Stage
-from capyard.operations.transfer.restore import Surroundings
+from capyard.operations.transfer.surroundings import Surroundings
 from capyard.operations.transfer.survey import Survey, look, survey, way_to_remove
 
 _BLOCK_MOVE = "clusterctl.cluster.x-k8s.io/block-move"
@@ -128,8 +128,8 @@ class Handover:
             self._around.say(f"Copying {len(cargo.items)} objects to {self._taker}")
             await self._drop_outdated_copies(cargo)
             found = await survey(self._taker, cargo, reuse_shared=reuse_shared, moving=True)
-            if not self._back and (gaps := [line for lines in found.gaps.values() for line in lines]):
-                raise Failure("\n".join(gaps))
+            if not self._back and found.all_gaps:
+                raise Failure("\n".join(found.all_gaps))
             await writing.write(self._taker, found, self._around.warn, self._move)
             if not self._back:
                 await each(keys, partial(self._inspect, cargo), inspection.AT_ONCE)

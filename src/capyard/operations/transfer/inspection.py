@@ -16,8 +16,9 @@ from capyard.errors import Failure
 from capyard.kube import kubeconfig
 from capyard.kube.api import KubeError, Query
 from capyard.kube.core import Node, Secret
-from capyard.kube.objects import Key, Resource, dig
+from capyard.kube.objects import Resource, dig
 from capyard.operations import rivals
+from capyard.operations.snapshots.links import cluster_secret
 from capyard.operations.snapshots.scope import Members
 from capyard.operations.transfer import gaps
 from capyard.operations.transfer.destination import Destination
@@ -57,8 +58,7 @@ class Findings(NamedTuple):
 
 async def inspect(server: Destination, members: Members, outside: Outside, patience: float) -> Findings:
     """Keeps trying for `patience` seconds, since a provider may have to bring the cluster's endpoint back first."""
-    cluster = members.cluster.head.key
-    key = Key(cluster.namespace, keys.named_after(cluster.name, keys.KUBECONFIG))
+    key = cluster_secret(members.cluster.head.key, keys.KUBECONFIG).key
     if (secret := await server.get(Secret.KIND, key)) is None:
         could_run = gaps.has_run(members) or dig(members.cluster.spec(), "controlPlaneEndpoint", "host")
         return Findings(unreachable=f"there is no Secret {key.name}" if could_run else "")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from http import HTTPStatus
 from typing import NamedTuple
 
 import msgspec
@@ -13,19 +14,18 @@ from capyard.kube.api import ApiError, KubeError, Unreachable
 from capyard.kube.core import Namespace
 from capyard.kube.objects import Key, dig
 from capyard.kube.patches import merge_patch
+from capyard.operations.snapshots.links import MACHINE
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Members, Scope, clusters, select
 from capyard.operations.transfer import bystanders, marks
-from capyard.operations.transfer.cargo import MACHINE
 from capyard.operations.transfer.destination import Destination, refuse
 from capyard.operations.transfer.handover import Contested, Handover, both_have, luggage
 from capyard.operations.transfer.marks import Move, Server, Stage
 from capyard.operations.transfer.rehearsal import rehearse
-from capyard.operations.transfer.restore import Surroundings
+from capyard.operations.transfer.surroundings import Surroundings
 from capyard.operations.transfer.survey import Survey, survey
 from capyard.ownership import custody
 
-_FORBIDDEN = 403
 _POLL_SECONDS = 2
 # Half of what a server allows for all of an object's annotations.
 _LARGEST_RECORD = 128 * 1024
@@ -45,8 +45,9 @@ class Route:
         """The moves in scope that were cut short. Writes nothing."""
         ends = await self._ends()
         present = [*(await self._chosen(self._source)).values(), *(await self._chosen(self._target)).values()]
-        moves = dict.fromkeys(mark.move for saved in present if (mark := marks.mark_of(saved.head)) and mark.move)
-        for move in filter(None, moves):
+        found = (marks.mark_of(saved.head) for saved in present)
+        moves = list(dict.fromkeys(mark.move for mark in found if mark and mark.move))
+        for move in moves:
             about = f"An unfinished move of {move.scope}"
             if (move.source.id, move.target.id) != tuple(end.id for end in ends):
                 raise BadInput(
@@ -55,7 +56,7 @@ class Route:
                 )
             if not all(map(self._covers, move.clusters)):
                 raise BadInput(f"{about} has other clusters too. Finish or undo it with the flags that began it.")
-        return list(filter(None, moves))
+        return moves
 
     async def staying(self) -> list[Key]:
         return sorted(await self._chosen(self._source))
@@ -73,8 +74,8 @@ class Route:
             refuse(clashes)
         cargo = await self._target.pack(luggage(snapshot, keys, unused_too=not self._scope.cluster))
         found = await survey(self._target, cargo, reuse_shared=reuse_shared, moving=True)
-        if gaps := [line for lines in found.gaps.values() for line in lines]:
-            refuse(gaps)
+        if found.all_gaps:
+            refuse(found.all_gaps)
         found.warnings += [f"{ref} is not copied, because this user may not read it" for ref in sorted(snapshot.unread)]
         await rehearse(self._target, found)
 
@@ -169,7 +170,7 @@ async def _identify(server: Destination) -> Server:
     try:
         system = await server.get(Namespace.KIND, Key("", "kube-system"))
     except ApiError as error:
-        if error.code != _FORBIDDEN:
+        if error.code != HTTPStatus.FORBIDDEN:
             raise
         system = None
     return Server(id=system.head.metadata.uid if system else server.address, address=server.address)

@@ -1,10 +1,8 @@
 """`capyard restore`: from a backup to clusters that run, or that stay paused for a stated reason."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from capyard.engine.outside import Outside
 from capyard.errors import BadInput, Failure
 from capyard.kube.api import KubeError
 from capyard.kube.objects import Key
@@ -17,21 +15,11 @@ from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.inspection import Findings
 from capyard.operations.transfer.marks import Stage
 from capyard.operations.transfer.rehearsal import rehearse
+from capyard.operations.transfer.surroundings import Surroundings
 from capyard.operations.transfer.survey import Survey, survey, way_to_remove
 from capyard.ownership.custody import Custody
 
 _LINES_SHOWN = 10
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What a restore and a move need besides the management clusters."""
-
-    outside: Outside
-    say: Callable[[str], None]
-    warn: Callable[[str], None]
-    patience: float
-    """Seconds to wait for whatever does not answer at once."""
 
 
 class Held(NamedTuple):
@@ -49,7 +37,7 @@ async def check(target: Destination, backup: Snapshot, namespaces: Mapping[str, 
     """Writes nothing."""
     if unused := sorted(namespaces.keys() - {saved.head.namespace for saved in backup.objects}):
         raise BadInput(f"Nothing that is to be restored is in namespace {unused[0]}, so it cannot be mapped.")
-    cargo = await target.pack(backup, dict(namespaces))
+    cargo = await target.pack(backup, namespaces)
     if not cargo.items or (not cargo.clusters and len(cargo.items) < len(backup.objects)):
         raise BadInput(f"There is no Cluster to restore in {backup.origin}.")
     found = await survey(target, cargo, reuse_shared=reuse_shared)
@@ -68,6 +56,7 @@ async def restore(target: Destination, found: Survey, around: Surroundings) -> l
         cluster = found.live[Ref(CLUSTER, key)].head
         if held and (mark := marks.mark_of(cluster)):
             patch = marks.pausing(cluster, mark.at(Stage.ARRIVED))
+            # An answer is recorded. Silence is not: it will be out of date by the time that the operator resumes.
             answered = findings.custody if findings.managed else Custody() if findings.custody else None
             await target.patch(cluster, await takeover.telling(target, cluster, patch, answered))
         return held

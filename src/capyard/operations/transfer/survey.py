@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from http import HTTPStatus
 
 import msgspec
 
@@ -18,7 +19,6 @@ from capyard.operations.transfer.cargo import BINDING, Cargo, Item
 from capyard.operations.transfer.destination import MANAGER, Destination, refuse
 from capyard.operations.transfer.marks import Mark, Stage
 
-_FORBIDDEN = 403
 _FIELDS_SHOWN = 3
 
 
@@ -39,6 +39,10 @@ class Survey:
     @property
     def to_create(self) -> list[Item]:
         return [item for ref, item in self.cargo.items.items() if ref not in self.live and self.concerns(item)]
+
+    @property
+    def all_gaps(self) -> list[str]:
+        return [line for lines in self.gaps.values() for line in lines]
 
     def concerns(self, item: Item) -> bool:
         return item.cluster not in self.running
@@ -80,7 +84,7 @@ async def look(target: Destination, cargo: Cargo) -> Survey:
     return Survey(cargo, {ref: live for ref, live in zip(refs, await each(refs, read), strict=True) if live}, new)
 
 
-async def differences(target: Destination, item: Item, live: Saved) -> list[str]:
+async def _differences(target: Destination, item: Item, live: Saved) -> list[str]:
     """The fields that differ, but never their values. What the target's admission would fill in is no difference."""
     wanted, has = cleaning.content(item.saved.body()), cleaning.content(live.body())
     if patch := diff(has, wanted):
@@ -103,7 +107,7 @@ async def _has_namespace(target: Destination, name: str) -> bool:
     try:
         return await target.get(Namespace.KIND, Key("", name)) is not None
     except ApiError as error:
-        if error.code != _FORBIDDEN:
+        if error.code != HTTPStatus.FORBIDDEN:
             raise
         return True  # A tenant's, who could not create it either.
 
@@ -145,7 +149,7 @@ async def _clash(target: Destination, found: Survey, item: Item, reuse_shared: b
         ours = {found.live[edge.owner].head.metadata.uid for edge in item.owners if edge.owner in found.live}
         if other := next((each for each in live.head.metadata.owner_references if each.uid not in ours), None):
             return f"belongs to {other.kind} {other.name}"
-    if (reuse_shared and not item.cluster) or not (fields := await differences(target, item, live)):
+    if (reuse_shared and not item.cluster) or not (fields := await _differences(target, item, live)):
         return ""
     return f"differs in {', '.join(fields[:_FIELDS_SHOWN])}{', ...' * (len(fields) > _FIELDS_SHOWN)}"
 

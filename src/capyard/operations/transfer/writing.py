@@ -11,10 +11,10 @@ from capyard.kube.patches import merge_patch
 from capyard.operations import refusals
 from capyard.operations.catalog import each
 from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import Ref
+from capyard.operations.snapshots.links import MACHINE, Ref
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.transfer import cleaning, managers, marks, takeover
-from capyard.operations.transfer.cargo import BINDING, MACHINE, Item
+from capyard.operations.transfer.cargo import BINDING, Item
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.marks import Mark, Move, Stage
 from capyard.operations.transfer.rehearsal import without_tokens
