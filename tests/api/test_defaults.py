@@ -107,6 +107,7 @@ def test_on_delete_gets_no_rolling_update():
         (None, ("3", "7"), 5, 5),
         (None, ("3", "7"), 9, 7),
         (None, ("3", "many"), 5, None),
+        (None, (3, 7), None, None),
     ],
 )
 def test_replicas_follow_the_autoscaler(kind, given, bounds, previous, stored):

@@ -42,9 +42,11 @@ def default(obj: Json, old: Json | None = None) -> Defaulted:
     return Defaulted(obj, patches)
 
 
-def parse_size(text: str) -> int | None:
-    """An autoscaler annotation's value, or None if it is not a 32-bit integer."""
-    return int(text) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) and -(2**31) <= int(text) < 2**31 else None
+def parse_size(text: object) -> int | None:
+    """An autoscaler annotation's value, or None unless it is the text of a 32-bit integer."""
+    if not isinstance(text, str) or not re.fullmatch(r"[-+]?[0-9]{1,18}", text):
+        return None
+    return int(text) if -(2**31) <= int(text) < 2**31 else None
 
 
 def _set(parent: Any, path: Sequence[str], value: object, patches: list[Json], pointer: str = "") -> Any:
