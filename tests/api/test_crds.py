@@ -3,7 +3,8 @@ from typing import Annotated
 
 import pytest
 
-from capyard.api.crds import Column, all_crds, crd, with_v1beta1
+from capyard.api.columns import Column
+from capyard.api.crds import all_crds, crd, with_v1beta1
 from capyard.api.openapi import schema_of
 from capyard.api.schema import Schema, Text256
 from capyard.kube.objects import Kind, Model, Resource

@@ -162,14 +162,14 @@ def _verdict(
     return Condition(type=type_, status=status, reason=reason, message="\n".join(bad + unsure))
 
 
-def old_summary(conditions: Iterable[OldCondition], of: Sequence[str], type_: str = "Ready") -> OldCondition:
-    """The worst of those named that are present; of equally bad ones, the first named."""
+def old_summary(conditions: Iterable[OldCondition], of: Sequence[str]) -> OldCondition:
+    """Ready, as the worst of those named that are present; of equally bad ones, the first named."""
     ranks = {(FALSE, "Error"): 0, (FALSE, "Warning"): 1, (FALSE, "Info"): 2, (TRUE, ""): 3}
     present = [each for each in conditions if each.type in of]
     if not present:
-        return old_true(type_)
+        return old_true("Ready")
     worst = min(present, key=lambda each: (ranks.get((each.status, each.severity), 4), of.index(each.type)))
-    return replace(worst, type=type_)
+    return replace(worst, type="Ready")
 
 
 def bullet(subject: str, message: str) -> str:

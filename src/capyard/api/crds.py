@@ -8,8 +8,6 @@ from capyard.api.kinds import MODELS
 from capyard.api.openapi import schema_of
 from capyard.kube.objects import Json, Resource, dig
 
-__all__ = ["Column", "all_crds", "crd", "with_v1beta1"]
-
 _SHORT_NAMES = {
     "Cluster": ("cl",),
     "ClusterClass": ("cc",),

@@ -23,6 +23,7 @@ CLONED_FROM_NAME = "cluster.x-k8s.io/cloned-from-name"
 CLONED_FROM_GROUP_KIND = "cluster.x-k8s.io/cloned-from-groupkind"
 CERTIFICATES_EXPIRY = "machine.cluster.x-k8s.io/certificates-expiry"
 SKIP_PREFLIGHT_CHECKS = "machineset.cluster.x-k8s.io/skip-preflight-checks"
+SKIP_COREDNS = "controlplane.cluster.x-k8s.io/skip-coredns"
 REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 PRE_DRAIN_HOOK = "pre-drain.delete.hook.machine.cluster.x-k8s.io"
 PRE_TERMINATE_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io"
@@ -49,12 +50,15 @@ CREATED = f"{OURS}created"
 BORN = f"{OURS}born"
 MADE_AFTER = f"{OURS}made-after"
 
+# Taints
 OUTDATED_TAINT = "node.cluster.x-k8s.io/outdated-revision"
 UNINITIALIZED_TAINT = "node.cluster.x-k8s.io/uninitialized"
 
 # Secrets of this type are ours to own. One of any other type is the user's.
 SECRET_TYPE = "cluster.x-k8s.io/secret"
 ADDON_SECRET_TYPE = "addons.cluster.x-k8s.io/resource-set"
+
+# Purposes, for `named_after`
 CLUSTER_CA, ETCD_CA, PROXY_CA, SERVICE_ACCOUNT = KEY_SECRETS = ("ca", "etcd", "proxy", "sa")
 ETCD_CLIENT = "apiserver-etcd-client"
 KUBECONFIG = "kubeconfig"
@@ -68,9 +72,13 @@ def named_after(cluster_name: str, purpose: str) -> str:
     return f"{cluster_name}-{purpose}"
 
 
+def is_label_value(text: str) -> bool:
+    return bool(_LABEL_VALUE.fullmatch(text))
+
+
 def label_value(name: str) -> str:
     """An object's name as a label value. A name that is too long for one becomes its FNV-1a hash."""
-    if _LABEL_VALUE.fullmatch(name):
+    if is_label_value(name):
         return name
     digest = 0x811C9DC5
     for byte in name.encode():

@@ -32,3 +32,4 @@ MODELS: tuple[type[Resource], ...] = (
     IPAddress,
     IPAddressClaim,
 )
+MODEL_OF = {model.KIND.kind: model for model in MODELS}

@@ -27,7 +27,6 @@ class ConfigMap(Resource):
     KIND = Kind("", "v1", "ConfigMap", "configmaps")
 
     data: dict[str, str] = field(default_factory=dict)
-    binary_data: dict[str, bytes] = field(default_factory=dict)
 
 
 class CoreCondition(Model):
@@ -38,7 +37,13 @@ class CoreCondition(Model):
     last_transition_time: datetime | None = None
 
 
+def _holds(conditions: tuple[CoreCondition, ...], type_: str) -> bool:
+    return any(each.type == type_ and each.status == "True" for each in conditions)
+
+
 class Taint(Model):
+    """With every field, read or not, since a Node's taints are written back as one list."""
+
     key: str
     effect: str
     value: str = ""
@@ -72,7 +77,7 @@ class Node(Resource):
 
     @property
     def ready(self) -> bool:
-        return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
+        return _holds(self.status.conditions, "Ready")
 
 
 class ClaimSource(Model):
@@ -119,7 +124,7 @@ class Pod(Resource):
 
     @property
     def ready(self) -> bool:
-        return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
+        return _holds(self.status.conditions, "Ready")
 
 
 class DefinedNames(Model):
@@ -167,7 +172,7 @@ class CustomResourceDefinition(Resource):
 
     @property
     def established(self) -> bool:
-        return any(each.type == "Established" and each.status == "True" for each in self.status.conditions or ())
+        return _holds(self.status.conditions or (), "Established")
 
     def at(self, version: str) -> Kind:
         names = self.spec.names

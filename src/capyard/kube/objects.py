@@ -13,6 +13,9 @@ import msgspec
 Json = dict[str, Any]
 FieldPath = tuple[str | int, ...]
 
+MAX_ANNOTATION_BYTES = 256 << 10
+"""The API server's limit on one object's annotations, keys and values together."""
+
 
 class _ModelMeta(msgspec.StructMeta):
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: Json, **options: Any) -> "_ModelMeta":

@@ -8,6 +8,7 @@ from typing import Annotated, Any, cast
 import msgspec
 
 from capyard.api import columns
+from capyard.api.columns import Column
 from capyard.api.common import (
     APIEndpoint,
     Conditions,
@@ -17,7 +18,7 @@ from capyard.api.common import (
     ObservedGeneration,
     TemplateMetadata,
 )
-from capyard.api.crds import Column, crd
+from capyard.api.crds import crd
 from capyard.api.schema import Rule, Schema, Text253, Text512
 from capyard.kube.objects import Json, Kind, Model, Resource
 from capyard.providers.api import BaseProvider, ServerProvider

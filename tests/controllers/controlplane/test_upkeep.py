@@ -1,6 +1,6 @@
 import pytest
 
-from capyard.api.admission.controlplane import SKIP_COREDNS
+from capyard.api.keys import SKIP_COREDNS
 from capyard.controllers.controlplane.upkeep import SKIP_KUBE_PROXY
 from capyard.engine.steps import Patch
 from capyard.kube import yaml

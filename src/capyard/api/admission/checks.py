@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from capyard.api import keys, versions
 from capyard.api.amounts import scaled
-from capyard.api.common import DNS_SUBDOMAIN, LABEL_WORD, LabelSelector, LabelSelectorRequirement, TemplateMetadata
+from capyard.api.common import DNS_SUBDOMAIN, LabelSelector, LabelSelectorRequirement, TemplateMetadata
 from capyard.api.machine import MachineNaming, MachineTaint
 from capyard.api.naming import Owner, machine_name
 from capyard.api.templates import TemplateError
 from capyard.kube.admission import FieldError, forbidden, invalid
+from capyard.kube.objects import MAX_ANNOTATION_BYTES
 
 _WORD_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 _KEY_RULE = f"a key must be {_WORD_RULE}, after an optional DNS name and '/'"
 _VALUE_RULE = f"a label value must be {_WORD_RULE}"
-_MAX_ANNOTATION_BYTES = 256 << 10
 _OUR_TAINTS = (keys.UNINITIALIZED_TAINT, keys.OUTDATED_TAINT)
 
 
@@ -32,25 +32,17 @@ class Caution(NamedTuple):
 Findings = Iterator[FieldError | Caution]
 
 
-def _is_word(text: str) -> bool:
-    return len(text) <= 63 and bool(re.fullmatch(LABEL_WORD, text))
-
-
 def _is_subdomain(text: str) -> bool:
     return len(text) <= 253 and bool(re.fullmatch(DNS_SUBDOMAIN, text))
 
 
 def _is_key(text: str) -> bool:
     prefix, slash, name = text.rpartition("/")
-    return _is_word(name) and (not slash or _is_subdomain(prefix))
-
-
-def _is_value(text: str) -> bool:
-    return not text or _is_word(text)
+    return bool(name) and keys.is_label_value(name) and (not slash or _is_subdomain(prefix))
 
 
 def name_fits_a_label(name: str) -> Findings:
-    if not _is_value(name):
+    if not keys.is_label_value(name):
         yield invalid("metadata.name", name, f"must be a valid label value, as it becomes one: {_WORD_RULE}")
 
 
@@ -80,13 +72,13 @@ def metadata(path: str, template: TemplateMetadata) -> Findings:
     for key, value in template.labels.items():
         if not _is_key(key):
             yield invalid(f"{path}.labels", key, _KEY_RULE)
-        if not _is_value(value):
+        if not keys.is_label_value(value):
             yield invalid(f"{path}.labels", value, _VALUE_RULE)
     for key in template.annotations:
         if not _is_key(key.lower()):
             yield invalid(f"{path}.annotations", key, _KEY_RULE)
-    if sum(len((key + value).encode()) for key, value in template.annotations.items()) > _MAX_ANNOTATION_BYTES:
-        yield forbidden(f"{path}.annotations", f"must have at most {_MAX_ANNOTATION_BYTES} bytes in all")
+    if sum(len((key + value).encode()) for key, value in template.annotations.items()) > MAX_ANNOTATION_BYTES:
+        yield forbidden(f"{path}.annotations", f"must have at most {MAX_ANNOTATION_BYTES} bytes in all")
 
 
 def selector(path: str, spec: LabelSelector | None) -> Findings:
@@ -98,7 +90,7 @@ def selector(path: str, spec: LabelSelector | None) -> Findings:
     for test in (*equalities, *spec.match_expressions):
         if not _is_key(test.key):
             yield invalid(path, test.key, _KEY_RULE)
-        yield from (invalid(path, value, _VALUE_RULE) for value in test.values if not _is_value(value))
+        yield from (invalid(path, value, _VALUE_RULE) for value in test.values if not keys.is_label_value(value))
         if test.operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
             yield invalid(path, test.operator, "an operator must be In, NotIn, Exists or DoesNotExist")
         elif bool(test.values) != (test.operator in ("In", "NotIn")):

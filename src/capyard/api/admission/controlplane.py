@@ -8,11 +8,10 @@ from capyard.api.admission import bootstrap, checks
 from capyard.api.admission.checks import Caution, Findings
 from capyard.api.bootstrap import KubeadmConfigSpec
 from capyard.api.controlplane import KubeadmControlPlane, KubeadmControlPlaneSpec
+from capyard.api.keys import SKIP_COREDNS
 from capyard.api.kubeadm import ClusterConfiguration, LocalEtcd
 from capyard.kube.admission import forbidden, invalid, required
 from capyard.kube.objects import dig
-
-SKIP_COREDNS = "controlplane.cluster.x-k8s.io/skip-coredns"
 
 _CONFIG = "spec.kubeadmConfigSpec"
 _CLUSTER = f"{_CONFIG}.clusterConfiguration"
@@ -87,10 +86,8 @@ def _pace(spec: KubeadmControlPlaneSpec) -> Findings:
 
 def _validity(spec: KubeadmControlPlaneSpec) -> Findings:
     cluster = spec.kubeadm_config_spec.cluster_configuration
-    margin, margin_path = (
-        spec.rollout.before.certificates_expiry_days or 0,
-        "spec.rollout.before.certificatesExpiryDays",
-    )
+    margin = spec.rollout.before.certificates_expiry_days or 0
+    margin_path = "spec.rollout.before.certificatesExpiryDays"
     if (days := cluster.certificate_validity_period_days) is None:
         if margin >= 365:
             yield Caution(margin_path, "certificates last 365 days, so every new Machine will be replaced at once")

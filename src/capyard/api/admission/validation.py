@@ -9,11 +9,10 @@ from capyard.api.admission import bootstrap, clusters, controlplane, machines
 from capyard.api.admission.checks import Caution, Findings
 from capyard.api.admission.defaults import default
 from capyard.api.admission.unsupported import unsupported
-from capyard.api.kinds import MODELS
+from capyard.api.kinds import MODEL_OF
 from capyard.kube.admission import FieldError
 from capyard.kube.objects import Json, Resource, dig
 
-_MODELS = {model.KIND.kind: model for model in MODELS}
 _RULES: Mapping[str, Callable[[Any, Any], Findings]] = {
     "Cluster": clusters.cluster,
     "Machine": machines.machine,
@@ -79,7 +78,7 @@ def _findings(obj: Json, old: Json | None) -> Findings:
 def _decode(obj: Json) -> Resource | FieldError:
     """A schema lets through a little that a model cannot hold, such as 30 February. No controller could read it."""
     try:
-        return msgspec.convert({name: part for name, part in obj.items() if name != "status"}, _MODELS[obj["kind"]])
+        return msgspec.convert({name: part for name, part in obj.items() if name != "status"}, MODEL_OF[obj["kind"]])
     except msgspec.ValidationError as error:
         detail, _, place = str(error).partition(" - at `$.")
         return FieldError(place.removesuffix("`") or "spec", "FieldValueInvalid", detail)

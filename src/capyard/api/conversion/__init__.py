@@ -1,11 +1,11 @@
-"""Older API versions. `v1beta1.py` and `v1alpha.py` say how they differ; the other modules know no single field."""
+"""Older API versions. `v1beta1.py` and `v1alpha.py` say how they differ, in the terms of `rules.py`."""
 
 from capyard.api.conversion import served
-from capyard.api.conversion.offline import GROUPS, Converted, old_kind, path_as_given, to_current
+from capyard.api.conversion.offline import GROUPS, old_kind, path_as_given, to_current
 from capyard.api.conversion.rules import ProviderVersions, Remark
 from capyard.kube.objects import Json, to_json
 
-__all__ = ["GROUPS", "Converted", "ProviderVersions", "Remark", "convert", "old_kind", "path_as_given", "to_current"]
+__all__ = ["GROUPS", "Remark", "convert", "old_kind", "path_as_given", "to_current"]
 
 
 def convert(obj: Json, api_version: str, provider_versions: ProviderVersions = lambda kind: None) -> Json:

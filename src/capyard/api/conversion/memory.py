@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from capyard.kube.objects import Json, dig
+from capyard.kube.objects import MAX_ANNOTATION_BYTES, Json, dig
 
 ANNOTATION = "cluster.x-k8s.io/conversion-data"
 KINDS = frozenset(
@@ -21,7 +21,6 @@ KINDS = frozenset(
         "KubeadmControlPlaneTemplate",
     }
 )
-_ANNOTATION_BYTES = 256 << 10
 _ABRIDGED_LENGTH = 256
 
 # Sorted, so that an object which has not changed reads the same.
@@ -38,7 +37,7 @@ def is_needed(obj: Json) -> bool:
 def text_of(obj: Json, annotations: dict[str, str]) -> str | None:
     """The API server fails a conversion, and a whole list with it, over annotations that are too large together."""
     others = annotations | {ANNOTATION: ""}
-    room = _ANNOTATION_BYTES - len("".join([*others, *others.values()]).encode())
+    room = MAX_ANNOTATION_BYTES - len("".join([*others, *others.values()]).encode())
     if len(saved := _encode(obj)) > room:
         saved = _encode(_abridged(obj))
     return saved.decode() if len(saved) <= room else None

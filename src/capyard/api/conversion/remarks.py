@@ -11,8 +11,9 @@ _TYPES: dict[str, tuple[type, str]] = {
     "object": (dict, "a mapping"),
     "array": (list, "a list"),
     "string": (str, "text; put it in quotes"),
+    "boolean": (bool, "true or false"),
+    "integer": (int, "a whole number"),
 }
-_TYPES |= {"boolean": (bool, "true or false"), "integer": (int, "a whole number")}
 
 
 def losses(obj: Json, table: Table, namespace: str) -> Iterator[Remark]:

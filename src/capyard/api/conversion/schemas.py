@@ -6,16 +6,14 @@ from functools import cache
 from capyard.api.conversion.limits import loosen
 from capyard.api.conversion.rules import Names, Table, names
 from capyard.api.conversion.v1beta1 import TABLES
-from capyard.api.kinds import MODELS
+from capyard.api.kinds import MODEL_OF
 from capyard.api.openapi import schema_of
 from capyard.kube.objects import Json, to_json
-
-_MODELS = {model.KIND.kind: model for model in MODELS}
 
 
 @cache
 def current_schema(kind: str) -> Json:
-    return schema_of(_MODELS[kind])
+    return schema_of(MODEL_OF[kind])
 
 
 @cache

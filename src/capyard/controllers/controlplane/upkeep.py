@@ -6,8 +6,8 @@ from contextlib import suppress
 from msgspec import field
 
 from capyard.api import keys, versions
-from capyard.api.admission.controlplane import SKIP_COREDNS
 from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.keys import SKIP_COREDNS
 from capyard.controllers.common import kubeadm
 from capyard.controllers.controlplane import machines
 from capyard.controllers.controlplane.facts import KUBEADM_CONFIG, SYSTEM, Facts
