@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from cyclopts import Parameter
-
-from capyard.cli.target import DEFAULT_TARGET, Namespace, Target, Timeout, announce, say, unusable_providers
-from capyard.cli.text import DEFAULT_TIMEOUT, confirmed, is_interactive, printable, warner
+from capyard.cli.flags import DEFAULT_TIMEOUT, Files, Namespace, Timeout, Yes
+from capyard.cli.target import DEFAULT_TARGET, Target, announce, unusable_providers
+from capyard.cli.text import confirmed, is_interactive, say, warn, warner
 from capyard.errors import Failure
 
 if TYPE_CHECKING:
@@ -16,22 +15,13 @@ if TYPE_CHECKING:
     from capyard.operations.apply import Change, Checked
     from capyard.operations.manifests import Manifest
 
-FILES = Parameter(
-    name="--filename",
-    alias="-f",
-    allow_leading_hyphen=True,
-    metavar="PATH",
-    help="A file, a folder, or `-` for standard input. May be repeated.",
-)
-Files = Annotated[list[str], FILES]
-
 
 async def apply(
     *,
     filename: Files,
     namespace: Namespace = None,
     wait: bool = False,
-    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    yes: Yes = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
     target: Target = DEFAULT_TARGET,
 ) -> None:
@@ -66,7 +56,7 @@ async def apply_manifests(
     async with Client(config, on_warning=warner()) as client:
         checked = await operation.check(client, manifests, namespace, unusable_providers(config))
         for warning in checked.warnings:
-            say(printable(f"warning: {warning}"))
+            warn(warning)
         if not yes and is_interactive() and not await _is_wanted(client, checked):
             raise Failure("Nothing was changed.")
         await operation.write(client, checked.changes, _print)
@@ -88,7 +78,7 @@ async def _is_wanted(client: "Client", checked: "Checked") -> bool:
     try:
         plan = await preview.of_apply(client, checked)
     except (Failure, KubeError) as error:
-        say(printable(f"warning: cannot tell what this would do to Machines: {error}"))
+        warn(f"cannot tell what this would do to Machines: {error}")
         return confirmed("Apply it all the same?")
     say(render(plan))
     if disruption := plan.summary.disruption:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from capyard.cli.flags import Output, seconds
 from capyard.cli.scope import EVERYTHING, Which
-from capyard.cli.target import DEFAULT_TARGET, Output, Target, announce, say, seconds
-from capyard.cli.text import print_data, printable, warner
+from capyard.cli.target import DEFAULT_TARGET, Target, announce
+from capyard.cli.text import print_data, printable, say, warn, warner
 from capyard.errors import BadInput
 
 if TYPE_CHECKING:
@@ -93,9 +94,9 @@ def _show(
     written: "Written", output: Literal["json", "yaml"] | None, tell: Callable[[str], None], *, many: bool
 ) -> None:
     for warning in written.warnings[:_WARNINGS_SHOWN]:
-        say(printable(f"warning: {warning}"))
+        warn(warning)
     if (more := len(written.warnings) - _WARNINGS_SHOWN) > 0:
-        say(f"warning: and {more} more, which `capyard doctor` lists")
+        warn(f"and {more} more, which `capyard doctor` lists")
     if output:
         sys.stdout.write("---\n" if many and output == "yaml" else "")
         print_data(written, output)

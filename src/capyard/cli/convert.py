@@ -2,9 +2,8 @@
 
 import sys
 
-from capyard.cli.apply import Files
-from capyard.cli.target import say
-from capyard.cli.text import printable
+from capyard.cli.flags import Files
+from capyard.cli.text import say, warn
 
 
 def convert(*, filename: Files) -> None:
@@ -16,7 +15,7 @@ def convert(*, filename: Files) -> None:
 
     rewritten = rewrite(filename)
     for warning in rewritten.warnings:
-        say(printable(f"warning: {warning}"))
+        warn(warning)
     if rewritten.exported:
         say("note: status, UIDs and owner references were left out, as `apply` leaves them out of an export")
     sys.stdout.buffer.write(rewritten.text.encode())

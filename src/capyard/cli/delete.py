@@ -1,11 +1,10 @@
 """`capyard delete`."""
 
-from typing import Annotated
+from cyclopts import App
 
-from cyclopts import App, Parameter
-
-from capyard.cli.target import DEFAULT_TARGET, Namespace, Target, Timeout, announce
-from capyard.cli.text import DEFAULT_TIMEOUT, confirmed, warner
+from capyard.cli.flags import DEFAULT_TIMEOUT, Namespace, Timeout, Yes
+from capyard.cli.target import DEFAULT_TARGET, Target, announce
+from capyard.cli.text import confirmed, warner
 from capyard.errors import Failure
 
 app = App(name="delete", help="Delete a cluster.")
@@ -20,7 +19,7 @@ async def cluster(
     keep_hosts: bool = False,
     wait: bool = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
-    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    yes: Yes = False,
     target: Target = DEFAULT_TARGET,
 ) -> None:
     """Delete a Cluster, and destroy its machines and infrastructure.

@@ -2,7 +2,8 @@
 
 from cyclopts import App
 
-from capyard.cli.target import DEFAULT_TARGET, Namespace, Output, Target
+from capyard.cli.flags import Namespace, Output
+from capyard.cli.target import DEFAULT_TARGET, Target
 from capyard.cli.text import print_data, warner
 
 app = App(name="describe", help="Show a cluster as a tree.")

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from capyard.cli.flags import Output, Yes
 from capyard.cli.scope import EVERYTHING, LIVE, Source, Which, snapshot_of
-from capyard.cli.target import DEFAULT_TARGET, Output, Target, announce, say
-from capyard.cli.text import confirmed, is_interactive, print_data, printable, warner
+from capyard.cli.target import DEFAULT_TARGET, Target, announce
+from capyard.cli.text import confirmed, is_interactive, print_data, printable, say, warn, warner
 from capyard.errors import BadInput
 from capyard.kube.objects import Json
 
@@ -23,7 +24,7 @@ async def doctor(
     which: Which = EVERYTHING,
     source: Source = LIVE,
     fix: bool = False,
-    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    yes: Yes = False,
     html: Annotated[Path | None, Parameter(metavar="FILE")] = None,
     output: Output = None,
     target: Target = DEFAULT_TARGET,
@@ -99,7 +100,7 @@ async def _mend(audit: "Audit", target: Target, *, yes: bool) -> list[Json]:
     results = list(zip(patches, refusals, strict=True))
     for patch, refusal in results:
         if refusal:
-            say(printable(f"warning: {patch.seen} was not repaired: {refusal}"))
+            warn(f"{patch.seen} was not repaired: {refusal}")
     say(f"Repaired {refusals.count('')} of {counted(len(patches), 'object')}.")
     return [
         {"object": str(patch.seen), "changes": list(patch.changes()), "done": not refusal, "refusal": refusal or None}

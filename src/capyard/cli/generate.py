@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from capyard.cli.target import DEFAULT_TARGET, Target, say
-from capyard.cli.text import columns
+from capyard.cli.target import DEFAULT_TARGET, Target
+from capyard.cli.text import columns, warn
 from capyard.errors import BadInput, Failure
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def cluster(
         return
     objects = render.render(template, surroundings | settled, namespace)
     for empty in render.left_empty(template, surroundings | settled):
-        say(f"warning: {empty.upper()} is not set and has no default, so it counts as empty")
+        warn(f"{empty.upper()} is not set and has no default, so it counts as empty")
     sys.stdout.buffer.write(render.as_text(objects).encode())
 
 

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from capyard.cli.target import DEFAULT_TARGET, Namespace, Output, Target, say
-from capyard.cli.text import columns, print_data, span, warner
+from capyard.cli.flags import Namespace, Output
+from capyard.cli.target import DEFAULT_TARGET, Target
+from capyard.cli.text import columns, print_data, say, span, warn, warner
 
 app = App(name="get", help="Print a cluster's kubeconfig, or certificates' expiry dates.")
 
@@ -68,8 +69,8 @@ async def certificates(
     else:
         say(f"No certificates in namespace {scope}. -A looks in all." if scope else "No certificates.")
     for trouble in found.unreadable:
-        say(f"warning: {trouble}")
+        warn(trouble)
     for each in found.expiries:
         if (left := each.expires - now) < SOON:
             when = f"expires in {span(left)}" if each.expires > now else f"expired {span(-left)} ago"
-            say(f"warning: the certificate of {each.kind} {each.namespace}/{each.name} {when}")
+            warn(f"the certificate of {each.kind} {each.namespace}/{each.name} {when}")

@@ -9,7 +9,8 @@ from cyclopts import Parameter
 
 from capyard import places
 from capyard.cli.downloads import download_progress
-from capyard.cli.target import DEFAULT_TARGET, Binaries, Target, folder_of
+from capyard.cli.flags import Binaries, folder_of
+from capyard.cli.target import DEFAULT_TARGET, Target
 from capyard.plane import binaries
 from capyard.plane.home import Home
 

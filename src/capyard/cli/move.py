@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from capyard.cli.flags import Timeout, Yes
 from capyard.cli.restore import PATIENCE, inventory, servers_warner, surroundings
 from capyard.cli.scope import EVERYTHING, Which
-from capyard.cli.target import DEFAULT_TARGET, Target, Timeout, announce, say
-from capyard.cli.text import confirmed, printable
+from capyard.cli.target import DEFAULT_TARGET, Target, announce
+from capyard.cli.text import confirmed, printable, say, warn
 from capyard.errors import BadInput, Failure
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ async def move(
     reuse_shared: bool = False,
     dry_run: bool = False,
     timeout: Timeout = PATIENCE,
-    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    yes: Yes = False,
     source: Target = DEFAULT_TARGET,
 ) -> None:
     """Move clusters to another management cluster, without touching a machine. If it is cut short, run it again.
@@ -57,10 +58,10 @@ async def move(
     if abort and dry_run:
         raise BadInput("Pass either --abort or --dry-run. A dry run says whether there is a move to undo.")
     there, here = kubeconfig.load([to_kubeconfig.expanduser()], to_context), source.resolve()
-    scope, warn = which.scope(here.namespace), servers_warner()
-    announce(here, lambda text: say(text.replace("Target", "Source", 1)))
+    scope, on_warning = which.scope(here.namespace), servers_warner()
+    announce(here, role="Source")
     announce(there)
-    async with Client(here, on_warning=warn) as giver, Client(there, on_warning=warn) as taker:
+    async with Client(here, on_warning=on_warning) as giver, Client(there, on_warning=on_warning) as taker:
         route = Route(Destination(giver, here.server), Destination(taker, there.server), scope, surroundings(timeout))
         if abort:
             await _abort(route, scope)
@@ -102,7 +103,7 @@ async def _abort(route: "Route", scope: "Scope") -> None:
 
 def _announce(proposal: "Proposal") -> None:
     for warning in proposal.found.warnings:
-        say(printable(f"warning: {warning}"))
+        warn(warning)
     say(f"To create on the target: {inventory(proposal.found)}")
     _list("Shared, so copied and kept on the source", proposal.move.shared)
     _list("Not moved", proposal.left_behind)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
-from capyard.cli.apply import FILES
+from capyard.cli.flags import FILES, Output
 from capyard.cli.scope import EVERYTHING, LIVE, Source, Which, snapshot_of
-from capyard.cli.target import DEFAULT_TARGET, Output, Target, unusable_providers
+from capyard.cli.target import DEFAULT_TARGET, Target, unusable_providers
 from capyard.cli.text import print_data
 from capyard.errors import BadInput, Failure
 

@@ -6,11 +6,11 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from capyard import places
-from capyard.cli.apply import Files, apply_manifests
+from capyard.cli.apply import apply_manifests
 from capyard.cli.downloads import download_progress
-from capyard.cli.run import V1Beta1
-from capyard.cli.target import Binaries, Namespace, Output, Target, Timeout, folder_of, say
-from capyard.cli.text import DEFAULT_TIMEOUT, columns, print_data
+from capyard.cli.flags import DEFAULT_TIMEOUT, Binaries, Files, Namespace, Output, Timeout, V1Beta1, folder_of
+from capyard.cli.target import Target
+from capyard.cli.text import columns, print_data, say
 from capyard.errors import BadInput
 from capyard.kube.objects import Json
 from capyard.plane import lifecycle

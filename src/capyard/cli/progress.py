@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from capyard.cli.target import say
-from capyard.cli.text import printable
+from capyard.cli.text import printable, say
 from capyard.operations.waiting import Awaited, Report
 
 if TYPE_CHECKING:

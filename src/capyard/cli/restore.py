@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from capyard.cli.flags import Timeout, Yes
 from capyard.cli.scope import EVERYTHING, Identities, Source, Which, snapshot_of
-from capyard.cli.target import DEFAULT_TARGET, Target, Timeout, announce, say
-from capyard.cli.text import confirmed, printable, warner
+from capyard.cli.target import DEFAULT_TARGET, Target, announce
+from capyard.cli.text import confirmed, printable, say, warner
 from capyard.errors import BadInput, Failure
 
 if TYPE_CHECKING:
-    from capyard.operations.transfer.restore import Surroundings
+    from capyard.operations.transfer.surroundings import Surroundings
     from capyard.operations.transfer.survey import Survey
 
 PATIENCE = 60.0
@@ -33,7 +34,7 @@ async def restore(
     reuse_shared: bool = False,
     dry_run: bool = False,
     timeout: Timeout = PATIENCE,
-    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    yes: Yes = False,
     target: Target = DEFAULT_TARGET,
 ) -> None:
     """Bring clusters back from a backup, without touching a machine. If it is cut short, run it again.
@@ -86,7 +87,7 @@ async def restore(
 
 def surroundings(patience: float) -> "Surroundings":
     from capyard.engine.outside import Outside
-    from capyard.operations.transfer.restore import Surroundings
+    from capyard.operations.transfer.surroundings import Surroundings
 
     return Surroundings(Outside(), lambda text: say(printable(text)), warner(), patience)
 

@@ -1,11 +1,12 @@
 """`capyard resume`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
-from capyard.cli.target import DEFAULT_TARGET, Namespace, Target, Timeout, announce, say
-from capyard.cli.text import confirmed, printable, warner
+from capyard.cli.flags import Namespace, Timeout, Yes
+from capyard.cli.target import DEFAULT_TARGET, Target, announce
+from capyard.cli.text import confirmed, printable, warn, warner
 from capyard.errors import BadInput, Failure
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ async def cluster(
     namespace: Namespace = None,
     as_new: bool = False,
     timeout: Timeout = 120.0,
-    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    yes: Yes = False,
     target: Target = DEFAULT_TARGET,
 ) -> None:
     """Show why a Cluster is held, or why a restore left it paused, and what would follow; then let it go on.
@@ -79,7 +80,7 @@ async def _unpause(client: "Client", found: "Resource", *, yes: bool) -> bool:
     if has_rival:
         raise Failure(f"{found} stays paused, since another plane manages it. Pause or stop it there first.")
     await _show_plan(client, found)
-    if not (yes or confirmed(f"Unpause {found} as it is?", unattended=True)):
+    if not (yes or confirmed(f"Unpause {found} as it is?")):
         raise Failure(f"{found} stays paused.")
     await release.resume(client, found)
     return True
@@ -92,7 +93,7 @@ async def _show_plan(client: "Client", found: "Resource") -> None:
     try:
         print(f"\nIf it goes on:\n{render(await preview.of_release(client, found.key))}\n")
     except Failure as error:  # A preview that cannot be had must not keep a cluster held.
-        say(f"warning: there is no plan of what would follow: {error}")
+        warn(f"there is no plan of what would follow: {error}")
 
 
 def _consent(found: "Resource", offer: "Offer", *, as_new: bool, yes: bool) -> None:

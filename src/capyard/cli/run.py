@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from capyard.cli.target import DEFAULT_TARGET, Target, announce, say
+from capyard.cli.flags import V1Beta1
+from capyard.cli.target import DEFAULT_TARGET, Target, announce
+from capyard.cli.text import say
 from capyard.errors import BadInput, Failure
 
 if TYPE_CHECKING:
@@ -31,15 +33,6 @@ WebhookUrl = Annotated[
         metavar="URL",
         help="Where the API server reaches the webhooks, as https://HOST:PORT. It is remembered in the cluster. "
         "By default, and when empty, a free port on loopback.",
-    ),
-]
-V1Beta1 = Annotated[
-    bool | None,
-    Parameter(
-        name="--v1beta1",
-        negative="--no-v1beta1",
-        help="Serve the old API version v1beta1, which is the default, or move all objects off it and stop. "
-        "The choice is remembered.",
     ),
 ]
 

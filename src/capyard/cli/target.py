@@ -1,62 +1,20 @@
-"""The flags that commands share, and the rule for which cluster a command talks to."""
+"""Which cluster a command talks to."""
 
 import os
-import re
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING
 
-from cyclopts import Parameter, Token
+from cyclopts import Parameter
 
 from capyard import places
+from capyard.cli.text import say
 from capyard.errors import BadInput, Failure
 from capyard.plane.home import Home
 
 if TYPE_CHECKING:
     from capyard.kube.kubeconfig import Config
-
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)")
-
-
-def seconds(_: type, tokens: Sequence[Token]) -> float:
-    text = re.sub(r"^[\d.]+$", r"\g<0>s", tokens[0].value)
-    if not text or _AMOUNT.sub("", text):
-        raise ValueError("Write a duration such as 90s, 10m or 1h30m.")
-    return sum(float(amount) * _UNITS[unit] for amount, unit in _AMOUNT.findall(text))
-
-
-Namespace = Annotated[str | None, Parameter(alias="-n", help="The namespace. By default, the kubeconfig context's.")]
-Output = Annotated[Literal["json", "yaml"] | None, Parameter(alias="-o", help="Print for scripts.")]
-Timeout = Annotated[
-    float,
-    Parameter(
-        converter=seconds,
-        metavar="DURATION",
-        show_default=lambda seconds: f"{seconds / 60:g}m",
-        help="How long to wait, as in 90s or 10m.",
-    ),
-]
-Binaries = Annotated[
-    str | None,
-    Parameter(
-        name="--binaries",
-        env_var="CAPYARD_BINARIES",
-        metavar="FOLDER",
-        help="A folder with the Kubernetes programs to use instead of the pinned downloads.",
-    ),
-]
-
-
-def folder_of(binaries: str | None) -> str | None:
-    return binaries and str(Path(binaries).expanduser().absolute())
-
-
-def say(text: str) -> None:
-    """Progress, which stays out of the results on stdout."""
-    print(text, file=sys.stderr)
 
 
 @Parameter(name="*")
@@ -122,10 +80,10 @@ def is_embedded(config: "Config") -> bool:
         return False
 
 
-def announce(config: "Config", tell: Callable[[str], None] = say) -> None:
+def announce(config: "Config", tell: Callable[[str], None] = say, *, role: str = "Target") -> None:
     """A command that writes names its target first."""
     name = "the embedded plane" if is_embedded(config) else f"context {config.context or '(in-cluster)'}"
-    tell(f"Target: {name} at {config.server}")
+    tell(f"{role}: {name} at {config.server}")
 
 
 def unusable_providers(config: "Config") -> dict[str, str]:

@@ -7,10 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Literal
 
-from capyard.cli.target import say
-
-DEFAULT_TIMEOUT = 30 * 60.0
-
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -19,16 +15,25 @@ def printable(text: str) -> str:
     return _ESCAPES.sub("", text)
 
 
+def say(text: str) -> None:
+    """Progress, which stays out of the results on stdout."""
+    print(text, file=sys.stderr)
+
+
+def warn(text: object) -> None:
+    say(printable(f"warning: {text}"))
+
+
 def warner() -> Callable[[str], None]:
     """Says each of a server's warnings once: a dry run and its write draw the same ones."""
     said: set[str] = set()
 
-    def warn(text: str) -> None:
+    def warn_once(text: str) -> None:
         if text not in said:
             said.add(text)
-            say(printable(f"warning: {text}"))
+            warn(text)
 
-    return warn
+    return warn_once
 
 
 def is_interactive() -> bool:

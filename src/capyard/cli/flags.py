@@ -1,0 +1,64 @@
+"""The flags that several commands share."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, Token
+
+DEFAULT_TIMEOUT = 30 * 60.0
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)")
+
+
+def seconds(_: type, tokens: Sequence[Token]) -> float:
+    text = re.sub(r"^[\d.]+$", r"\g<0>s", tokens[0].value)
+    if not text or _AMOUNT.sub("", text):
+        raise ValueError("Write a duration such as 90s, 10m or 1h30m.")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in _AMOUNT.findall(text))
+
+
+Namespace = Annotated[str | None, Parameter(alias="-n", help="The namespace. By default, the kubeconfig context's.")]
+Output = Annotated[Literal["json", "yaml"] | None, Parameter(alias="-o", help="Print for scripts.")]
+Yes = Annotated[bool, Parameter(alias="-y")]
+FILES = Parameter(
+    name="--filename",
+    alias="-f",
+    allow_leading_hyphen=True,
+    metavar="PATH",
+    help="A file, a folder, or `-` for standard input. May be repeated.",
+)
+Files = Annotated[list[str], FILES]
+Timeout = Annotated[
+    float,
+    Parameter(
+        converter=seconds,
+        metavar="DURATION",
+        show_default=lambda seconds: f"{seconds / 60:g}m",
+        help="How long to wait, as in 90s or 10m.",
+    ),
+]
+Binaries = Annotated[
+    str | None,
+    Parameter(
+        name="--binaries",
+        env_var="CAPYARD_BINARIES",
+        metavar="FOLDER",
+        help="A folder with the Kubernetes programs to use instead of the pinned downloads.",
+    ),
+]
+V1Beta1 = Annotated[
+    bool | None,
+    Parameter(
+        name="--v1beta1",
+        negative="--no-v1beta1",
+        help="Serve the old API version v1beta1, which is the default, or move all objects off it and stop. "
+        "The choice is remembered.",
+    ),
+]
+
+
+def folder_of(binaries: str | None) -> str | None:
+    return binaries and str(Path(binaries).expanduser().absolute())
