@@ -1,6 +1,6 @@
 """Asking a server which kinds it serves."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Set
 
 import msgspec
 
@@ -13,14 +13,17 @@ class _Served(Model):
     name: str
     kind: str
     namespaced: bool = False
+    verbs: frozenset[str] | None = None
 
 
 class _Discovery(Model):
     resources: tuple[_Served, ...] | None = None
 
 
-async def kinds(read: Callable[[str], Awaitable[bytes]], api_version: str) -> tuple[Kind, ...]:
-    """All that the server serves at one API version, which may be nothing."""
+async def kinds(
+    read: Callable[[str], Awaitable[bytes]], api_version: str, verbs: Set[str] = frozenset()
+) -> tuple[Kind, ...]:
+    """All that the server serves at one API version, which may be nothing. With `verbs`, those that allow them all."""
     group, version = group_of(api_version), api_version.rpartition("/")[2]
     try:
         found = msgspec.json.decode(await read(version_path(group, version)), type=_Discovery).resources or ()
@@ -28,4 +31,5 @@ async def kinds(read: Callable[[str], Awaitable[bytes]], api_version: str) -> tu
         return ()
     except msgspec.DecodeError:
         raise Unreachable("the server does not answer like a Kubernetes API server") from None
-    return tuple(Kind(group, version, r.kind, r.name, r.namespaced) for r in found if "/" not in r.name)
+    fitting = (r for r in found if "/" not in r.name and verbs <= (r.verbs or frozenset()))
+    return tuple(Kind(group, version, r.kind, r.name, r.namespaced) for r in fitting)

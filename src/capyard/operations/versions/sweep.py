@@ -2,26 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain
 
 import msgspec
 
 from capyard.errors import Failure
+from capyard.kube import discovery
 from capyard.kube.api import Api, ApiError, Conflict, NotFound, Query
-from capyard.kube.objects import GroupKind, Json, Key, Kind, Model, group_of
-from capyard.operations.catalog import each
+from capyard.kube.objects import GroupKind, Json, Key, Kind, group_of
+from capyard.operations.catalog import Catalog, each
 from capyard.operations.install import MANAGER, stored_kind
 from capyard.operations.versions import managed_fields
-
-
-class _Resource(Model):
-    name: str
-    kind: str
-    namespaced: bool = False
-    verbs: frozenset[str] | None = None
-
-
-class _Resources(Model):
-    resources: tuple[_Resource, ...] | None = None
 
 
 @contextmanager
@@ -85,25 +77,16 @@ class Sweep:
 
     async def _kinds(self) -> list[Kind]:
         """All whose objects can be listed and changed, each at its preferred version."""
-        groups = msgspec.json.decode(await self._api.request("GET", "/apis"))["groups"]
-        versions = ["v1", *(version["groupVersion"] for group in groups for version in group["versions"])]
+        versions = chain.from_iterable((await Catalog(self._api).groups()).values())
         found = [kind for kinds in await each(versions, self._kinds_at) for kind in kinds]
         kinds = {kind.group_kind: kind for kind in reversed(found)}
         return list((kinds | {name: stored for name, (stored, _) in self._staying.items()}).values())
 
-    async def _kinds_at(self, api_version: str) -> list[Kind]:
-        group, _, version = api_version.rpartition("/")
+    async def _kinds_at(self, api_version: str) -> tuple[Kind, ...]:
         try:
-            answer = await self._api.request("GET", f"/apis/{api_version}" if group else f"/api/{version}")
-        except NotFound:
-            return []
+            return await discovery.kinds(partial(self._api.request, "GET"), api_version, verbs={"list", "patch"})
         except ApiError as error:
             if error.code != 503:
                 raise
             self._say(f"warning: the extension server of {api_version} is down, so its objects stay as they are")
-            return []
-        return [
-            Kind(group, version, resource.kind, resource.name, resource.namespaced)
-            for resource in msgspec.json.decode(answer, type=_Resources).resources or ()
-            if "/" not in resource.name and {"list", "patch"} <= (resource.verbs or set())
-        ]
+            return ()
