@@ -36,6 +36,10 @@ def pair(home, name):
     return pki.KeyPair((home.pki / f"{name}.crt").read_bytes(), (home.pki / f"{name}.key").read_bytes())
 
 
+def aged(home, days):
+    return pki.issue(pair(home, "ca"), "admin", usages=["client"], now=datetime.now(UTC) - timedelta(days=days))
+
+
 def test_credentials_are_made_once(home):
     assert changed_by_ensure(home) == set()
     assert credentials.ensure(home, SETTINGS) is False
@@ -47,7 +51,7 @@ def test_only_the_owner_can_read_the_state(home):
 
 @pytest.mark.parametrize("age", [250, 400, -30], ids=["ageing", "expired", "from the future"])
 def test_a_certificate_that_is_due_is_renewed_under_the_same_authority(home, age):
-    old = pki.issue(pair(home, "ca"), "admin", usages=["client"], now=datetime.now(UTC) - timedelta(days=age))
+    old = aged(home, age)
     (home.pki / "admin.crt").write_bytes(old.cert)
     (home.pki / "admin.key").write_bytes(old.key)
 
@@ -56,8 +60,7 @@ def test_a_certificate_that_is_due_is_renewed_under_the_same_authority(home, age
 
 
 def test_a_certificate_is_due_in_the_last_third_of_its_life(home):
-    cert, now = pair(home, "admin").cert, datetime.now(UTC)
-    assert [renewal.is_due(cert, now + timedelta(days=days)) for days in (0, 240, 245)] == [False, False, True]
+    assert [renewal.is_due(aged(home, days).cert) for days in (0, 240, 245)] == [False, False, True]
 
 
 def test_a_crash_between_a_key_and_its_certificate_is_mended(home):

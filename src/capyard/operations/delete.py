@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import msgspec
 
-from capyard.api import keys
 from capyard.api.cluster import Cluster
 from capyard.api.conditions import STEP_FAILED
 from capyard.api.machine import Machine
@@ -105,9 +104,8 @@ async def _queries(client: Client, cluster: Resource) -> list[Query]:
     for served in await each(filter(is_cluster_api, await catalog.groups()), catalog.in_group):
         for kind in served:
             kinds.setdefault(kind.group_kind, kind)
-    labelled = f"{keys.CLUSTER_NAME}={keys.label_value(cluster.name)}"
     return [Query(kind, cluster.namespace) for kind in kinds.values() if kind.namespaced] + [
-        Query(model.KIND, cluster.namespace, labelled) for model in (Secret, ConfigMap)
+        Query(model.KIND, cluster.namespace, lookup.labelled(cluster.name)) for model in (Secret, ConfigMap)
     ]
 
 

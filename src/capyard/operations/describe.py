@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import msgspec
 
-from capyard.api import keys
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.api.contract import CONTRACTS, Missing, ProviderObject
@@ -18,9 +17,8 @@ from capyard.kube.client import Client
 from capyard.kube.objects import GroupKind, Key, Unstructured, dig
 from capyard.operations import lookup, standing
 from capyard.operations.catalog import Catalog, each
+from capyard.operations.lookup import Address
 from capyard.operations.standing import Replicas
-
-Address = tuple[GroupKind, Key]
 
 _MEMBERS = (MachineDeployment.KIND, MachinePool.KIND, MachineSet.KIND, Machine.KIND)
 _MACHINE_REFERENCES = (("bootstrap", "configRef"), ("infrastructureRef",))
@@ -53,7 +51,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 async def describe(client: Client, key: Key) -> Node:
     cluster = ProviderObject(await lookup.cluster(client, key), Cluster.KIND, CONTRACTS[0])
-    labelled = f"{keys.CLUSTER_NAME}={keys.label_value(key.name)}"
+    labelled = lookup.labelled(key.name)
     catalog = Catalog(client)
     served = [kind for kind in _MEMBERS if await catalog.exact(kind.api_version, kind.kind)]
     lists = await each(served, lambda kind: lookup.listed(client, Query(kind, key.namespace, labelled)))

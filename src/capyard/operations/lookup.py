@@ -4,7 +4,7 @@ from difflib import get_close_matches
 
 import msgspec
 
-from capyard.api import contract
+from capyard.api import contract, keys
 from capyard.api.cluster import Cluster
 from capyard.api.contract import Missing, ProviderKind
 from capyard.errors import Failure
@@ -13,6 +13,8 @@ from capyard.kube.client import Client
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Key, Resource, Unstructured, dig
 from capyard.operations.catalog import NOT_INSTALLED, Catalog
+
+Address = tuple[GroupKind, Key]
 
 _NAMES_SHOWN = 10
 
@@ -25,10 +27,10 @@ async def cluster(client: Client, key: Key) -> Unstructured:
     try:
         return msgspec.json.decode(await client.get(Cluster.KIND, key), type=Unstructured)
     except NotFound:
-        raise Failure(await no_cluster(client, key)) from None
+        raise Failure(await _no_cluster(client, key)) from None
 
 
-async def no_cluster(client: Client, key: Key) -> str:
+async def _no_cluster(client: Client, key: Key) -> str:
     """Says that a Cluster does not exist, and what the user may have meant."""
     absent = f"There is no Cluster {key.name} in namespace {key.namespace}."
     try:
@@ -44,7 +46,12 @@ async def no_cluster(client: Client, key: Key) -> str:
     return f"{absent} There {'are' if len(names) > 1 else 'is'}: {', '.join(closest)}." if names else absent
 
 
-def reference(obj: Resource, *path: str) -> tuple[GroupKind, Key] | None:
+def labelled(cluster_name: str) -> str:
+    """The label selector for a Cluster's objects."""
+    return f"{keys.CLUSTER_NAME}={keys.label_value(cluster_name)}"
+
+
+def reference(obj: Resource, *path: str) -> Address | None:
     ref = dig(obj, *path)
     return (GroupKind(ref["apiGroup"], ref["kind"]), Key(obj.namespace, ref["name"])) if ref else None
 

@@ -11,9 +11,7 @@ from typing import Any
 from capyard.api.conversion import path_as_given
 from capyard.errors import BadInput
 from capyard.kube import yaml
-from capyard.kube.objects import FieldPath as FieldPath
-from capyard.kube.objects import GroupKind, Json, Key, dig, group_of
-from capyard.kube.objects import spelled as spelled
+from capyard.kube.objects import FieldPath, GroupKind, Json, Key, dig, group_of, spelled
 
 STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")

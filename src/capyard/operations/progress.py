@@ -15,15 +15,12 @@ from capyard.kube.client import Client
 from capyard.kube.objects import GroupKind, Key, Resource, dig
 from capyard.operations import lookup, standing, waiting
 from capyard.operations.catalog import Catalog, each
+from capyard.operations.lookup import Address
 from capyard.operations.manifests import Manifest
 from capyard.operations.waiting import Awaited, Report, Stores
 
-Address = tuple[GroupKind, Key]
-
-_CLUSTER, _DEPLOYMENT, _POOL, _SET, _MACHINE = (
-    model.KIND.group_kind for model in (Cluster, MachineDeployment, MachinePool, MachineSet, Machine)
-)
 _CORE = {model.KIND.group_kind: model.KIND for model in (Cluster, MachineDeployment, MachinePool, MachineSet, Machine)}
+_CLUSTER, _DEPLOYMENT, _POOL, _SET, _MACHINE = _CORE
 _CONTROL_PLANE_GROUP = "controlplane.cluster.x-k8s.io"
 _UNDER_WAY = ("ScalingUp", "ScalingDown", "RollingOut", "Remediating", conditions.HELD)
 

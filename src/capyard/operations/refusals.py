@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from capyard.kube.api import ApiError, NotFound
-from capyard.kube.objects import Json, dig
-from capyard.operations.manifests import FieldPath, Manifest, Problem
+from capyard.kube.objects import FieldPath, Json, dig
+from capyard.operations.manifests import Manifest, Problem
 
 UNKNOWN_FIELD = "unknown field"
 _UNTYPED = re.compile(r"failed to create typed patch object \(.*?\): (?:errors:\n)?(.*)", re.DOTALL)

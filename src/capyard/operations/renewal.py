@@ -17,11 +17,11 @@ def new_authority(name: str) -> pki.KeyPair:
     return pki.new_ca(name, algorithm=ALGORITHM, validity=_AUTHORITY_VALIDITY)
 
 
-def is_due(cert: bytes, now: datetime | None = None) -> bool:
+def is_due(cert: bytes) -> bool:
     """In the last third of its life, or not valid yet, as after a clock was set back."""
     parsed = pki.certificate(cert)
     start, end = parsed.not_valid_before_utc, parsed.not_valid_after_utc
-    return not start <= (now or datetime.now(UTC)) < end - (end - start) / 3
+    return not start <= datetime.now(UTC) < end - (end - start) / 3
 
 
 def signed_by(cert: bytes, authority: bytes) -> bool:

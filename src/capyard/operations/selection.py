@@ -1,6 +1,6 @@
 """Which of capyard's parts a command means: the controllers with all webhooks, the guards alone, each provider."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from capyard.errors import BadInput
@@ -30,7 +30,7 @@ class Selection:
         """The providers that cannot work on this computer, and why."""
         return {name: reason for name, provider in self.providers.items() if (reason := provider.unusable())}
 
-    def without(self, names: dict[str, str]) -> "Selection":
+    def without(self, names: Container[str]) -> "Selection":
         return replace(self, providers={name: each for name, each in self.providers.items() if name not in names})
 
 

@@ -17,6 +17,7 @@ from capyard.api.cluster import Cluster
 from capyard.errors import BadInput, Failure
 from capyard.kube import pki
 from capyard.kube.api import Api, ApiError, Conflict, NotFound
+from capyard.kube.core import Secret
 from capyard.kube.objects import Json, Key, Kind, Model
 from capyard.operations import home_namespace, renewal
 from capyard.operations.install import MANAGER
@@ -27,7 +28,6 @@ ALL, GUARDS_ALONE = "capyard-webhooks", "capyard-guards"
 """The endpoints, by the names of their Secrets."""
 
 _FORMAT = 1
-_SECRET = Kind("", "v1", "Secret", "secrets")
 _SERVICE = re.compile(r"(?P<name>[^.]+)\.(?P<namespace>[^.]+)\.svc")
 _REACH_SECONDS = 10
 
@@ -95,12 +95,12 @@ async def load(api: Api, name: str = ALL) -> Endpoint:
     key = Key(home_namespace.NAME, name)
     while True:
         with suppress(NotFound):
-            return _decode(await api.get(_SECRET, key), key)
+            return _decode(await api.get(Secret.KIND, key), key)
         await home_namespace.ensure(api)
         new = Endpoint(version=_FORMAT, name=name, ca=renewal.new_authority(f"{name}-ca"))
         metadata = {"namespace": key.namespace, "name": name}
         with suppress(Conflict):
-            await api.create(_SECRET, {"metadata": metadata, "data": _encode(new)}, manager=MANAGER)
+            await api.create(Secret.KIND, {"metadata": metadata, "data": _encode(new)}, manager=MANAGER)
 
 
 def placed(endpoint: Endpoint, url: str | None) -> Endpoint:
@@ -228,7 +228,9 @@ def _at(endpoint: Endpoint, url: str, *, chosen_by_user: bool) -> Endpoint:
 
 async def _save(api: Api, endpoint: Endpoint) -> None:
     if await load(api, endpoint.name) != endpoint:
-        await api.patch(_SECRET, Key(home_namespace.NAME, endpoint.name), {"data": _encode(endpoint)}, manager=MANAGER)
+        await api.patch(
+            Secret.KIND, Key(home_namespace.NAME, endpoint.name), {"data": _encode(endpoint)}, manager=MANAGER
+        )
 
 
 def _encode(endpoint: Endpoint) -> Json:

@@ -36,10 +36,8 @@ _LEAVES = {
 def ensure(home: Home, settings: Settings) -> bool:
     """Write whatever is missing or out of date. True if a certificate was issued, which running parts would miss."""
     issued = False
-    authorities: dict[str, pki.KeyPair] = {}
+    authorities = {name: _authority(home, name) for name in dict.fromkeys(leaf.authority for leaf in _LEAVES.values())}
     pairs: dict[str, pki.KeyPair] = {}
-    for name in dict.fromkeys(leaf.authority for leaf in _LEAVES.values()):
-        authorities[name] = _authority(home, name)
     for name, leaf in _LEAVES.items():
         pair = _read(home, name)
         if not pair or _needs_issuing(pair, authorities[leaf.authority]):

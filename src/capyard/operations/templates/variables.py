@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capyard.api import versions
+from capyard.api.common import DNS_LABEL, DNS_SUBDOMAIN
 from capyard.errors import BadInput
 from capyard.kube import yaml
 
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _NAME_RULE = "lower-case letters, digits and dashes, beginning and ending with a letter or digit"
 _VERSION = "KUBERNETES_VERSION"
 
@@ -26,9 +26,9 @@ class Flags:
 
 def from_flags(flags: Flags, surroundings: Mapping[str, str]) -> dict[str, str]:
     """The variables that the command itself sets, checked. Raises BadInput."""
-    if len(flags.name) > 253 or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", flags.name):
+    if len(flags.name) > 253 or not re.fullmatch(DNS_SUBDOMAIN, flags.name):
         raise BadInput(f"{flags.name!r} cannot name a cluster. Use {_NAME_RULE}.")
-    if len(flags.namespace) > 63 or not re.fullmatch(_LABEL, flags.namespace):
+    if len(flags.namespace) > 63 or not re.fullmatch(DNS_LABEL, flags.namespace):
         raise BadInput(f"--target-namespace: {flags.namespace!r} cannot name a namespace. Use up to 63 {_NAME_RULE}.")
     values = {"CLUSTER_NAME": flags.name, "NAMESPACE": flags.namespace}
     if flags.kubernetes_version:
