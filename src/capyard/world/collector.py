@@ -19,8 +19,8 @@ _LONGEST_NAMESPACE_RETRY = 60
 
 
 class Collector:
-    def __init__(self, server: Server, api: Connection | None = None) -> None:
-        self._server, self._api = server, api or Connection(server, USER)
+    def __init__(self, server: Server) -> None:
+        self._server, self._api = server, Connection(server, USER)
         self._objects: dict[str, Json] = {}
         self._dependents: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._queue = WorkQueue[str]()

@@ -13,7 +13,7 @@ from capyard.kube.objects import Json, Key, Kind, dig, to_json
 from capyard.kube.patches import merge_patch
 from capyard.providers.sim.model import kinds, refusals, rest
 from capyard.providers.sim.model.fields import apply_patch, track_update
-from capyard.providers.sim.model.patches import json_patch, strategic_patch
+from capyard.providers.sim.model.patches import PATCHERS
 from capyard.providers.sim.model.selection import at_version
 from capyard.providers.sim.model.shapes import check_metadata, checked
 from capyard.providers.sim.model.store import timestamp, with_fields
@@ -25,11 +25,6 @@ from capyard.world.server import Server
 Propagation = Literal["Background", "Foreground", "Orphan"]
 FOREGROUND, ORPHAN = "foregroundDeletion", "orphan"
 
-_PATCHES: dict[str, Callable[[Any, Any], Any]] = {
-    "merge": merge_patch,
-    "strategic": strategic_patch,
-    "json": json_patch,
-}
 _KEPT = (*rest.SERVER_FIELDS, "resourceVersion")
 _encode = msgspec.json.encode
 
@@ -100,9 +95,8 @@ class Connection:
         options = {"propagationPolicy": propagation, "preconditions": preconditions}
         while True:
             old = self._existing(kind, key)
-            rest.require(kind, old, preconditions)
-            if kind == kinds.NAMESPACE and key.name in rest.IMMORTAL_NAMESPACES:
-                raise refusals.forbidden(kind, key.name, "this namespace may not be deleted")
+            rest.check_preconditions(kind, old, preconditions)
+            rest.refuse_forbidden_deletion(kind, key)
             request = self._request(
                 "DELETE", key._replace(name="") if with_collection else key, None, at_version(kind, old), options
             )
@@ -137,8 +131,8 @@ class Connection:
         stored = self._existing(kind, key)
         old = at_version(kind, stored)
         try:
-            obj = apply_patch(old, patch, manager, schema) if how == "apply" else _PATCHES[how](old, patch)
-            rest.require(kind, old, obj["metadata"])
+            obj = apply_patch(old, patch, manager, schema) if how == "apply" else PATCHERS[how](old, patch)
+            rest.check_preconditions(kind, old, obj["metadata"])
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise refusals.invalid(kind, key.name, "patch", str(error)) from None
         if subresource:
@@ -147,7 +141,7 @@ class Connection:
             obj = _with_status_of(old, obj) if served.has_status else obj
             obj = obj if how == "apply" else track_update(old, obj, manager, schema)
             request = self._request("UPDATE", key, obj, old, {"fieldManager": manager})
-            obj = await self._server.webhooks.mutate(kind, "", request, self._warn)
+            obj = await self._server.webhooks.mutate(kind, request, self._warn)
             obj = with_fields(obj, "metadata", **{name: old["metadata"].get(name) for name in _KEPT})
         obj = self._conformed(kind, key, obj, old, strict)
         if not subresource:
@@ -168,9 +162,9 @@ class Connection:
         ):
             raise refusals.forbidden(kind, key.name, f"namespace {key.namespace} is being terminated")
         request = self._request("CREATE", key, obj, None, {"fieldManager": manager})
-        obj = await self._server.webhooks.mutate(kind, "", request, self._warn)
+        obj = await self._server.webhooks.mutate(kind, request, self._warn)
         if not key.name and (prefix := metadata.get("generateName")):
-            key = Key(key.namespace, prefix[:58] + self._server.store.unique().hex[:5])
+            key = Key(key.namespace, self._server.store.generated_name(prefix))
         fresh = dict.fromkeys(_KEPT) | {"generation": None if served.schema is None else 1}
         obj = with_fields(obj, "metadata", **fresh, name=key.name, namespace=key.namespace or None)
         obj = self._conformed(kind, key, obj, None, strict)
@@ -186,8 +180,8 @@ class Connection:
         if served.scale is None:
             raise refusals.no_such_path()
         before = _scale_of(old, served.scale)
-        after = _PATCHES.get(how, merge_patch)(before, patch)
-        rest.require(kind, old, after["metadata"])
+        after = PATCHERS.get(how, merge_patch)(before, patch)
+        rest.check_preconditions(kind, old, after["metadata"])
         change = dig(after, "spec", "replicas") or 0
         for name in reversed(_steps(served.scale["specReplicasPath"])):
             change = {name: change}

@@ -49,8 +49,7 @@ class Site:
     def _commit(self) -> None:
         record = self.cluster.commit()
         if record.facts or record.hosts:
-            servers = self.cluster.api_servers() if self.cluster.facts.reachable else []
-            self.answering = servers[-1] if servers else None
+            self.answering = self.cluster.behind_endpoint()
         if record.hosts:
             self._wake_for_next_boot()
         for listener in () if record.empty else list(self.listeners):

@@ -56,10 +56,10 @@ class Webhooks:
     def register_again(self) -> None:
         self._hooks, self._covering = [], {}
 
-    async def mutate(self, kind: Kind, subresource: str, request: Request, warn: Callable[[str], None]) -> Json:
+    async def mutate(self, kind: Kind, request: Request, warn: Callable[[str], None]) -> Json:
         assert request.object is not None
         obj = request.object
-        for hook in self._for(kind, subresource, request.operation, mutating=True):
+        for hook in self._for(kind, "", request.operation, mutating=True):
             if patches := (await hook.call(request, warn)).patches:
                 obj = json_patch(obj, patches)
                 request = replace(request, object=obj)

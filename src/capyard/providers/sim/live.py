@@ -25,8 +25,7 @@ class Live:
         self._wake_for_next_boot()
 
     @staticmethod
-    def found(folder: Folder, facts: Facts) -> None:
-        """Saves a new site."""
+    def save_new(folder: Folder, facts: Facts) -> None:
         cluster = Cluster(facts, datetime.now(UTC))
         cluster.note("site-created")
         folder.rewrite(replace(cluster.snapshot(), entries=cluster.commit().entries))

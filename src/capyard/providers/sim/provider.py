@@ -99,7 +99,7 @@ class Sim(Provider[SiteSpec, HostSpec]):
         listener = held = None
         try:
             if not folder.has_site() and isinstance(command, commands.Ensure):
-                listener = HeldSite.found(folder, command)
+                listener = HeldSite.create(folder, command)
             if folder.has_site():
                 held = self._held[site_id] = HeldSite(folder, partial(self._announce, site_id))
         finally:

@@ -28,12 +28,12 @@ class HeldSite:
         self._balancer: Balancer | None = None
 
     @staticmethod
-    def found(folder: Folder, command: commands.Ensure) -> socket.socket:
+    def create(folder: Folder, command: commands.Ensure) -> socket.socket:
         """Saves a new site in a locked folder, and returns the socket that it is to be served on."""
         listener = ports.claim(folder, command.endpoint) if command.endpoint else ports.choose(folder)
         address, port = listener.getsockname()
         try:
-            Live.found(folder, Facts(id=folder.path.name, cluster=command.cluster, address=address, port=port))
+            Live.save_new(folder, Facts(id=folder.path.name, cluster=command.cluster, address=address, port=port))
         except OSError:
             listener.close()
             raise

@@ -130,6 +130,11 @@ class Cluster:
             return []
         return [host for host in self._live() if self.runs(host, "kube-apiserver")]
 
+    def behind_endpoint(self) -> SimHost | None:
+        """The host that the site's endpoint leads to: the newest whose API server answers."""
+        servers = self.api_servers() if self.facts.reachable else []
+        return servers[-1] if servers else None
+
     def live_nodes(self) -> set[str]:
         return {host.kubelet.node for host in self._live() if host.kubelet}
 
@@ -183,14 +188,14 @@ class Cluster:
         etcd = self.etcd
         member = next((each for each in etcd.members if each.id == member_id), None)
         try:
-            rest = etcd.without(member_id, self._etcd_up())
+            remaining = etcd.without(member_id, self._etcd_up())
         except EtcdError as error:
             if member:
                 self.note("member-removal-refused", member.name, str(error))
             raise
         assert member
         self.note("member-removed", member.name)
-        self._set_etcd(rest)
+        self._set_etcd(remaining)
         for host in self._live():
             if host.provider_id == member.host:
                 self._report_static_pods(host)
@@ -248,7 +253,7 @@ class Cluster:
         if setup.control_plane and (etcd := self.facts.etcd):
             member = Member(id=self._new_id(), name=setup.kubelet.node, host=host.provider_id, address=host.address)
             self.note("member-added", member.name)
-            self.facts = replace(self.facts, etcd=replace(etcd, members=(*etcd.members, member)))
+            self._set_etcd(replace(etcd, members=(*etcd.members, member)))
         self.store.remove(kinds.NODE.plural, Key("", setup.kubelet.node))
         self._come_up(booted)
 

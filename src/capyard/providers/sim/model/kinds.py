@@ -39,10 +39,10 @@ DEPLOYMENT = _serve("apps/v1", "Deployment", "deploy", status=True)
 REPLICA_SET = _serve("apps/v1", "ReplicaSet", "rs", status=True)
 STATEFUL_SET = _serve("apps/v1", "StatefulSet", "sts", status=True)
 BUDGET = _serve("policy/v1", "PodDisruptionBudget", "pdb", status=True)
-CLUSTER_ROLE = _serve(_RBAC, "ClusterRole", namespaced=False)
+_serve(_RBAC, "ClusterRole", namespaced=False)
 CLUSTER_ROLE_BINDING = _serve(_RBAC, "ClusterRoleBinding", namespaced=False)
 ROLE = _serve(_RBAC, "Role")
-ROLE_BINDING = _serve(_RBAC, "RoleBinding")
+_serve(_RBAC, "RoleBinding")
 CRD = _serve("apiextensions.k8s.io/v1", "CustomResourceDefinition", "crd", "crds", namespaced=False, status=True)
 _serve("v1", "Endpoints", "ep", plural="endpoints")
 _serve("v1", "Event", "ev")
@@ -68,6 +68,9 @@ _serve(_ADMISSION, "MutatingWebhookConfiguration", namespaced=False)
 _serve(_ADMISSION, "ValidatingWebhookConfiguration", namespaced=False)
 _serve(_ADMISSION, "ValidatingAdmissionPolicy", namespaced=False, plural="validatingadmissionpolicies")
 _serve(_ADMISSION, "ValidatingAdmissionPolicyBinding", namespaced=False)
+
+SCALABLE = (DEPLOYMENT, REPLICA_SET, STATEFUL_SET)
+WORKLOADS = (DAEMON_SET, *SCALABLE)
 
 
 def resource_of(kind: Kind) -> str:

@@ -248,7 +248,7 @@ def _control_plane(
         flags = tuple(f"--{flag}={value}" for flag, value in config.pairs(program.extra_args))
         return Component(name=name, image=image or addons.image(cluster, name), flags=flags)
 
-    _version(cluster.kubernetes_version)
+    _version(cluster.kubernetes_version)  # Fails the boot if it is no version.
     components = [
         component("kube-apiserver", cluster.api_server),
         component("kube-controller-manager", cluster.controller_manager),

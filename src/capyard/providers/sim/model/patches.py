@@ -1,9 +1,11 @@
 """JSON and strategic patches. Each returns a new object, and raises ValueError for a patch that cannot apply."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 from capyard.kube.objects import Json
+from capyard.kube.patches import merge_patch
 
 # Kubernetes knows a list's key from its schema. Here the list's name decides, and the first key that all items have.
 _LIST_KEYS = {
@@ -104,3 +106,11 @@ def _merge_lists(target: list[Any], patch: list[Any], name: str) -> list[Any]:
 def list_key(name: str, items: list[Any]) -> str | None:
     keys = _LIST_KEYS.get(name, ())
     return next((key for key in keys if all(isinstance(item, dict) and key in item for item in items)), None)
+
+
+PATCHERS: dict[str, Callable[[Any, Any], Any]] = {
+    "merge": merge_patch,
+    "strategic": strategic_patch,
+    "json": json_patch,
+}
+"""By `PatchType`. An apply also needs to know its manager, and is in `fields.py`."""

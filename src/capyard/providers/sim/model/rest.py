@@ -10,7 +10,7 @@ from capyard.kube.patches import merge_patch
 from capyard.providers.sim.model import budgets, kinds, refusals
 from capyard.providers.sim.model.fields import apply_patch
 from capyard.providers.sim.model.kinds import Served, resource_of
-from capyard.providers.sim.model.patches import json_patch, strategic_patch
+from capyard.providers.sim.model.patches import PATCHERS
 from capyard.providers.sim.model.shapes import checked
 from capyard.providers.sim.model.store import Store, key_of, timestamp, with_fields
 
@@ -37,7 +37,7 @@ class Rest:
     def create(self, kind: Kind, namespace: str, body: object) -> Json:
         obj = checked(kind, body)
         metadata = obj["metadata"]
-        name = metadata.get("name") or metadata["generateName"][:58] + self._store.unique().hex[:5]
+        name = metadata.get("name") or self._store.generated_name(metadata["generateName"])
         obj = self._placed(kind, Key(namespace, name), with_fields(obj, "metadata", name=name))
         if kind.namespaced and "deletionTimestamp" in self.get(kinds.NAMESPACE, Key("", namespace))["metadata"]:
             raise refusals.forbidden(kind, name, f"namespace {namespace} is being terminated")
@@ -54,7 +54,7 @@ class Rest:
 
     def update(self, kind: Kind, key: Key, body: object, *, status: bool = False) -> Json:
         old, obj = self.get(kind, key), self._placed(kind, key, checked(kind, body))
-        require(kind, old, obj["metadata"])
+        check_preconditions(kind, old, obj["metadata"])
         if status:
             obj = old | {"status": obj.get("status", {})}
         elif self._has_status(kind):
@@ -77,7 +77,7 @@ class Rest:
             if how == "apply":
                 obj = apply_patch(old or {}, with_fields(patch, "metadata", name=key.name), manager)
             else:
-                obj = {"merge": merge_patch, "strategic": strategic_patch, "json": json_patch}[how](old, patch)
+                obj = PATCHERS[how](old, patch)
         except (ValueError, TypeError, AttributeError) as error:
             raise refusals.invalid(kind, key.name, "patch", str(error)) from None
         return self.update(kind, key, obj, status=status) if old else self.create(kind, key.namespace, obj)
@@ -85,9 +85,8 @@ class Rest:
     def delete(self, kind: Kind, key: Key, options: Json) -> Json:
         """Returns the object as it last was. It stays while it has finalizers, or until its kubelet has stopped it."""
         obj = self.get(kind, key)
-        require(kind, obj, options.get("preconditions") or {})
-        if kind == kinds.NAMESPACE and key.name in IMMORTAL_NAMESPACES:
-            raise refusals.forbidden(kind, key.name, "this namespace may not be deleted")
+        check_preconditions(kind, obj, options.get("preconditions") or {})
+        refuse_forbidden_deletion(kind, key)
         grace = _grace_period(kind, obj, options)
         if grace or obj["metadata"].get("finalizers") or kind == kinds.NAMESPACE:
             if grace < obj["metadata"].get("deletionGracePeriodSeconds", grace + 1):
@@ -102,7 +101,7 @@ class Rest:
 
     def evict(self, key: Key, options: Json) -> None:
         pod = self.get(kinds.POD, key)
-        require(kinds.POD, pod, options.get("preconditions") or {})
+        check_preconditions(kinds.POD, pod, options.get("preconditions") or {})
         budgets.allow_eviction(self._store, pod)
         self.delete(kinds.POD, key, options)
 
@@ -128,13 +127,18 @@ class Rest:
             self._store.remove(resource_of(kind), key_of(obj))
 
 
-def require(kind: Kind, obj: Json, wanted: Json) -> None:
+def check_preconditions(kind: Kind, obj: Json, wanted: Json) -> None:
     metadata = obj["metadata"]
     if (uid := wanted.get("uid")) and uid != metadata["uid"]:
         why = f"Precondition failed: UID in precondition: {uid}, UID in object meta: {metadata['uid']}"
         raise refusals.conflict(kind, metadata["name"], why)
     if (version := wanted.get("resourceVersion")) and version != metadata["resourceVersion"]:
         raise refusals.conflict(kind, metadata["name"], _STALE)
+
+
+def refuse_forbidden_deletion(kind: Kind, key: Key) -> None:
+    if kind == kinds.NAMESPACE and key.name in IMMORTAL_NAMESPACES:
+        raise refusals.forbidden(kind, key.name, "this namespace may not be deleted")
 
 
 def refuse_forbidden_changes(kind: Kind, old: Json, new: Json) -> None:
@@ -164,7 +168,7 @@ def defaulted(kind: Kind, obj: Json) -> Json:
         return {"type": "Opaque"} | (with_fields(obj, "data", **plain) if plain else obj)
     if kind == kinds.NAMESPACE:
         return dict(merge_patch(obj, {"metadata": {"labels": {"kubernetes.io/metadata.name": key_of(obj).name}}}))
-    if kind in (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET):
+    if kind in kinds.SCALABLE:
         obj = with_fields(obj, "spec", replicas=obj["spec"].get("replicas", 1))
     if kind in (kinds.DAEMON_SET, kinds.STATEFUL_SET):
         return obj | {"spec": {"updateStrategy": {"type": "RollingUpdate"}} | obj["spec"]}

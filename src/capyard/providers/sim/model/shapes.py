@@ -141,10 +141,7 @@ class _ConfigMap(Model):
 _SHAPES: dict[Kind, type[Model]] = {
     kinds.NODE: _Node,
     kinds.POD: _Pod,
-    kinds.DAEMON_SET: _Workload,
-    kinds.DEPLOYMENT: _Workload,
-    kinds.REPLICA_SET: _Workload,
-    kinds.STATEFUL_SET: _Workload,
+    **dict.fromkeys(kinds.WORKLOADS, _Workload),
     kinds.BUDGET: _Budget,
     kinds.CRD: _Crd,
     kinds.SECRET: _Secret,

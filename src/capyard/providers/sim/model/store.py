@@ -78,6 +78,10 @@ class Store:
         """A value that differs after every write, and between clusters."""
         return uuid.uuid5(uuid.NAMESPACE_URL, f"{self._seed}/{self.version}/{self.now.isoformat()}")
 
+    def generated_name(self, prefix: str) -> str:
+        """What `metadata.generateName` gives."""
+        return prefix[:58] + self.unique().hex[:5]
+
     def take_changes(self) -> list[Change]:
         changes, self.pending = self.pending, []
         self._history += changes

@@ -16,8 +16,7 @@ from capyard.providers.sim.model.nodes import UNREACHABLE, UNSCHEDULABLE, with_t
 from capyard.providers.sim.model.rest import Rest
 from capyard.providers.sim.model.store import Change, Store, key_of, with_fields
 
-_WORKLOADS = (kinds.DAEMON_SET, kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET)
-_AFFECTING_PODS = {resource_of(kind) for kind in (*_WORKLOADS, POD, kinds.NODE, kinds.BUDGET)}
+_AFFECTING_PODS = {resource_of(kind) for kind in (*kinds.WORKLOADS, POD, kinds.NODE, kinds.BUDGET)}
 _TEMPLATE_HASH = "pod-template-hash"
 
 
@@ -45,7 +44,7 @@ def _follow(store: Store, change: Change) -> None:
             store.remove(change.key.name, key)
     elif change.resource == resource_of(kinds.NODE):
         _delete(store, (pod for pod in store.all(POD) if pod["spec"].get("nodeName") == change.key.name), grace=0)
-    elif change.resource in map(resource_of, _WORKLOADS):
+    elif change.resource in map(resource_of, kinds.WORKLOADS):
         _delete(store, (pod for pod in store.all(POD) if _controller(pod) == dig(change.old, "metadata", "uid")))
 
 
@@ -90,7 +89,7 @@ def _keep_replicas(store: Store) -> None:
     owned = defaultdict(list)
     for pod in store.all(POD):
         owned[_controller(pod)].append(pod)
-    for kind in _WORKLOADS:
+    for kind in kinds.WORKLOADS:
         for workload in store.all(kind):
             namespace = store.get(kinds.NAMESPACE, Key("", key_of(workload).namespace))
             if not dig(namespace, "metadata", "deletionTimestamp"):

@@ -7,10 +7,8 @@ from capyard.kube.objects import Json
 from capyard.providers.sim.model import kinds
 from capyard.providers.sim.model.kinds import Served
 
-_SCALABLE = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET)
-
 _VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
-_IN_ALL = (kinds.POD, kinds.SERVICE, kinds.DAEMON_SET, *_SCALABLE)
+_IN_ALL = (kinds.POD, kinds.SERVICE, *kinds.WORKLOADS)
 
 
 def version(text: str) -> Json:
@@ -58,7 +56,7 @@ def openapi(path: Sequence[str], served: Sequence[Served]) -> Json | None:
 def subresources(served: Served) -> dict[str, Json]:
     """Each by name, with how it differs from its kind in discovery."""
     found: dict[str, Json] = {"status": {}} if served.has_status else {}
-    if served.kind in _SCALABLE:
+    if served.kind in kinds.SCALABLE:
         found["scale"] = {"group": "autoscaling", "version": "v1", "kind": "Scale"}
     if served.kind == kinds.POD:
         found["eviction"] = {"group": "policy", "version": "v1", "kind": "Eviction", "verbs": ["create"]}

@@ -52,10 +52,10 @@ class Balancer:
         self._live = live
         self._listener = listener
         self._programs: dict[tuple[str, str], _Program] = {}
-        self._listening = True
+        self._listening = True  # As it was handed over, but with no reader: turning it off and on gives it one.
         listener.setblocking(False)
         self._listen(False)
-        self._listen(bool(self._reachable_api_servers()))
+        self._listen(live.cluster.behind_endpoint() is not None)
         live.listeners.add(self._follow)
 
     def close(self) -> None:
@@ -80,7 +80,9 @@ class Balancer:
     def _accept(self) -> None:
         with suppress(BlockingIOError, ConnectionError):
             connection, _ = self._listener.accept()
-            self._program(self._reachable_api_servers()[-1], _API_SERVER).take(connection)
+            host = self._live.cluster.behind_endpoint()
+            assert host, "the port refuses connections otherwise"
+            self._program(host, _API_SERVER).take(connection)
 
     def _dial(self, node: str, port: int) -> socket.socket | None:
         """A connection to a port of a Node's host. None if nothing listens there."""
@@ -93,9 +95,6 @@ class Balancer:
                     self._program(host, name).take(far)
                     return near
         return None
-
-    def _reachable_api_servers(self) -> list[SimHost]:
-        return self._live.cluster.api_servers() if self._live.cluster.facts.reachable else []
 
     def _program(self, host: SimHost, name: str) -> _Program:
         if (host.name, name) not in self._programs:
@@ -111,8 +110,9 @@ class Balancer:
     def _follow(self, record: Record) -> None:
         if not (record.facts or record.hosts):
             return
-        cluster, answering = self._live.cluster, self._reachable_api_servers()
-        self._listen(bool(answering))
+        cluster = self._live.cluster
+        answering = cluster.behind_endpoint() is not None
+        self._listen(answering)
         for host_name, name in list(self._programs):
             host = cluster.hosts.get(host_name)
             if not (answering and host and cluster.runs(host, name)):

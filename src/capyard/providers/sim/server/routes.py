@@ -119,10 +119,10 @@ async def _body(request: web.BaseRequest) -> Any:
 
 def _write(request: web.BaseRequest, store: Store, target: _Target, body: Any) -> web.Response:
     (kind, key, subresource), method = target, request.method
-    rest = Rest(store, dry_run="dryRun" in request.query)
+    rest = _rest(request, store, {})
     if (method, subresource) == ("POST", "eviction"):
         options = _delete_options(dig(body, "deleteOptions"))
-        Rest(store, dry_run="dryRun" in request.query or "dryRun" in options).evict(key, options)
+        _rest(request, store, options).evict(key, options)
         return success(201, code=201)
     if method == "POST" and not key.name:
         return respond(rest.create(kind, key.namespace, body), 201)
@@ -145,7 +145,7 @@ def _write(request: web.BaseRequest, store: Store, target: _Target, body: Any) -
 
 def _delete(request: web.BaseRequest, store: Store, target: _Target, options: Json) -> web.Response:
     kind, key, _ = target
-    rest = Rest(store, dry_run="dryRun" in request.query or "dryRun" in options)
+    rest = _rest(request, store, options)
     if not key.name:
         for obj in reads.selected(request, kind, key.namespace).among(store):
             rest.delete(kind, key_of(obj), options)
@@ -154,6 +154,10 @@ def _delete(request: web.BaseRequest, store: Store, target: _Target, options: Js
     if kind == kinds.POD or "deletionTimestamp" in obj["metadata"]:
         return respond(obj)
     return success(details={"name": key.name, "group": kind.group, "kind": kind.plural, "uid": obj["metadata"]["uid"]})
+
+
+def _rest(request: web.BaseRequest, store: Store, options: Json) -> Rest:
+    return Rest(store, dry_run="dryRun" in request.query or "dryRun" in options)
 
 
 def _delete_options(body: object) -> Json:
