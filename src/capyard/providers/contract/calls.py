@@ -101,7 +101,7 @@ class AssignSiteId(Step):
         )
 
 
-async def confirm_wanted(obj: Resource, io: Effects) -> None:
+async def _confirm_wanted(obj: Resource, io: Effects) -> None:
     """A call to a provider has no precondition, and what it made for an object that is gone nobody would destroy."""
     asked = io.now()
     await ConfirmLive(obj, why=f"check that {obj} is still wanted").perform(io)
@@ -116,7 +116,7 @@ class EnsureSite(Step):
     request: SiteRequest[Any]
 
     async def perform(self, io: Effects) -> None:
-        await confirm_wanted(self.obj, io)
+        await _confirm_wanted(self.obj, io)
         io.step_aside()
         await self.seen.driver.provider.ensure_site(self.request)
         self.seen.driver.ensured[self.request.id] = self.request
@@ -157,7 +157,7 @@ class Order:
         is_first = _INIT in secret.data["value"] and not self.starts_anew
         if is_first and (at := await endpoint()) and await serves_kubernetes(io.outside, at.host, at.port):
             raise Failure("its data would run kubeadm init in a cluster that is running. Delete the Machine")
-        await confirm_wanted(self.obj, io)
+        await _confirm_wanted(self.obj, io)
         return replace(self.request, bootstrap_data=secret.data["value"])
 
 

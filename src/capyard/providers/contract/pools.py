@@ -141,10 +141,8 @@ def _bring_up(
     desired = pool.spec.replicas or 0
     count = scaling.vacancies(found.members, causes, desired)
     if not pool.spec.template.spec.bootstrap.data_secret_name:
-        count, ready = (
-            0,
-            not_ready("WaitingForBootstrapData", f"Waiting for the bootstrap data of MachinePool {pool.name}"),
-        )
+        count = 0
+        ready = not_ready("WaitingForBootstrapData", f"Waiting for the bootstrap data of MachinePool {pool.name}")
     if count and not _has_current_data(pool):
         return _Verdict(idle, ready)
     names = list(found.unborn[:count])
@@ -257,15 +255,19 @@ def _dismiss(member: Member, causes: Mapping[str, Sequence[Difference]], desired
 
 def _sweep(scene: _Scene) -> list[Steps]:
     """Deleting a member's InfraMachine leaves a Machine that nobody else would delete."""
-    kind = scene.driver.models.machine.KIND
     return [
         [
-            ConfirmGone(kind, Key(each.namespace, name), why=f"check that {kind.kind} {name} is gone"),
+            _confirm_no_member(scene.driver, Key(each.namespace, name)),
             Delete(each, why=f"delete Machine {each.name}, whose host is gone"),
         ]
         for each in scene.roster.husks
         if not each.deleting and (name := each.spec.infrastructure_ref.name)
     ]
+
+
+def _confirm_no_member(driver: Driver, key: Key) -> Step:
+    kind = driver.models.machine.KIND
+    return ConfirmGone(kind, key, why=f"check that {kind.kind} {key.name} is gone")
 
 
 def _take_down(driver: Driver, obj: InfraPool, pool: MachinePool | None, view: View) -> _Verdict:
@@ -287,7 +289,6 @@ def _take_down(driver: Driver, obj: InfraPool, pool: MachinePool | None, view: V
         return _Verdict([], not_ready("Deleting", absent.reason))
     strays: list[Step] = []
     for name in (name for name, runs in absent.items() if runs):
-        kind = driver.models.machine.KIND
-        strays.append(ConfirmGone(kind, Key(obj.namespace, name), why=f"check that {kind.kind} {name} is gone"))
+        strays.append(_confirm_no_member(driver, Key(obj.namespace, name)))
         strays.append(DestroyHost(HostSeen(driver, site_id, name), why=f"destroy host {name}"))
     return _Verdict([*strays, *release], deleting)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,6 +23,11 @@ from capyard.providers.kinds import InfraCluster, InfraMachine, Initialization
 _Verdict = tuple[Steps, Condition, Site | None]
 
 
+class Unidentified(NamedTuple):
+    steps: Steps
+    ready: Condition
+
+
 def decide(driver: Driver, obj: InfraCluster, view: View, now: datetime, seed: int) -> Outcome:
     if keys.MANAGED_BY in obj.annotations:
         return Outcome()
@@ -40,19 +45,19 @@ def decide(driver: Driver, obj: InfraCluster, view: View, now: datetime, seed: i
     return Outcome(steps, common.reported(status, obj, view, now, ready))
 
 
-def identified(driver: Naming, obj: InfraCluster, view: View) -> Cluster | tuple[Steps, Condition]:
+def identified(driver: Naming, obj: InfraCluster, view: View) -> Cluster | Unidentified:
     """Its Cluster, once it has an ID that is its own."""
     name = common.owner_name(obj, Cluster.KIND.group_kind)
     cluster = view.cluster(Key(obj.namespace, name)) if name else None
     if cluster is None:
         message = f"Waiting for a Cluster whose spec.infrastructureRef names {obj.kind} {obj.name}"
-        return (), not_ready("WaitingForCluster", message)
+        return Unidentified((), not_ready("WaitingForCluster", message))
     if not obj.spec.id:
         assign = AssignSiteId(obj, common.finalizer(obj.kind), why=f"give {obj.kind} {obj.name} an ID")
-        return [assign], _provisioning(view)
+        return Unidentified([assign], _provisioning(view))
     if (holder := common.holder_of(view, driver, obj.spec.id)) and holder.key != obj.key:
         message = f"spec.id is that of {holder}. For a new cluster, create this again without the ID and the endpoint"
-        return (), not_ready("DuplicateID", message)
+        return Unidentified((), not_ready("DuplicateID", message))
     return cluster
 
 
@@ -61,8 +66,8 @@ def _provisioning(view: View) -> Condition:
 
 
 def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
-    if not isinstance(cluster := identified(driver, obj, view), Cluster):
-        return *cluster, None
+    if isinstance(cluster := identified(driver, obj, view), Unidentified):
+        return cluster.steps, cluster.ready, None
     seen, steps = SiteSeen(driver, obj.spec.id), common.keep_finalizer(obj, view)
     state = view.observe(seen)
     if isinstance(state, Unknown):
@@ -102,13 +107,14 @@ def _by_site(host: InfraMachine) -> Iterable[str]:
 
 
 def _take_down(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
+    release = common.release(obj)
     deleting = not_ready("Deleting", view.last_failure or "Removing the cluster's infrastructure")
     holder = common.holder_of(view, driver, obj.spec.id) if obj.spec.id else None
-    if holder is None or holder.key != obj.key or not common.release(obj):
-        return common.release(obj), deleting, None
+    if holder is None or holder.key != obj.key or not release:
+        return release, deleting, None
     in_site = view.lookup(driver.models.machine, _by_site, driver.provider_id(obj.spec.id, ""))
     if hosts := [host for host in in_site if host.namespace == obj.namespace]:
         waiting = conditions.listing(hosts[0].kind, (host.name for host in hosts))
         return (), not_ready("Deleting", f"Waiting for {waiting} to go first. Deleting the Cluster does that"), None
     destroy = DestroySite(SiteSeen(driver, obj.spec.id), why=f"destroy the infrastructure of {obj.kind} {obj.name}")
-    return [destroy, *common.release(obj)], deleting, None
+    return [destroy, *release], deleting, None

@@ -43,7 +43,7 @@ def choose(view: View, driver: ServerDriver, obj: InfraMachine, request: HostReq
     offers = [offer for offer in view.derive(_offers, driver, obj.namespace) if selector.matches(offer.labels)]
     fit, unfit = list[tuple[bool, Key]](), defaultdict[str, list[str]](list)
     for offer in offers:
-        wrong = "" if offer.obstacle else mismatch(offer.found, request.version)
+        wrong = "" if offer.obstacle else _mismatch(offer.found, request.version)
         if offer.obstacle or (wrong and not driver.provider.installs(obj.spec)):
             unfit[offer.obstacle or wrong].append(offer.key.name)
         else:
@@ -56,7 +56,7 @@ def choose(view: View, driver: ServerDriver, obj: InfraMachine, request: HostReq
     return not_ready("NoFreeHost", f"Waiting for a free {kind} {among}. {way_out}")
 
 
-def mismatch(found: Inspection | Condition, version: str) -> str:
+def _mismatch(found: Inspection | Condition, version: str) -> str:
     if isinstance(found, Condition):
         return found.message
     if not found.version:

@@ -5,7 +5,6 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from capyard.api import conditions, keys
-from capyard.api.cluster import Cluster
 from capyard.engine.controller import Outcome
 from capyard.engine.view import View
 from capyard.providers.contract import common, sites
@@ -22,8 +21,8 @@ def decide(driver: ServerDriver, obj: InfraCluster, view: View, now: datetime, s
         return Outcome(keep, common.reported(status, obj, view, now))
     if obj.deleting:
         return Outcome(common.release(obj))
-    if not isinstance(cluster := sites.identified(driver, obj, view), Cluster):
-        return Outcome(cluster[0], common.reported(status, obj, view, now, cluster[1]))
+    if isinstance(cluster := sites.identified(driver, obj, view), sites.Unidentified):
+        return Outcome(cluster.steps, common.reported(status, obj, view, now, cluster.ready))
     if sites.named_endpoint(obj, cluster):
         status = replace(status, initialization=Initialization(provisioned=True))
         ready = conditions.true("Ready", "Ready")
