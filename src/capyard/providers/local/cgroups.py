@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -94,7 +94,7 @@ def mount(found: list[Hierarchy], target: Path) -> None:
     linux.mount(target, flags=linux.BIND | linux.REMOUNT | linux.READ_ONLY)
 
 
-def remove(groups: Iterable[str]) -> None:
+def remove(groups: Collection[str]) -> None:
     """Kill everything in the groups and remove them. Namespaces go with their last process, and take their mounts."""
     deadline = time.monotonic() + _REMOVAL_SECONDS
     while left := [group for group in groups if Path(group).exists()]:

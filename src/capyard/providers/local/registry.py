@@ -11,19 +11,18 @@ from pathlib import Path
 
 from aiohttp import web
 
-from capyard.providers.local.image.layout import Image
+from capyard.providers.local.image.layout import VERSIONED_IMAGES, Image
 from capyard.providers.local.image.oci import MANIFEST, Shelf
 from capyard.providers.local.state import SiteFolder
 
 _OWN_REGISTRY = "capyard.local"
-_BY_VERSION = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
 # One build stands in for every tag of the form that kubeadm uses. Other tags mean someone else's image.
 _STAND_INS = {"etcd": r"\d+\.\d+\.\d+-\d+", "coredns": r"v\d+\.\d+\.\d+", "pause": r"\d+\.\d+(\.\d+)?"}
 
 
 def manifest(folder: Path, registry: str, name: str, tag: str, *, egress: bool) -> Path | None:
     image = Image(folder, tag)
-    if name in _BY_VERSION:
+    if name in VERSIONED_IMAGES:
         return Shelf(image.kubernetes).manifest(name)
     if name in _STAND_INS and re.fullmatch(_STAND_INS[name], tag):
         return Shelf(image.base).manifest(name)

@@ -118,7 +118,7 @@ class _Folder(Generic[Record]):
         if not self.path.exists():
             return
         self.stop()
-        for entry in self.path.iterdir():
+        for entry in self.path.iterdir():  # Folders first, so that the record outlasts the bulk of what it stands for.
             if entry.is_dir():
                 shutil.rmtree(entry)
         shutil.rmtree(self.path)

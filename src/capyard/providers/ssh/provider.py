@@ -1,4 +1,7 @@
-"""The SSH provider. It keeps nothing: each call sends `agent.sh` to the server, which remembers what it is."""
+"""The SSH provider. It keeps nothing: each call sends `agent.sh` to the server, which remembers what it is.
+
+`cloudconfig` and `login` are imported late, since they need the extra `ssh` and this module must load without it.
+"""
 
 import re
 from importlib import resources
@@ -79,14 +82,14 @@ def inspection(said: dict[str, str], output: str) -> Inspection:
 
 
 async def _ask(
-    server: Server[ServerSpec], *call: str | bytes, seconds: float = _ASK_SECONDS
+    server: Server[ServerSpec], function: str, *arguments: str | bytes, seconds: float = _ASK_SECONDS
 ) -> tuple[dict[str, str], str]:
     """What the agent says by name, and the end of its log. Lines without its mark are a login script's."""
     from capyard.providers.ssh import cloudconfig, login
 
+    call = cloudconfig.call(function, *arguments)
     # In braces, so that the shell runs nothing of a call that arrives in part.
-    line = cloudconfig.call(str(call[0]), *call[1:])
-    status, output = await login.run(server, f"{_agent()}\n{{ {line}; }} </dev/null\n", seconds)
+    status, output = await login.run(server, f"{_agent()}\n{{ {call}; }} </dev/null\n", seconds)
     said = [line.removeprefix(_MARK).partition("=")[::2] for line in output.splitlines() if line.startswith(_MARK)]
     if status or not said:
         last = _SECRETS.sub("[redacted]", "".join(output.strip().splitlines()[-1:]))[:500]

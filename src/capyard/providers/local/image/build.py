@@ -121,7 +121,7 @@ def _build_kubernetes(folder: Path, programs: dict[str, Path], layers: Path) -> 
         (folder / "root/usr/bin" / name).hardlink_to(programs[name])
     shelf = Shelf(folder)
     libc, iptables = (shelf.add_layer({".": layers / name}) for name in ("libc", "iptables"))
-    for name in "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy":
+    for name in layout.VERSIONED_IMAGES:
         program = shelf.add_layer({f"usr/local/bin/{name}": programs[name]})
         shelf.add_image(name, [iptables if name == "kube-proxy" else libc, program], Entrypoint=[name])
 

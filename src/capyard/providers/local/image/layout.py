@@ -7,6 +7,9 @@ from pathlib import Path
 from capyard import places
 from capyard.errors import Failure
 
+VERSIONED_IMAGES = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
+"""The container images on each Kubernetes version's shelf."""
+
 _RECIPE = "1"
 """Raised whenever a build gives something else. Machines go on using the image that they booted from."""
 
