@@ -72,3 +72,13 @@ def test_the_kubelet_gets_the_provider_id_through_kubeadm(version, given, expect
 def test_what_cannot_be_run_is_refused_by_name(config, phrase):
     with pytest.raises(ProviderError, match=phrase):
         script(**config)
+
+
+@pytest.mark.parametrize(
+    ("sudo", "expected"),
+    [("ALL=(ALL) ALL", b"u ALL=(ALL) ALL\n"), (["ALL=/bin/a", "ALL=/bin/b"], b"u ALL=/bin/a\nu ALL=/bin/b\n")],
+)
+def test_sudo_is_one_rule_or_a_list_of_them(sudo, expected):
+    made = script(users=[{"name": "u", "sudo": sudo}])
+    (line,) = (line for line in made.splitlines() if "/etc/sudoers.d/" in line)
+    assert base64.b64decode(line.split()[-1]) == expected

@@ -107,7 +107,8 @@ def _user(user: Any) -> Iterator[str]:
     yield call("add_user", name, "yes" * user.get("lock_passwd", True), *flags)
     for key in user.get("ssh_authorized_keys") or ():
         yield call("authorize", name, key)
-    if rule := user.get("sudo"):
+    if sudo := user.get("sudo"):
+        rules = "".join(f"{name} {rule}\n" for rule in ([sudo] if isinstance(sudo, str) else sudo))
         # sudo skips a file whose name has a dot.
         path = f"/etc/sudoers.d/capyard-{name.replace('.', '_')}"
-        yield call("put_file", path, "440", "root:root", "", f"{name} {rule}\n".encode())
+        yield call("put_file", path, "440", "root:root", "", rules.encode())
