@@ -247,6 +247,15 @@ def test_no_depth_of_nesting_escapes_as_a_crash(tmp_path):
             load(str(tmp_path))
 
 
+def test_a_tilde_that_names_no_user_is_part_of_the_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadInput, match="Cannot read ~no-such-user/b: No such file"):
+        load("~no-such-user/b")
+    with pytest.raises(BadInput, match="not an age recipient"):
+        encryption.recipients(["~no-such-user/key"])
+    assert storage.shelf_for("~no-such-user.tar.gz")[1] == "~no-such-user.tar.gz"
+
+
 @pytest.mark.parametrize("url", ["https://example.com/b.tar.gz", f"s3://me:{SECRET}@bucket/b.tar.gz", "s3:///b"])
 def test_a_url_that_is_no_buckets_is_refused_and_not_quoted(url):
     with pytest.raises(BadInput) as raised:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 from capyard.api.cluster import Cluster
 from capyard.kube.objects import Key
@@ -15,6 +14,7 @@ from capyard.operations.doctor.records import Records
 from capyard.operations.snapshots.links import SECRET, Ref, ref_of
 from capyard.operations.snapshots.model import Snapshot
 from capyard.operations.snapshots.scope import Scope, select
+from capyard.operations.snapshots.storage import local_path
 
 _SECOND_LOOK_SECONDS = 3
 _ORDER = {code: (code.severity, position) for position, code in enumerate(Code)}
@@ -75,7 +75,7 @@ def examine(snapshot: Snapshot, scope: Scope, now: datetime) -> Audit:
 
 def of_backup(snapshot: Snapshot, scope: Scope, location: str) -> Audit:
     """Dials nothing. How long a deletion had taken is counted up to the backup, for which its file's time may stand."""
-    if snapshot.taken is None and (path := Path(location).expanduser()).exists():
+    if snapshot.taken is None and (path := local_path(location)).exists():
         snapshot = replace(snapshot, taken=datetime.fromtimestamp(path.stat().st_mtime, UTC))
     return examine(snapshot, scope, datetime.now(UTC))
 

@@ -10,6 +10,7 @@ import pyrage  # type: ignore[import-untyped]
 from capyard.errors import BadInput
 from capyard.operations.snapshots import limits
 from capyard.operations.snapshots.packing import damaged
+from capyard.operations.snapshots.storage import local_path
 
 STARTS = (b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE-----")
 SUFFIX = ".age"
@@ -29,7 +30,7 @@ def recipients(stated: Sequence[str]) -> list[Recipient]:
             text
             and not _PRIVATE.search(text)
             and len(text) < 256
-            and (file := Path(text).expanduser()).exists()
+            and (file := local_path(text)).exists()
             and not file.is_dir()
         ):
             if not (lines := list(_keys(_text_of(file)))):
@@ -50,7 +51,7 @@ def decrypt(stream: IO[bytes], place: str, identity_files: Sequence[Path]) -> by
     """In memory, so that no Secret reaches a disk. What comes out is still compressed."""
     if not identity_files:
         raise BadInput(f"{place} is encrypted. Name the private key of one of its recipients with --identity FILE.")
-    identities = [identity for file in identity_files for identity in _identities(file.expanduser())]
+    identities = [identity for file in identity_files for identity in _identities(local_path(file))]
     if len(data := stream.read(limits.ENCRYPTED_BYTES + 1)) > limits.ENCRYPTED_BYTES:
         raise limits.too_large(place, "the encrypted archive", limits.ENCRYPTED_BYTES)
     try:

@@ -67,7 +67,7 @@ def _load(location: str, identities: Sequence[Path], intake: Intake) -> Snapshot
     if storage.is_url(location):
         bucket, name = storage.Bucket.at(location)
         return read(bucket.open(name or _only_archive(bucket, location)), intake, identities)
-    path = Path(location).expanduser()
+    path = storage.local_path(location)
     if path.is_dir():
         files = list(_files(path))
         # Beside a tarball, Velero keeps records that are JSON too.

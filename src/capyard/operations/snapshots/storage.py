@@ -42,13 +42,18 @@ def is_url(location: str) -> bool:
     return bool(_URL.fullmatch(location))
 
 
+def local_path(location: str | Path) -> Path:
+    """As in a shell, a `~name` that is no user's stays as it is. `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111
+
+
 def shelf_for(location: str) -> tuple[Shelf, str]:
     """Where to write, and under which name. The name is empty if the location is a folder."""
     if location == STANDARD_STREAM:
         return _Pipe(), location
     if is_url(location):
         return Bucket.at(location)
-    path = Path(location).expanduser()
+    path = local_path(location)
     if location.endswith("/"):
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     if path.is_dir():
