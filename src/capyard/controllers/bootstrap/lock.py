@@ -6,13 +6,13 @@ Cluster is read live once the lock is held, since the lock goes as soon as the c
 
 import msgspec
 
-from capyard.api import contract, keys
+from capyard.api import keys
 from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigSpec
 from capyard.api.cluster import Cluster
 from capyard.api.kubeadm import ClusterConfiguration, InitConfiguration, JoinConfiguration
 from capyard.api.machine import Machine
 from capyard.controllers.bootstrap.facts import Owner, Refused, Waiting
-from capyard.controllers.common import identity
+from capyard.controllers.common import identity, references
 from capyard.engine.steps import ConfirmGone, ConfirmLive, Create, Delete, Step
 from capyard.engine.view import View
 from capyard.kube.core import ConfigMap, Secret
@@ -74,9 +74,7 @@ def _rival(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner) ->
     for machine in view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key):
         if machine.name == owner.name:
             continue
-        ref = machine.spec.bootstrap.config_ref
-        is_kubeadm = ref is not None and contract.group_kind(ref) == KubeadmConfig.KIND.group_kind
-        other = view.spec_of(KubeadmConfig, Key(cluster.namespace, ref.name)) if ref and is_kubeadm else None
+        other = view.spec_of(KubeadmConfig, key) if (key := references.kubeadm_config(machine)) else None
         data = view.get(Secret, other.key) if other else None
         if machine.spec.bootstrap.data_secret_name or (other and data and graph.bears_uid(data, other)):
             return machine.name

@@ -5,17 +5,15 @@ It sweeps by `spec.clusterName` and by label rather than by owner, so an orphan 
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from capyard.api import conditions, contract, keys
+from capyard.api import conditions, keys
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.api.contract import Missing, ProviderObject
-from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
-from capyard.api.machineset import MachineSet
 from capyard.controllers.cluster.facts import Facts
-from capyard.controllers.common import fleet, supervision
+from capyard.controllers.common import fleet, references, supervision
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Delete, Independent, Repair, Step, Steps
+from capyard.engine.steps import Delete, Independent, Repair, Step, Steps
 from capyard.engine.view import View, feed_of
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Key, Kind, Resource, dig
@@ -23,7 +21,6 @@ from capyard.ownership import graph, indexes, table, teardown
 from capyard.ownership.table import Stage
 
 _Pending = tuple[Steps, Sequence[str]]
-_CLONE_MAKERS = (KubeadmControlPlane.KIND.group_kind, MachineSet.KIND.group_kind)
 
 
 def decide(known: Facts, view: View) -> tuple[Steps, Condition]:
@@ -59,6 +56,7 @@ def _swept(cluster: Cluster, stage: Stage, view: View) -> _Pending | None:
     paused = [each for each in objects if keys.PAUSED in each.annotations]
     lines = teardown.listed(objects)
     lines += [f"{each.kind} {each.name} is paused. Remove its annotation {keys.PAUSED}" for each in paused[:3]]
+    lines += fleet.deletion_obstacles(machines)
     uids = {each.metadata.uid for each in objects}
 
     def steps(obj: Resource) -> list[Step]:
@@ -70,9 +68,7 @@ def _swept(cluster: Cluster, stage: Stage, view: View) -> _Pending | None:
             return [Repair(obj, annotations=unhook, why=f"release Machine {obj.name}"), *_delete(obj)]
         return _delete(obj)
 
-    return [Independent([chain for each in objects if (chain := steps(each))])], lines + fleet.deletion_obstacles(
-        machines
-    )
+    return [Independent([chain for each in objects if (chain := steps(each))])], lines
 
 
 def _strays(cluster: Cluster, stage: Stage, view: View) -> Iterator[Resource]:
@@ -90,7 +86,7 @@ def _kinds_ending(view: View, endings: tuple[str, ...]) -> list[Kind]:
 
 def _unowned_by_cluster(obj: Resource) -> Iterable[Key]:
     """A clone's maker has gone by now, but the collector cannot know that of a reference at a retired version."""
-    is_owned = any(each.group_kind not in _CLONE_MAKERS for each in obj.metadata.owner_references)
+    is_owned = any(each.group_kind not in table.TEMPORARY_OWNERS for each in obj.metadata.owner_references)
     return () if is_owned else indexes.by_cluster(obj)
 
 
@@ -105,7 +101,5 @@ def _with_finalizers(obj: Resource) -> str:
 
 def _confirmations(cluster: Cluster, view: View) -> Iterator[Step]:
     for ref in filter(None, (dig(cluster, *stage.path) for stage in table.TEARDOWN if stage.path)):
-        kind = view.provider_kind(contract.group_kind(ref))
-        if not isinstance(kind, Missing) and isinstance(view.resolve(cluster.namespace, ref), Missing):
-            key = Key(cluster.namespace, ref.name)
-            yield ConfirmGone(kind.kind, key, why=f"check that {ref.kind} {ref.name} is gone")
+        if isinstance(view.resolve(cluster.namespace, ref), Missing):
+            yield from references.confirm_gone(view, cluster.namespace, ref)

@@ -93,5 +93,7 @@ def note(cluster: Cluster, found: Custody) -> list[Step]:
 
 
 def _ask(node: Node, target: Target) -> list[Step]:
+    if evidence.QUESTION not in node.annotations:
+        return []
     why = f"remove a back-pointer from Node {node.name}, to see whether another manager puts it back"
-    return [AnnotateNode(node, {evidence.QUESTION: None}, target, why=why)] * (evidence.QUESTION in node.annotations)
+    return [AnnotateNode(node, {evidence.QUESTION: None}, target, why=why)]

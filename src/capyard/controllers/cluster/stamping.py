@@ -105,7 +105,7 @@ def _upkeep(known: Facts, view: View) -> list[Step]:
 def _of_deletion(known: Facts, view: View, inside: _Inside | Unknown) -> list[Finding]:
     if not isinstance(inside, Unknown) or not identity.keeps_hosts(view, known.cluster.key):
         return []
-    return [Finding(f"The cluster's API cannot be reached: {inside.reason}", identity="unreachable")]
+    return [wholeness.unreachable(inside)]
 
 
 def _inquire(known: Facts, view: View, hold: Hold, inside: _Inside | Unknown, now: datetime, *, urged: bool) -> Inquiry:
@@ -119,7 +119,8 @@ def _inquire(known: Facts, view: View, hold: Hold, inside: _Inside | Unknown, no
     if isinstance(inside, Unknown):
         return Inquiry([], is_silent=urged or not (is_replaced or custody.is_anothers(cluster)))
     # A manager that is capyard stands down when it sees the claim. Any other goes on answering, and keeps the cluster.
-    if urged and (steps := _claim(cluster, inside.claim) + rivals.note(cluster, Custody(State.RUNNING)) * is_replaced):
+    start_over = rivals.note(cluster, Custody(State.RUNNING)) if is_replaced else []
+    if urged and (steps := _claim(cluster, inside.claim) + start_over):
         return Inquiry(steps)
     if is_replaced:
         return Inquiry([])
@@ -175,7 +176,8 @@ def _stamp(known: Facts, view: View, why: str, *, is_running: bool = False) -> l
     ca_hash = identity.ca_hash(view, cluster.key)
     if ca_hash is None and identity.has_kubeadm_control_plane(cluster):
         return []
-    stamp = identity.Stamp(cluster.name, (ca_hash or identity.NO_CA) if is_running or wholeness.has_run(known) else "")
+    has_run = is_running or wholeness.shows_signs_of_running(known)
+    stamp = identity.Stamp(cluster.name, (ca_hash or identity.NO_CA) if has_run else "")
     if stamp == identity.own_stamp(cluster) and not custody.of(cluster).state:
         return []
     annotations = custody.annotation(cluster, Custody()) | {identity.stamp_key(cluster): str(stamp)}

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from capyard.api import conditions, keys
 from capyard.api.cluster import Cluster
 from capyard.controllers.cluster.wholeness import Finding
+from capyard.controllers.common import evidence
 from capyard.kube.core import Node
 
 _OFFERED = re.compile(rf"({re.escape(keys.RESUME)}|{re.escape(keys.AS_NEW)})=([0-9a-f]+)\Z")
@@ -30,9 +31,7 @@ def read(
     held = conditions.find(cluster.status.conditions, conditions.HELD)
     since = (held.last_transition_time if held and held.status == conditions.TRUE else None) or now
     # Released Nodes count as they did before, so that a resume that is cut short can be finished.
-    strays = {each.node for each in findings if each.node} | {
-        each.name for each in nodes if keys.RELEASED in each.annotations
-    }
+    strays = {each.node for each in findings if each.node} | evidence.released(nodes)
     rest = (each.identity or each.text for each in findings if not each.node)
     plain = _hash(cluster.metadata.uid, str(int(since.timestamp())), *sorted(strays), *rest)
     taking_over = _hash(plain, "from another manager")
@@ -48,8 +47,8 @@ def offered(message: str) -> tuple[str, str] | None:
     return (found[1], found[2]) if (found := _OFFERED.search(message)) else None
 
 
-def _hash(*evidence: str) -> str:
-    return hashlib.sha256("\n".join(evidence).encode()).hexdigest()[:12]
+def _hash(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
 
 
 def _offer(cluster: Cluster, key: str, token: str, is_contested: bool) -> str:

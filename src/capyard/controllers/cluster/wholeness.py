@@ -37,11 +37,9 @@ class Finding(NamedTuple):
     """The Node that is released if the operator goes on without its Machine."""
 
 
-def has_run(known: Facts) -> bool:
+def shows_signs_of_running(known: Facts) -> bool:
     """By any evidence at all, including other planes' stamps."""
-    stamped = any(
-        stamp.ca_hash and stamp.name == known.cluster.name for stamp in identity.stamps(known.cluster).values()
-    )
+    stamped = identity.is_stamped_as_run(known.cluster)
     return stamped or known.initialized or any(machine.spec.provider_id for machine in known.control_plane_machines)
 
 
@@ -61,16 +59,18 @@ def of_arrival(known: Facts, view: View, nodes: list[Node] | Unknown, now: datet
     lost = [*missing_keys(known, view), *_control_plane_machines(known, view)]
     findings = [*lost, *_references(known, view), *_parents(known, view), *_bindings(known, view)]
     if isinstance(nodes, Unknown):
-        findings.append(Finding(f"The cluster's API cannot be reached: {nodes.reason}", identity="unreachable"))
+        findings.append(unreachable(nodes))
     else:
         strays = evidence.unknown_nodes(nodes, known.machines, known.pools)
         findings += map(_of_node, strays)
         if not lost:
-            excused = {each.name for each in strays} | {
-                each.name for each in nodes if keys.RELEASED in each.annotations
-            }
+            excused = {each.name for each in strays} | evidence.released(nodes)
             findings += [*_other_ca(known, view), *_etcd_members(known, view, excused, now)]
     return [*findings, *_late_arrivals(known, view, now)]
+
+
+def unreachable(cause: Unknown) -> Finding:
+    return Finding(f"The cluster's API cannot be reached: {cause.reason}", identity="unreachable")
 
 
 def _of_node(node: evidence.UnknownNode) -> Finding:

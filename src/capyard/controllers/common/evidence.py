@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import NamedTuple
 
 from capyard.api import contract, keys
@@ -18,6 +19,8 @@ from capyard.kube.objects import Key, dig
 QUESTION = keys.NODE_CLUSTER_NAMESPACE
 """The back-pointer that is removed to see whether some manager puts it back. No verdict rests on its value."""
 
+CONNECTION_GRACE = timedelta(minutes=5)
+"""How long the conditions that came from a cluster stand after it has stopped answering."""
 _CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
 
 
@@ -35,14 +38,14 @@ class UnknownNode(NamedTuple):
 class _Known(NamedTuple):
     machines: frozenset[str]
     provider_ids: frozenset[str]
-    pools: frozenset[str] = frozenset()
+    pools: frozenset[str]
 
 
 def unknown_nodes(
     nodes: Iterable[Node], machines: Sequence[Machine], pools: Iterable[MachinePool]
 ) -> list[UnknownNode]:
     """The Nodes that point back at a Machine or a pool that is not among these. One that joined by hand is nobody's."""
-    known = _known(machines)._replace(pools=frozenset(pool.name for pool in pools))
+    known = _known(machines, pools)
     return [_unknown(node, missing) for node in nodes if (missing := _missing(node, known))]
 
 
@@ -74,7 +77,7 @@ def _is_pooled(view: View, cluster: Key, node: Node) -> bool:
 
 def witness(nodes: Iterable[Node], machines: Sequence[Machine], pools: Iterable[MachinePool]) -> Node | None:
     """The Node that another manager is the surest to look after: one that this plane knows too, and that lasts."""
-    known = _known(machines)._replace(pools=frozenset(pool.name for pool in pools))
+    known = _known(machines, pools)
     tended = (node for node in nodes if node.annotations.get(keys.NODE_MACHINE) or pool_of(node))
     return min(
         tended,
@@ -88,15 +91,21 @@ def witness(nodes: Iterable[Node], machines: Sequence[Machine], pools: Iterable[
     )
 
 
+def released(nodes: Iterable[Node]) -> set[str]:
+    """The names of the Nodes that an operator has had a hold go on without."""
+    return {node.name for node in nodes if keys.RELEASED in node.annotations}
+
+
 def nodes_of(view: View, cluster: Key) -> list[Node] | Unknown:
     workload = view.workload(cluster)
     nodes = workload if isinstance(workload, Unknown) else workload.nodes()
     return nodes if isinstance(nodes, Unknown) else nodes.all()
 
 
-def _known(machines: Sequence[Machine]) -> _Known:
+def _known(machines: Sequence[Machine], pools: Iterable[MachinePool] = ()) -> _Known:
     names = frozenset([machine.metadata.name for machine in machines])
-    return _Known(names, frozenset([machine.spec.provider_id for machine in machines]) - {""})
+    provider_ids = frozenset([machine.spec.provider_id for machine in machines]) - {""}
+    return _Known(names, provider_ids, frozenset(pool.name for pool in pools))
 
 
 def _machines_in(view: View, cluster: Key) -> _Known:

@@ -11,6 +11,9 @@ from capyard.api.common import Condition, OldCondition, ReplicatedStatus, Versio
 from capyard.api.machine import Machine
 from capyard.kube.objects import Resource
 
+HEALTH_CHECK, OWNER_REMEDIATED = "HealthCheckSucceeded", "OwnerRemediated"
+"""The conditions of a Machine by which a health check gives its verdict, and asks the owner to act on it."""
+
 
 class Counts(NamedTuple):
     replicas: int
@@ -65,18 +68,18 @@ def _across(machines: Sequence[Machine], source: str, type_: str) -> Condition:
 
 
 def is_unhealthy(machine: Machine) -> bool:
-    return conditions.is_false(machine.status.conditions, "HealthCheckSucceeded")
+    return conditions.is_false(machine.status.conditions, HEALTH_CHECK)
 
 
 def needs_remediation(machine: Machine) -> bool:
     """A health check has left it to the Machine's owner to replace it."""
-    return is_unhealthy(machine) and conditions.is_false(machine.status.conditions, "OwnerRemediated")
+    return is_unhealthy(machine) and conditions.is_false(machine.status.conditions, OWNER_REMEDIATED)
 
 
 def remediating(machines: Sequence[Machine]) -> Condition:
     if waiting := [machine for machine in machines if needs_remediation(machine)]:
-        sources = ((machine, conditions.find(machine.status.conditions, "OwnerRemediated")) for machine in waiting)
-        message = conditions.aggregate("OwnerRemediated", sources, reasons=("", "", "")).message
+        sources = ((machine, conditions.find(machine.status.conditions, OWNER_REMEDIATED)) for machine in waiting)
+        message = conditions.aggregate(OWNER_REMEDIATED, sources, reasons=("", "", "")).message
         return conditions.true("Remediating", "Remediating", message)
     unhealthy = [machine.name for machine in machines if is_unhealthy(machine)]
     message = f"Unhealthy, but not up for replacement: {conditions.listing('Machine', unhealthy)}" if unhealthy else ""

@@ -60,6 +60,11 @@ def own_stamp(cluster: Cluster) -> Stamp | None:
     return stamps(cluster).get(stamp_key(cluster))
 
 
+def is_stamped_as_run(cluster: Cluster) -> bool:
+    """By any plane. A stamp with another name came along with a copied manifest."""
+    return any(stamp.name == cluster.name and stamp.ca_hash for stamp in stamps(cluster).values())
+
+
 def has_run(cluster: Cluster) -> bool:
     """Whether the control plane has ever been initialised. If so, no CA is generated and no `kubeadm init` is run."""
     if custody.starts_anew(cluster):
@@ -72,8 +77,8 @@ def is_new(view: View, cluster: Cluster) -> bool:
     """Whether a Cluster with no stamp of its own shows no sign of having run anywhere."""
     if _has_hosts(view, cluster):
         return False
-    if earlier := stamps(cluster).values():
-        return not any(stamp.name == cluster.name and stamp.ca_hash for stamp in earlier)
+    if stamps(cluster):
+        return not is_stamped_as_run(cluster)
     return table.FINALIZERS[Cluster] not in cluster.metadata.finalizers
 
 

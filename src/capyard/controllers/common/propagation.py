@@ -27,7 +27,7 @@ def metadata_changes(child: Resource, labels: Mapping[str, str], annotations: Ma
         for entry in child.metadata.managed_fields:
             fields = getattr(entry.fields_v1.metadata, part)
             (ours if entry.manager == manager else theirs).update(key.removeprefix("f:") for key in fields)
-        changes[part] = _changes(getattr(child, part), wanted, ours - theirs)
+        changes[part] = key_changes(getattr(child, part), wanted, ours - theirs)
     return {part: change for part, change in changes.items() if change}
 
 
@@ -41,7 +41,7 @@ def part_changes(
     changes = {}
     for name, wanted in (("labels", labels), ("annotations", annotations)):
         dropped = [key for key, value in machine_changes.get(name, {}).items() if value is None]
-        changes[name] = _changes(getattr(part, name), wanted, dropped)
+        changes[name] = key_changes(getattr(part, name), wanted, dropped)
     return {name: change for name, change in changes.items() if change}
 
 
@@ -70,6 +70,7 @@ def to_machine(
     return steps
 
 
-def _changes(present: Mapping[str, str], wanted: Mapping[str, str], removable: Collection[str]) -> Json:
+def key_changes(present: Mapping[str, str], wanted: Mapping[str, str], removable: Collection[str]) -> Json:
+    """The merge patch of some labels or annotations. Of those that are not wanted, only the `removable` go."""
     removed: Json = {key: None for key in present if key in removable and key not in wanted}
     return removed | {key: value for key, value in wanted.items() if present.get(key) != value}

@@ -53,6 +53,11 @@ def asked_to_roll(after: datetime | None, obj: Resource, now: datetime) -> list[
     return [Difference("spec.rollout.after", new=to_json(after))]
 
 
+def still_to_come(after: datetime | None, now: datetime) -> datetime | None:
+    """When to decide again because of `rollout.after`."""
+    return after if after and after > now else None
+
+
 def made_after(after: datetime | None, now: datetime) -> dict[str, str]:
     """The annotation for a new object that `rollout.after` must not replace again."""
     return {keys.MADE_AFTER: to_json(after)} if after is not None and after <= now else {}

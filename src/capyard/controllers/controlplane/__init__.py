@@ -5,7 +5,7 @@ from datetime import datetime
 from capyard.api import conditions
 from capyard.api.common import Condition
 from capyard.api.controlplane import KubeadmControlPlane
-from capyard.controllers.common import certificates, fleet, kubeconfigs
+from capyard.controllers.common import certificates, fleet, kubeconfigs, rollout
 from capyard.controllers.controlplane import deletion, expiry, machines, membership, reports, status, upkeep
 from capyard.controllers.controlplane.facts import Facts, gather
 from capyard.controllers.controlplane.plan import Plan
@@ -38,8 +38,8 @@ def decide(control_plane: KubeadmControlPlane, view: View, now: datetime, seed: 
 
     others = [deleting, validity, _addons_condition(addons)]
     new_status = status.status_of(facts, [report.machine for report in reported], plan.obstacles, others, now)
-    after = control_plane.spec.rollout.after
-    moments = (facts.wake_at, plan.wake_at, secrets.wake_at, next_expiry, after if after and now < after else None)
+    rollout_at = rollout.still_to_come(control_plane.spec.rollout.after, now)
+    moments = (facts.wake_at, plan.wake_at, secrets.wake_at, next_expiry, rollout_at)
     return Outcome(
         [Independent(busy)] if (busy := [chain for chain in chains if chain]) else [],
         new_status,

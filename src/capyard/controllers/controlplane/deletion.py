@@ -37,6 +37,5 @@ def _workers(view: View, facts: Facts) -> list[str]:
 
 def _delete(machine: Machine) -> list[Step]:
     why = f"delete Machine {machine.name} with its control plane"
-    return departure.release(machine) + [Delete(machine, why=why, failure_event="FailedDelete")] * (
-        not machine.deleting
-    )
+    delete = [] if machine.deleting else [Delete(machine, why=why, failure_event="FailedDelete")]
+    return [*departure.release(machine), *delete]

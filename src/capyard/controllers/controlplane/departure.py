@@ -10,6 +10,7 @@ from capyard.controllers.controlplane import placement, quorum
 from capyard.controllers.controlplane.facts import Facts, Replica
 from capyard.controllers.controlplane.plan import Plan
 from capyard.controllers.controlplane.quorum import HandOver, RemoveMember
+from capyard.controllers.machine import stages
 from capyard.engine.causes import Difference
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.knowledge import Unknown
@@ -90,7 +91,7 @@ def at_the_hook(facts: Facts) -> Plan:
     if not (free := [each for each in waiting if each.name not in held]):
         return Plan(held=held)
     replica = min(free, key=lambda each: (not each.troubles, each.machine.metadata.deletion_timestamp, each.name))
-    leave = [remove_member(facts, replica.member)] if replica.member else _hand_over(facts, replica)
+    leave = [_remove_member(facts, replica.member)] if replica.member else _hand_over(facts, replica)
     return Plan([*_shut_out(facts, replica), *leave, *release(replica.machine)], held=held)
 
 
@@ -110,11 +111,11 @@ def remove_stray(facts: Facts) -> list[Step]:
     """One that still answers is left alone: its Machine may only be missing from a restore."""
     for member in facts.strays:
         if not member.node and isinstance(facts.etcd, Roster) and quorum.survives(facts.etcd, {member.id}):
-            return [remove_member(facts, member)]
+            return [_remove_member(facts, member)]
     return []
 
 
-def remove_member(facts: Facts, member: Member) -> Step:
+def _remove_member(facts: Facts, member: Member) -> Step:
     assert facts.survey
     return RemoveMember(
         facts.survey,
@@ -147,7 +148,7 @@ def _at_stake(facts: Facts, replica: Replica) -> tuple[frozenset[int], frozenset
 
 def _is_our_turn(facts: Facts, machine: Machine) -> bool:
     deleting = conditions.find(machine.status.conditions, "Deleting")
-    if deleting is None or deleting.reason != "WaitingForPreTerminateHook":
+    if deleting is None or deleting.reason != stages.PRE_TERMINATE.reason:
         return False
     # From 1.31 a kubelet talks to its own API server, so the Node is of no use to other hooks once its member is gone.
     version = versions.parse(facts.control_plane.spec.version)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from capyard.api import conditions, contract, keys
+from capyard.api import conditions, keys
 from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
@@ -15,7 +15,7 @@ from capyard.api.contract import Missing, ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kubeadm import ClusterConfiguration
 from capyard.api.machine import Machine
-from capyard.controllers.common import certificates, fleet, identity, kubeconfigs, rollout
+from capyard.controllers.common import certificates, fleet, identity, kubeconfigs, references, rollout
 from capyard.controllers.controlplane import health, outdated
 from capyard.controllers.controlplane.quorum import Survey
 from capyard.engine.causes import Difference
@@ -228,9 +228,7 @@ def _replica(
     inside: _Inside | Unknown,
     etcd: Roster | Unknown | None,
 ) -> Replica:
-    ref = machine.spec.bootstrap.config_ref
-    is_kubeadm = ref is not None and contract.group_kind(ref) == KubeadmConfig.KIND.group_kind
-    config = view.get(KubeadmConfig, Key(machine.namespace, ref.name)) if ref and is_kubeadm else None
+    config = view.get(KubeadmConfig, key) if (key := references.kubeadm_config(machine)) else None
     resolved = view.resolve(machine.namespace, machine.spec.infrastructure_ref)
     infrastructure = resolved if isinstance(resolved, ProviderObject) else None
 

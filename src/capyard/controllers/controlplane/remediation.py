@@ -10,6 +10,7 @@ from capyard.api import conditions, keys
 from capyard.api.common import Condition
 from capyard.api.controlplane import LastRemediation
 from capyard.controllers.common import fleet
+from capyard.controllers.common.fleet import OWNER_REMEDIATED
 from capyard.controllers.controlplane import departure, health, preflight
 from capyard.controllers.controlplane.facts import Facts, Replica
 from capyard.controllers.controlplane.machines import REMEDIATION_FOR, REMEDIATION_IN_PROGRESS
@@ -17,8 +18,6 @@ from capyard.controllers.controlplane.plan import Plan
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Repair, Step
 from capyard.kube.objects import Model, Resource
-
-CONDITION = "OwnerRemediated"
 
 _MIN_HEALTHY_SECONDS = 3600
 _WORST_FIRST = (health.ETCD_MEMBER, health.ETCD_POD, *health.PROGRAMS, health.NODE_MARKED)
@@ -60,7 +59,7 @@ def plan(facts: Facts, held: Collection[str], now: datetime) -> Plan:
     """`held` names the Machines whose deletion is stuck at our hook, maybe for want of this very remediation."""
     control_plane = facts.control_plane
     verdicts = {
-        each.name: conditions.false(CONDITION, "MachineDeleting", "The Machine is being deleted")
+        each.name: conditions.false(OWNER_REMEDIATED, "MachineDeleting", "The Machine is being deleted")
         for each in facts.leaving
         if fleet.needs_remediation(each.machine)
     }
@@ -88,11 +87,11 @@ def _urgency(replica: Replica) -> tuple[object, ...]:
 
 
 def _deferred(message: str) -> Condition:
-    return conditions.false(CONDITION, "RemediationDeferred", message)
+    return conditions.false(OWNER_REMEDIATED, "RemediationDeferred", message)
 
 
 def _impossible(message: str) -> Condition:
-    return conditions.false(CONDITION, "CannotBeRemediated", message)
+    return conditions.false(OWNER_REMEDIATED, "CannotBeRemediated", message)
 
 
 def _retry(facts: Facts, replica: Replica, now: datetime) -> tuple[_Record, Condition | None, datetime | None]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from capyard.api import conditions, versions
 from capyard.api.common import Condition, OldCondition
 from capyard.api.machine import Machine
+from capyard.controllers.common.evidence import CONNECTION_GRACE
 from capyard.controllers.controlplane import health
 from capyard.controllers.controlplane.facts import Facts, Replica
 from capyard.controllers.controlplane.plan import Plan
@@ -15,7 +16,6 @@ from capyard.engine.controller import earliest
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import SetConditions, Step
 
-_CONNECTION_GRACE = timedelta(minutes=5)
 # A tunnel breaks whenever the API server that it passes through is replaced.
 _ETCD_GRACE = timedelta(seconds=20)
 # A Node, its Pods and its member are seen one after the other. Each would cost a write if nothing waited for the rest.
@@ -31,7 +31,7 @@ class Report(NamedTuple):
 
 def grace_ends(facts: Facts, now: datetime) -> datetime | None:
     """While the cluster, or its etcd, has only just stopped answering, what was last said of it stands until this."""
-    for lost, grace in ((facts.workload, _CONNECTION_GRACE), (facts.etcd, _ETCD_GRACE)):
+    for lost, grace in ((facts.workload, CONNECTION_GRACE), (facts.etcd, _ETCD_GRACE)):
         if isinstance(lost, Unknown):
             return lost.since + grace if lost.since and now < lost.since + grace else None
     return None

@@ -116,7 +116,7 @@ def _following(document: Json, control_plane: KubeadmControlPlane) -> Json:
 
 
 def _bindings(workload: Workload, control_plane: KubeadmControlPlane) -> list[Step]:
-    version, steps = versions.parse(control_plane.spec.version), []
+    version, steps = versions.parse(control_plane.spec.version), list[Step]()
     for name, (role, kind, subject) in _BINDINGS.items() if (version.major, version.minor) < (1, 38) else ():
         found = workload.get(_Binding, Key("", name))
         if isinstance(found, Known) and found.value is None:
@@ -128,7 +128,7 @@ def _bindings(workload: Workload, control_plane: KubeadmControlPlane) -> list[St
                 "subjects": [{"apiGroup": _RBAC, "kind": kind, "name": subject}],
             }
             steps.append(Create(body, target=workload.target, why=f"create ClusterRoleBinding {name}"))
-    return [*steps]
+    return steps
 
 
 def addons(facts: Facts) -> Plan:

@@ -5,7 +5,7 @@ from datetime import datetime
 from capyard.api import conditions, keys
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machineset import MachineSet
-from capyard.controllers.common import creation, lag, scale_down, supervision
+from capyard.controllers.common import creation, lag, rollout, scale_down, supervision
 from capyard.controllers.deployment import facts, planner, sets, status
 from capyard.controllers.deployment.facts import Facts, Revision
 from capyard.engine.controller import Outcome
@@ -27,9 +27,9 @@ def decide(deployment: MachineDeployment, view: View, now: datetime, seed: int) 
         steps = _confirmed(known, _scale_only(known))
     else:
         steps = _confirmed(known, _roll(known, view, now) + _tidy(known))
-    after = deployment.spec.rollout.after
+    wake_at = rollout.still_to_come(deployment.spec.rollout.after, now)
     new = status.of(known, obstacles, now)
-    return Outcome(steps, new, after if after and after > now else None, status.events(known, new))
+    return Outcome(steps, new, wake_at, status.events(known, new))
 
 
 def _confirmed(known: Facts, steps: list[Step]) -> list[Step]:

@@ -9,13 +9,14 @@ from capyard.api.common import Condition, OldCondition, TemplateRef
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine
 from capyard.controllers.common import creation
+from capyard.controllers.common.fleet import HEALTH_CHECK, OWNER_REMEDIATED
 from capyard.controllers.health.verdicts import Healthy, Unhealthy, Verdict
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Create, Delete, SetConditions, Step
 from capyard.engine.view import Collection, View, feed_of
 from capyard.kube.objects import GroupKind, Key, Kind, Resource, group_of
 
-_CHECKED, _BY_OWNER, _EXTERNALLY = "HealthCheckSucceeded", "OwnerRemediated", "ExternallyRemediated"
+_EXTERNALLY = "ExternallyRemediated"
 _WAITING = "WaitingForRemediation"
 _OLD_REASONS = {"HasRemediateAnnotation": "HasRemediateMachineAnnotation", "NodeDeleted": "NodeNotFound"}
 
@@ -64,12 +65,12 @@ def _served(view: View, api_version: str, kind: str) -> tuple[Kind, Collection[R
 def ask(machine: Machine, by: External | None) -> Request:
     if by is None:
         # The owner tells how far it has come in the same condition.
-        if conditions.is_false(machine.status.conditions, _BY_OWNER):
+        if conditions.is_false(machine.status.conditions, OWNER_REMEDIATED):
             return Request()
         who = f"{machine.controller.kind} {machine.controller.name}" if machine.controller else ""
         message = f"Waiting for {who} to replace it" if who else "The Machine has no owner to replace it. Delete it"
-        old = conditions.old_false(_BY_OWNER, _WAITING, "Warning")
-        return Request((), [conditions.false(_BY_OWNER, _WAITING, message)], [old])
+        old = conditions.old_false(OWNER_REMEDIATED, _WAITING, "Warning")
+        return Request((), [conditions.false(OWNER_REMEDIATED, _WAITING, message)], [old])
     if by.requests and (request := by.requests.get(machine.key)):
         message = f"Waiting for the controller of {request.kind} {request.name}"
         return Request(conditions=[conditions.false(_EXTERNALLY, _WAITING, message)])
@@ -83,11 +84,11 @@ def mark(machine: Machine, verdict: Verdict, request: Request, by: External | No
     if isinstance(verdict, Unhealthy):
         message = "\n".join(f"* {sign}" for sign in verdict.signs)
         old_reason, signs = _OLD_REASONS.get(verdict.reason, verdict.reason), "; ".join(verdict.signs)
-        is_news = not conditions.is_false(machine.status.conditions, _CHECKED)
+        is_news = not conditions.is_false(machine.status.conditions, HEALTH_CHECK)
         update = _update(
             machine,
-            [conditions.false(_CHECKED, verdict.reason, message), *request.conditions],
-            [conditions.old_false(_CHECKED, old_reason, "Warning", signs), *request.old_conditions],
+            [conditions.false(HEALTH_CHECK, verdict.reason, message), *request.conditions],
+            [conditions.old_false(HEALTH_CHECK, old_reason, "Warning", signs), *request.old_conditions],
             now,
             why=f"mark Machine {machine.name} as unhealthy: {signs}",
             event="MachineMarkedUnhealthy" if is_news else "",
@@ -95,9 +96,9 @@ def mark(machine: Machine, verdict: Verdict, request: Request, by: External | No
         return [*update, *request.steps]
     if not isinstance(verdict, Healthy):
         return []
-    checked, old = conditions.true(_CHECKED, _CHECKED), conditions.old_true(_CHECKED)
+    checked, old = conditions.true(HEALTH_CHECK, HEALTH_CHECK), conditions.old_true(HEALTH_CHECK)
     why = f"mark Machine {machine.name} as healthy"
-    steps = _update(machine, [checked], [old], now, drop=(_BY_OWNER, _EXTERNALLY), why=why)
+    steps = _update(machine, [checked], [old], now, drop=(OWNER_REMEDIATED, _EXTERNALLY), why=why)
     if by and by.requests and (made := by.requests.get(machine.key)) and not made.deleting:
         steps.append(Delete(made, why=f"delete {made.kind} {made.name}, since its Machine has recovered"))
     return steps
@@ -106,7 +107,7 @@ def mark(machine: Machine, verdict: Verdict, request: Request, by: External | No
 def withdraw(machine: Machine, now: datetime) -> list[Step]:
     """Takes back a request that the owner has yet to act on, because the verdict behind it can no longer be checked."""
     why = f"put off the replacement of Machine {machine.name}"
-    return [] if machine.deleting else _update(machine, [], [], now, drop=(_BY_OWNER,), why=why)
+    return [] if machine.deleting else _update(machine, [], [], now, drop=(OWNER_REMEDIATED,), why=why)
 
 
 def _update(

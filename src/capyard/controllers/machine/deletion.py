@@ -9,19 +9,18 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from capyard.api import conditions, keys
-from capyard.api.common import ContractRef
-from capyard.api.contract import Missing, ProviderObject, group_kind
+from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import DEFAULT_NODE_DELETION_SECONDS, Machine
-from capyard.controllers.common import supervision
+from capyard.controllers.common import references, supervision
 from capyard.controllers.machine import drain, stages, volumes
-from capyard.controllers.machine.facts import Facts, NotOurs
+from capyard.controllers.machine.facts import Facts
 from capyard.controllers.machine.nodes import NoKubeconfig, Sighting
 from capyard.controllers.machine.stages import Conclude, Obstacle, Progress, Stage
 from capyard.engine.controller import Event, earliest
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Delete, Step
+from capyard.engine.steps import Delete, Step
 from capyard.engine.view import View
-from capyard.kube.objects import Key, Resource, dig
+from capyard.kube.objects import Resource, dig
 from capyard.ownership import graph, indexes, teardown
 
 # Long enough for a kubeconfig Secret that is being replaced to come back.
@@ -187,20 +186,13 @@ def _dismantle(facts: Facts, view: View, now: datetime, tends_node: bool) -> Pro
         if isinstance(part, ProviderObject):
             steps = [] if part.obj.deleting else [*checks, Delete(part.obj, why=f"delete {part}")]
             return Progress(stage, f"Waiting for {part} to be deleted{_held_by(part.obj)}", steps)
-        if ref and part and part.absent and not isinstance(part, NotOurs):
-            checks += _confirm_gone(view, machine, ref)
+        if ref and part and part.absent and not isinstance(part, references.NotOurs):
+            checks += references.confirm_gone(view, machine.namespace, ref)
     if tends_node and (waiting := _remove_node(facts, view, now)):
         return waiting._replace(steps=[*checks, *waiting.steps] if waiting.steps else [])
     release = supervision.release(machine)
     message = supervision.foreign_finalizers(machine) or "Nothing of the Machine is left"
     return Progress(stages.COMPLETED, message, [*checks, *release] if release else [])
-
-
-def _confirm_gone(view: View, machine: Machine, ref: ContractRef) -> list[Step]:
-    found = view.provider_kind(group_kind(ref))
-    if isinstance(found, Missing):
-        return []
-    return [ConfirmGone(found.kind, Key(machine.namespace, ref.name), why=f"check that {ref.kind} {ref.name} is gone")]
 
 
 def _held_by(obj: Resource) -> str:

@@ -9,16 +9,12 @@ from capyard.api.common import ContractRef
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine
 from capyard.controllers.common import identity
+from capyard.controllers.common.references import NotOurs
 from capyard.controllers.machine import lineage, nodes
 from capyard.controllers.machine.nodes import Sighting
 from capyard.engine.knowledge import Unknown
 from capyard.engine.view import View
 from capyard.ownership import graph, indexes
-
-
-@dataclass(frozen=True, slots=True)
-class NotOurs(Missing):
-    """The reference names an object that exists, but that the Machine may neither use nor delete."""
 
 
 @dataclass(frozen=True, slots=True)

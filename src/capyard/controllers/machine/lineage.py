@@ -36,12 +36,11 @@ def of(machine: Machine, view: View, now: datetime) -> Lineage | None:
     deployment = graph.parent_of(view, parent)
     if not isinstance(deployment, MachineDeployment):
         return None
-    after = deployment.spec.rollout.after
     return Lineage(
         differences=[str(each) for each in rollout.outdated(parent, deployment, now)],
         version=machine.spec.version,
         superseded=scale_down.revision(parent) < scale_down.revision(deployment),
-        changes_at=after if after and after > now else None,
+        changes_at=rollout.still_to_come(deployment.spec.rollout.after, now),
     )
 
 

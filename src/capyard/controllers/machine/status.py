@@ -11,6 +11,8 @@ from capyard.api.common import Condition, DeprecatedStatus, MachineAddress, Name
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine, MachineInitialization, MachineStatus, NodeInfo
 from capyard.controllers.common import identity
+from capyard.controllers.common.evidence import CONNECTION_GRACE
+from capyard.controllers.common.fleet import HEALTH_CHECK, OWNER_REMEDIATED
 from capyard.controllers.common.mirror import mirrored, old_mirrored
 from capyard.controllers.machine import lineage, nodes, stages
 from capyard.controllers.machine.facts import Facts
@@ -20,10 +22,8 @@ from capyard.engine.controller import Event, earliest
 from capyard.engine.knowledge import Unknown
 from capyard.kube.core import Node
 
-_CONNECTION_GRACE = timedelta(minutes=5)
-
-_BOOTSTRAP, _INFRASTRUCTURE, _HEALTH_CHECK = "BootstrapConfigReady", "InfrastructureReady", "HealthCheckSucceeded"
-_OLD_READY = (_INFRASTRUCTURE, "BootstrapReady", _HEALTH_CHECK, "OwnerRemediated", stages.DRAIN.old_type)
+_BOOTSTRAP, _INFRASTRUCTURE = "BootstrapConfigReady", "InfrastructureReady"
+_OLD_READY = (_INFRASTRUCTURE, "BootstrapReady", HEALTH_CHECK, OWNER_REMEDIATED, stages.DRAIN.old_type)
 _ADDRESS_TYPES = ("Hostname", "ExternalIP", "InternalIP", "ExternalDNS", "InternalDNS")
 _BLANK_NODE_INFO = {field.encode_name: "" for field in msgspec.structs.fields(NodeInfo) if field.required}
 
@@ -106,7 +106,7 @@ def _node_conditions(facts: Facts, now: datetime) -> tuple[list[Condition], date
     types = (nodes.READY, nodes.HEALTHY)
     kept = [each for each in machine.status.conditions if each.type in types]
     if isinstance(sighting, Unknown) and machine.status.node_ref and len(kept) == len(types):
-        grace_ends = (sighting.since or now) + _CONNECTION_GRACE
+        grace_ends = (sighting.since or now) + CONNECTION_GRACE
         if now < grace_ends:
             return kept, grace_ends
     status, reason, message = _without_node(facts)
@@ -148,7 +148,7 @@ def _ready(machine: Machine, present: Sequence[Condition], progress: Progress | 
     if progress is not None:
         return conditions.false("Ready", "NotReady", f"* Deleting: at the stage {progress.stage.reason}")
     gates = machine.spec.readiness_gates
-    checked = [_HEALTH_CHECK] if conditions.find(present, _HEALTH_CHECK) else []
+    checked = [HEALTH_CHECK] if conditions.find(present, HEALTH_CHECK) else []
     return conditions.summary(
         "Ready",
         present,

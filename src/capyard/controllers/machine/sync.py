@@ -3,11 +3,10 @@
 The Node lists, in annotations, what came from the Machine. Only that is ever taken away again.
 """
 
-from collections.abc import Collection, Mapping
-
 from capyard.api import keys
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
+from capyard.controllers.common.propagation import key_changes
 from capyard.controllers.machine.facts import Facts
 from capyard.controllers.machine.nodes import Sighting
 from capyard.engine.steps import Patch, Steps
@@ -54,8 +53,8 @@ def node_patch(node: Node, machine: Machine, *, interruptible: bool, superseded:
     bookkeeping = _back_pointers(machine) | {key: ",".join(sorted(names)) for key, names in records.items()}
     removable = {*_recorded(node, _ANNOTATIONS_RECORD), keys.NODE_OWNER_KIND, keys.NODE_OWNER_NAME}
     metadata = {
-        "labels": _changes(node.labels, labels, _recorded(node, _LABELS_RECORD)),
-        "annotations": _changes(node.annotations, annotations | bookkeeping, removable),
+        "labels": key_changes(node.labels, labels, _recorded(node, _LABELS_RECORD)),
+        "annotations": key_changes(node.annotations, annotations | bookkeeping, removable),
     }
     taints = _taints(node, machine, superseded)
     spec = {"taints": to_json(taints) or None} if taints != node.spec.taints else {}
@@ -107,8 +106,3 @@ def _in_domain(key: str, domain: str) -> bool:
 
 def _recorded(node: Node, record: str) -> set[str]:
     return set(node.annotations.get(record, "").split(",")) - {""}
-
-
-def _changes(present: Mapping[str, str], wanted: Mapping[str, str], removable: Collection[str]) -> Json:
-    removed: Json = {key: None for key in present if key in removable and key not in wanted}
-    return removed | {key: value for key, value in wanted.items() if present.get(key) != value}

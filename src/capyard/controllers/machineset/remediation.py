@@ -7,9 +7,8 @@ from capyard.api import amounts, conditions, keys
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.controllers.common import fleet
+from capyard.controllers.common.fleet import OWNER_REMEDIATED
 from capyard.engine.steps import Delete, SetConditions, Steps
-
-_TYPE = "OwnerRemediated"
 
 
 def is_needed(machines: Sequence[Machine]) -> bool:
@@ -57,10 +56,10 @@ def _priority(machine: Machine) -> tuple[bool, float, str]:
 def _report(machine: Machine, reason: str, message: str, now: datetime) -> Steps:
     status = machine.status
     new = conditions.merge(
-        status.conditions, [conditions.false(_TYPE, reason, message)], machine.metadata.generation, now
+        status.conditions, [conditions.false(OWNER_REMEDIATED, reason, message)], machine.metadata.generation, now
     )
-    done = [conditions.old_true(_TYPE)] if machine.deleting else []
+    done = [conditions.old_true(OWNER_REMEDIATED)] if machine.deleting else []
     old = conditions.merge_old(status.deprecated.v1beta1.conditions, done, now)
-    if conditions.find(new, _TYPE) == conditions.find(status.conditions, _TYPE):
+    if conditions.find(new, OWNER_REMEDIATED) == conditions.find(status.conditions, OWNER_REMEDIATED):
         return []
     return [SetConditions(machine, new, old, why=f"report on the remediation of Machine {machine.name}")]

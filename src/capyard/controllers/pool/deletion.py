@@ -1,4 +1,4 @@
-"""A pool goes its provider's objects first, then any Machines that the provider has left, then its Nodes.
+"""A pool's deletion: its provider's objects first, then any Machines that the provider has left, then its Nodes.
 
 It deletes only what bears its UID, so whatever `--cascade=orphan` has set free keeps running.
 """
@@ -7,15 +7,13 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from capyard.api import contract
 from capyard.api.contract import Missing, ProviderObject
-from capyard.controllers.common import supervision
+from capyard.controllers.common import references, supervision
 from capyard.controllers.pool import nodes
-from capyard.controllers.pool.facts import Facts, NotOurs
+from capyard.controllers.pool.facts import Facts
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Delete, Independent, Step, Steps
+from capyard.engine.steps import Delete, Independent, Step, Steps
 from capyard.engine.view import View
-from capyard.kube.objects import Key
 from capyard.ownership import graph
 
 
@@ -37,8 +35,8 @@ def progress(facts: Facts, view: View, now: datetime) -> Progress:
         staying = (machine for machine in facts.machines if not machine.deleting)
         return Progress([Independent([[Delete(each, why=f"delete Machine {each.name}")] for each in staying])], "")
     checks: list[Step] = []
-    if isinstance(host, Missing) and not isinstance(host, NotOurs):
-        checks = _confirm_gone(facts, view)
+    if isinstance(host, Missing) and not isinstance(host, references.NotOurs):
+        checks = references.confirm_gone(view, pool.namespace, pool.spec.template.spec.infrastructure_ref)
         if waiting := _remove_nodes(facts, view, now):
             return waiting._replace(steps=[*checks, *waiting.steps] if waiting.steps else [])
     release = supervision.release(pool)
@@ -49,14 +47,6 @@ def _awaiting(parts: Sequence[ProviderObject]) -> str:
     waiting = f"Waiting for {' and '.join(map(str, parts))} to be deleted"
     finalizers = ", ".join(name for each in parts for name in each.obj.metadata.finalizers)
     return f"{waiting}. Check that whoever removes these finalizers is running: {finalizers}" if finalizers else waiting
-
-
-def _confirm_gone(facts: Facts, view: View) -> list[Step]:
-    ref = facts.pool.spec.template.spec.infrastructure_ref
-    if isinstance(found := view.provider_kind(contract.group_kind(ref)), Missing):
-        return []
-    key = Key(facts.pool.namespace, ref.name)
-    return [ConfirmGone(found.kind, key, why=f"check that {ref.kind} {ref.name} is gone")]
 
 
 def _remove_nodes(facts: Facts, view: View, now: datetime) -> Progress | None:

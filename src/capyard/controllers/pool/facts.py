@@ -11,6 +11,7 @@ from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
 from capyard.controllers.common import identity
+from capyard.controllers.common.references import NotOurs
 from capyard.engine.knowledge import Target, Unknown
 from capyard.engine.view import View, by_provider_id, feed_of
 from capyard.kube.core import Node
@@ -18,11 +19,6 @@ from capyard.kube.objects import GroupKind, Resource
 from capyard.ownership import graph, indexes
 
 _REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
-
-
-@dataclass(frozen=True, slots=True)
-class NotOurs(Missing):
-    """The reference names an object that exists, but that the pool may neither use nor delete."""
 
 
 class Sighting(NamedTuple):

@@ -12,13 +12,12 @@ from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import MachineInitialization
 from capyard.api.pool import DeprecatedMachinePoolStatus, MachinePoolStatus, ObjectReference, OldMachinePoolStatus
 from capyard.controllers.common import fleet
+from capyard.controllers.common.evidence import CONNECTION_GRACE
 from capyard.controllers.common.mirror import mirrored, old_mirrored
 from capyard.controllers.pool.facts import Facts
 from capyard.engine.controller import Event, earliest
 from capyard.engine.knowledge import Unknown
 from capyard.kube.core import Node
-
-_CONNECTION_GRACE = timedelta(minutes=5)
 
 _BOOTSTRAP, _INFRASTRUCTURE, _ROLLING_OUT = "BootstrapConfigReady", "InfrastructureReady", "RollingOut"
 _OF_HOSTS = ("MachinesReady", "MachinesUpToDate", _ROLLING_OUT)
@@ -140,8 +139,8 @@ def _remembered(facts: Facts, silence: Unknown, now: datetime) -> _Census:
     kept = [each for each in stored.conditions if each.type in _OF_HOSTS]
     ready, available = stored.ready_replicas or 0, stored.available_replicas or 0
     counts = fleet.Counts(facts.replicas, ready, available, stored.up_to_date_replicas or 0)
-    if silence.since and now < silence.since + _CONNECTION_GRACE and len(kept) == len(_OF_HOSTS):
-        return _Census(counts, stored.versions, kept, ready, available, silence.since + _CONNECTION_GRACE)
+    if silence.since and now < silence.since + CONNECTION_GRACE and len(kept) == len(_OF_HOSTS):
+        return _Census(counts, stored.versions, kept, ready, available, silence.since + CONNECTION_GRACE)
     message = f"The cluster cannot be reached: {silence.reason}"
     said = [conditions.unknown(f"Machines{each}", f"{each}Unknown", message) for each in ("Ready", "UpToDate")]
     return _Census(counts._replace(ready=0, available=0), stored.versions, [*said, _rolling_out(facts, "")], 0, 0)
