@@ -1,4 +1,4 @@
-"""Files that several processes share, and that must survive a crash of any of them."""
+"""Files: as users name them, and as several processes share them through a crash of any."""
 
 import asyncio
 import errno
@@ -15,6 +15,11 @@ _WAYS_OUT: dict[int | None, str] = {
     errno.EACCES: "Run as the user who owns it, or choose another place.",
     errno.EROFS: "Choose a place that can be written.",
 }
+
+
+def local_path(location: str | Path) -> Path:
+    """As in a shell, a `~name` that is no user's stays as it is. `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111
 
 
 def write_private(path: Path, data: bytes) -> None:

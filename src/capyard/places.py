@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from capyard.files import local_path
+
 
 def home() -> Path:
     """One embedded plane's state."""
@@ -24,4 +26,4 @@ def _state() -> Path:
 
 
 def _setting(variable: str, default: Path) -> Path:
-    return Path(os.environ.get(variable) or default).expanduser().absolute()
+    return local_path(os.environ.get(variable) or default).absolute()

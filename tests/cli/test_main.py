@@ -30,9 +30,14 @@ def test_version(capyard):
     assert capyard("--version").out.strip() == __version__
 
 
+def test_the_list_of_commands_says_what_each_does(capyard):
+    assert "Show a cluster as a tree" in capyard("--help").out
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
+        (["install", "--kubeconfig", "~nobody-at-all/config"], "no kubeconfig at ~nobody-at-all/config"),
         (["frobnicate"], "frobnicate"),
         (["up", "--bogus"], "`capyard up --help`"),
         (["up", "--port", "80"], "1024"),

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from capyard.api import keys
 from capyard.api.cluster import Cluster
 from capyard.kube.api import ApiError
 from capyard.kube.objects import Key
@@ -95,3 +96,14 @@ async def test_a_host_is_guarded_by_its_machines_reference_even_with_no_owner():
     _, host, machine = [await desk.create(obj) for obj in m.standalone_machine("alone")]
     assert "belongs to Machine alone" in await desk.delete(host)
     assert [await desk.delete(machine), await desk.delete(host)] == ["", ""]
+
+
+@pytest.mark.parametrize(("custody", "is_refused"), [("answered/cp", True), ("replaced", True), ("silent", False)])
+@in_the_world
+async def test_a_host_with_no_machine_cannot_be_deleted_if_its_cluster_is_another_planes(custody, is_refused):
+    desk, owner = await with_cluster()
+    await desk.edit(m.cluster(), annotations={keys.CUSTODY + owner["uid"]: custody})
+    host = m.manifest(m.SIM, "SimMachine", "a", {"providerID": "sim://s/a"})
+    host["metadata"]["labels"] = {m.CLUSTER_LABEL: "c"}
+    await desk.create(host)
+    assert ("--keep-hosts" in await desk.delete(host), bool(desk.all("SimMachine"))) == (is_refused, is_refused)

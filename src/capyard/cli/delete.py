@@ -4,7 +4,7 @@ from cyclopts import App
 
 from capyard.cli.flags import DEFAULT_TIMEOUT, Namespace, Timeout, Yes
 from capyard.cli.target import DEFAULT_TARGET, Target, announce
-from capyard.cli.text import confirmed, warner
+from capyard.cli.text import confirmed, counted, warner
 from capyard.errors import Failure
 
 app = App(name="delete", help="Delete a cluster.")
@@ -52,7 +52,7 @@ async def cluster(
             raise Failure("Nothing was deleted.")
         if keep_hosts:
             count = await delete.keeping_hosts(client, found)
-            print(f"{found} removed, with {count} other objects. Its hosts are left as they are")
+            print(f"{found} removed, with {counted(count, 'other object')}. Its hosts are left as they are")
             return
         if wait:
             with progress() as report:

@@ -11,6 +11,7 @@ from capyard.cli.scope import EVERYTHING, LIVE, Source, Which, snapshot_of
 from capyard.cli.target import DEFAULT_TARGET, Target, announce
 from capyard.cli.text import confirmed, is_interactive, print_data, printable, say, warn, warner
 from capyard.errors import BadInput
+from capyard.files import local_path
 from capyard.kube.objects import Json
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ async def doctor(
     """
     from capyard.cli import doctor_page, doctor_text
 
-    page = html.expanduser() if html else None
+    page = local_path(html) if html else None
     _check(source, fix, yes, page)
     audit = await _examine(which, source, target)
     repairs = await _mend(audit, target, yes=yes) if fix else []
@@ -65,7 +66,7 @@ def _check(source: Source, fix: bool, yes: bool, page: Path | None) -> None:
         raise BadInput("--yes goes with --fix.")
     if page and (page.is_dir() or not page.parent.is_dir()):
         raise BadInput(f"--html: {page} is not a file in a folder that exists.")
-    if page and source.location and page.resolve() == Path(source.location).expanduser().resolve():
+    if page and source.location and page.resolve() == local_path(source.location).resolve():
         raise BadInput(f"--html: {page} is the backup itself.")
 
 
@@ -81,7 +82,7 @@ async def _examine(which: Which, source: Source, target: Target) -> "Audit":
 
 
 async def _mend(audit: "Audit", target: Target, *, yes: bool) -> list[Json]:
-    from capyard.cli.doctor_text import counted
+    from capyard.cli.text import counted
     from capyard.kube.client import Client
     from capyard.operations.doctor import mending
 

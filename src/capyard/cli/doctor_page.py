@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from capyard.cli.doctor_text import counted, grouped, summary, tally
-from capyard.cli.text import printable
+from capyard.cli.doctor_text import grouped, summary, tally
+from capyard.cli.text import counted, printable
 from capyard.operations.doctor.audit import Audit
 from capyard.operations.doctor.drawing import Box, Drawing, Line, drawings
 from capyard.operations.doctor.findings import Finding, Flaw, Severity

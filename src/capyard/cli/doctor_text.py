@@ -2,13 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from capyard.cli.text import counted
 from capyard.kube.objects import Json
 from capyard.operations.doctor.audit import Audit
 from capyard.operations.doctor.findings import Code, Finding, Severity
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def tally(findings: Sequence[Finding]) -> str:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter, Token
+
+from capyard.files import local_path
 
 DEFAULT_TIMEOUT = 30 * 60.0
 
@@ -61,4 +62,4 @@ V1Beta1 = Annotated[
 
 
 def folder_of(binaries: str | None) -> str | None:
-    return binaries and str(Path(binaries).expanduser().absolute())
+    return binaries and str(local_path(binaries).absolute())

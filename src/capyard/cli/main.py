@@ -61,6 +61,9 @@ def main() -> NoReturn:
 
 
 def _run(arguments: list[str]) -> int:
+    if not arguments or arguments[0] in app.help_flags:
+        for name in _COMMANDS:
+            app[name]  # Imports it, without which the list has no summaries.
     command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
     result = command(*bound.args, **bound.kwargs)
     if inspect.iscoroutine(result):

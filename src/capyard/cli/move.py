@@ -12,6 +12,7 @@ from capyard.cli.scope import EVERYTHING, Which
 from capyard.cli.target import DEFAULT_TARGET, Target, announce
 from capyard.cli.text import confirmed, printable, say, warn
 from capyard.errors import BadInput, Failure
+from capyard.files import local_path
 
 if TYPE_CHECKING:
     from capyard.operations.snapshots.scope import Scope
@@ -57,7 +58,7 @@ async def move(
 
     if abort and dry_run:
         raise BadInput("Pass either --abort or --dry-run. A dry run says whether there is a move to undo.")
-    there, here = kubeconfig.load([to_kubeconfig.expanduser()], to_context), source.resolve()
+    there, here = kubeconfig.load([local_path(to_kubeconfig)], to_context), source.resolve()
     scope, on_warning = which.scope(here.namespace), servers_warner()
     announce(here, role="Source")
     announce(there)

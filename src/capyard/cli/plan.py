@@ -8,7 +8,7 @@ from cyclopts import Parameter, validators
 from capyard.cli.flags import FILES, Output
 from capyard.cli.scope import EVERYTHING, LIVE, Source, Which, snapshot_of
 from capyard.cli.target import DEFAULT_TARGET, Target, unusable_providers
-from capyard.cli.text import print_data
+from capyard.cli.text import counted, print_data
 from capyard.errors import BadInput, Failure
 
 if TYPE_CHECKING:
@@ -59,7 +59,8 @@ async def plan(
     else:
         print(render(found), flush=True)
     if max_disruption is not None and (disruption := found.summary.disruption) > max_disruption:
-        raise Failure(f"The plan replaces or deletes {disruption} Machines, and --max-disruption is {max_disruption}.")
+        machines = counted(disruption, "Machine")
+        raise Failure(f"The plan replaces or deletes {machines}, and --max-disruption is {max_disruption}.")
     return CHANGES if exit_code and not found.is_empty else 0
 
 

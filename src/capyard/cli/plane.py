@@ -8,7 +8,7 @@ from cyclopts import Parameter, validators
 from capyard import places
 from capyard.cli.apply import apply_manifests
 from capyard.cli.downloads import download_progress
-from capyard.cli.flags import DEFAULT_TIMEOUT, Binaries, Files, Namespace, Output, Timeout, V1Beta1, folder_of
+from capyard.cli.flags import DEFAULT_TIMEOUT, Binaries, Files, Namespace, Output, Timeout, V1Beta1, Yes, folder_of
 from capyard.cli.target import Target
 from capyard.cli.text import columns, print_data, say
 from capyard.errors import BadInput
@@ -23,6 +23,7 @@ async def up(
     namespace: Namespace = None,
     wait: bool = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
+    yes: Yes = False,
     port: Annotated[int | None, Parameter(validator=validators.Number(gte=1024, lte=65535))] = None,
     binaries: Binaries = None,
     v1beta1: V1Beta1 = None,
@@ -36,6 +37,8 @@ async def up(
     ----------
     wait
         With `-f`: stay until the Clusters are Available, with all their Machines.
+    yes
+        With `-f`, on a terminal: neither show the plan nor ask before a Machine is replaced or deleted.
     port
         The API's port on loopback. By default a free one is chosen once, and kept.
     """
@@ -52,7 +55,7 @@ async def up(
     print(f"The plane is ready. To reach it with other tools:\n  export KUBECONFIG={shlex.quote(str(home.kubeconfig))}")
     if read is not None:
         config = Target(kubeconfig=home.kubeconfig).resolve()
-        await apply_manifests(config, read, namespace=namespace, wait=wait, timeout=timeout)
+        await apply_manifests(config, read, namespace=namespace, wait=wait, timeout=timeout, yes=yes)
 
 
 async def down(*, purge: bool = False, force: bool = False) -> None:

@@ -39,8 +39,8 @@ async def cluster(
     as_new
         Also where going on means new keys or a second `kubeadm init`, which no existing Node can follow.
     yes
-        Do not ask first. Without a terminal nothing is asked, and this is needed only to take a cluster from a plane
-        that still manages it.
+        Do not ask first. Without a terminal nothing is asked, and this is needed only for a cluster that another plane
+        still manages, or that is being deleted.
     """
     from capyard.cli.progress import progress
     from capyard.kube.client import Client

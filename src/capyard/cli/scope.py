@@ -35,7 +35,7 @@ class Which:
     cluster: Annotated[str | None, Parameter(metavar="NAME")] = None
     """Only this Cluster, and what it needs."""
     namespace: Annotated[str | None, Parameter(alias="-n")] = None
-    """The namespace. By default, the kubeconfig context's; in a backup, all of them."""
+    """The namespace. By default, the kubeconfig context's, or all of them where a backup is read."""
     all_namespaces: Annotated[bool, Parameter(alias="-A")] = False
     """Every namespace."""
 

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 from capyard import places
 from capyard.cli.text import say
 from capyard.errors import BadInput, Failure
+from capyard.files import local_path
 from capyard.plane.home import Home
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Target:
     def single_file(self) -> Path | None:
         """The kubeconfig, where capyard's rule differs from kubectl's. None where kubectl would find the same."""
         if self.kubeconfig:
-            return self.kubeconfig.expanduser()
+            return local_path(self.kubeconfig)
         home = Home(places.home())
         return home.kubeconfig if not os.environ.get("KUBECONFIG") and home.running() else None
 
@@ -37,7 +38,7 @@ class Target:
         named = os.environ.get("KUBECONFIG") or os.environ.get("KUBERNETES_SERVICE_HOST")
         if not (named or self.single_file() or _default_file().exists()):
             raise _no_target()
-        if self.kubeconfig and not self.kubeconfig.expanduser().exists():
+        if self.kubeconfig and not local_path(self.kubeconfig).exists():
             raise BadInput(f"there is no kubeconfig at {self.kubeconfig}")
 
     def resolve(self) -> "Config":

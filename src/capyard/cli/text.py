@@ -15,6 +15,10 @@ def printable(text: str) -> str:
     return _ESCAPES.sub("", text)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def say(text: str) -> None:
     """Progress, which stays out of the results on stdout."""
     print(text, file=sys.stderr)

@@ -78,6 +78,10 @@ async def _to_provider_object(reader: Reader, obj: Resource, alone: bool) -> str
         case MachinePool() as pool, row if row.path[-1] == "infrastructureRef":
             its_cluster = await _cluster_of(reader, pool)
             return _protection(its_cluster) or _in_doubt(its_cluster)
+        case None if dig(obj, "spec", "providerID") and (its_cluster := await _cluster_of(reader, obj)):
+            # An incomplete restore leaves a host with no Machine. It is the operator's to delete, if it is ours.
+            is_swept = custody.is_anothers(its_cluster) or await _is_ending(reader, obj.namespace)
+            return _in_doubt(its_cluster) if is_swept else ""
     return ""
 
 

@@ -191,6 +191,6 @@ def _refreshed(objects: Objects, child: Resource, *, is_whole: bool = False) -> 
         model = table.OWNERS[ref.group_kind]
         owner = objects.spec_of(model, Key(child.namespace, ref.name))
         is_due = owner.metadata.uid == ref.uid if owner else is_whole and model not in table.FINALIZERS
-        return replace(ref, api_version=model.KIND.api_version) if is_due else ref
+        return replace(ref, api_version=(owner or model.KIND).api_version) if is_due else ref
 
     return tuple(refresh(ref) for ref in child.metadata.owner_references)

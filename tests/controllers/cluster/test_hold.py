@@ -308,3 +308,10 @@ def test_deleting_a_cluster_that_only_looked_new_spares_the_infrastructure_that_
 def test_a_node_without_its_machine_holds_a_cluster_whose_stamp_is_from_before_its_first_init():
     why = restraint(PLANE, stamped(BARE), *WHOLE[:1], *WHOLE[2:], workload=[node("later")], answers=True)
     assert "Nodes with no Machine" in why
+
+
+@pytest.mark.parametrize("answers", [False, True])
+def test_a_restored_cluster_with_no_machine_and_no_status_keeps_its_hosts_if_its_endpoint_answers(answers):
+    pool = having(kept(machine_pool(), BARE), spec={"providerIDList": ["sim://s/a"]}, deletionTimestamp=DELETED)
+    why = restraint(pool, having(RESTORED, deletionTimestamp=DELETED), SITE, answers=answers)
+    assert ("capyard delete cluster c -n ns --keep-hosts" in why) == answers

@@ -271,3 +271,9 @@ def test_overlapping_checks_settle_and_never_send_a_well_machine_for_remediation
             for status, timeout, limit in rules
         )
         assert conditions.is_false(model_of(body).status.conditions, "OwnerRemediated") == is_due
+
+
+def test_skip_remediation_takes_back_a_request_that_the_owner_has_yet_to_act_on():
+    sick = marked(member(), run(member(), workload=[SILENT]))
+    spared = merge_patch(sick, {"metadata": {"annotations": {"cluster.x-k8s.io/skip-remediation": ""}}})
+    assert marks(run(spared, workload=[SILENT])) == {"m": {"HealthCheckSucceeded": "UnhealthyNode"}}

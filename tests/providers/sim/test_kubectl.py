@@ -113,3 +113,10 @@ async def test_kubectl_drains_a_node_as_far_as_a_budget_allows(kubectl):
     await kubectl("rollout status deployment web")
     await kubectl("drain w0 --ignore-daemonsets")
     assert rows(await kubectl("get pods -o wide --no-headers"), 2, 6) == [("Running", "w1")] * 3
+
+
+async def test_a_scale_takes_a_json_patch_too(kubectl):
+    await kubectl("create deployment web --image i --replicas 2")
+    patch = '[{"op":"replace","path":"/spec/replicas","value":5}]'
+    await kubectl(f"patch deployment web --subresource scale --type json --patch '{patch}'")
+    assert await kubectl("get deployment web -o jsonpath={.spec.replicas}") == "5"

@@ -18,7 +18,7 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Delete, Repair, Step
 from capyard.engine.view import View
 from capyard.kube.core import Node
-from capyard.ownership import custody
+from capyard.ownership import custody, teardown
 from capyard.ownership.custody import Custody, State
 
 _NOT_HELD = conditions.false(conditions.HELD, "NotHeld")
@@ -137,7 +137,7 @@ def _of_the_other_manager(cluster: Cluster, is_contested: bool, *, is_asking: bo
         found = f"The cluster's ConfigMap {claims.KEY} names another manager"
     if cluster.deleting:
         return [found]
-    return [f"{found}. If this is a copy, remove it with `capyard delete cluster {cluster.name} --keep-hosts`"]
+    return [f"{found}. If this is a copy, remove it with `{teardown.keeping_hosts(cluster.key)}`"]
 
 
 def _lift(known: Facts, view: View, inside: _Inside | Unknown, findings: list[Finding]) -> list[Step]:

@@ -52,7 +52,7 @@ def _hash(*parts: str) -> str:
 
 
 def _offer(cluster: Cluster, key: str, token: str, is_contested: bool) -> str:
-    command = f"capyard resume cluster {cluster.name}"
+    command = f"capyard resume cluster {cluster.name} -n {cluster.namespace}"
     if cluster.deleting:
         choice = "To destroy its hosts all the same"
     elif key == keys.AS_NEW:

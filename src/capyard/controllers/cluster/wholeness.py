@@ -48,7 +48,7 @@ def of_identity(known: Facts, view: View) -> list[Finding]:
     cluster, findings = known.cluster, []
     stamp, found = identity.own_stamp(cluster), identity.ca_hash(view, cluster.key)
     secret = keys.named_after(cluster.name, keys.CLUSTER_CA)
-    if stamp and stamp.ca_hash not in (identity.NO_CA, found):
+    if stamp and stamp.ca_hash not in ("", identity.NO_CA, found):
         text = f"Secret {secret} holds the CA {found}, not {stamp.ca_hash}" if found else f"Secret {secret} is missing"
         findings.append(Finding(f"{text}. Restore it", waivable=found is not None))
     strays = view.derive(evidence.ready_without_machine, cluster.key)

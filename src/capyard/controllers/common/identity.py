@@ -21,7 +21,7 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.view import View
 from capyard.kube import pki
 from capyard.kube.objects import Key, Resource
-from capyard.ownership import custody, indexes, table
+from capyard.ownership import custody, indexes, table, teardown
 from capyard.ownership.custody import State
 
 NO_CA = "external"
@@ -208,7 +208,7 @@ def _keeps_hosts(view: View, key: Key) -> str:
     cluster, found = view.cluster(key), verdict(view, key)
     if cluster is None or found is None or not found.foreign:
         return ""
-    way_out = f"To remove its objects from this plane, run `capyard delete cluster {key.name} --keep-hosts`"
+    way_out = f"To remove its objects from this plane, run `{teardown.keeping_hosts(key)}`"
     if found.reason == REPLACED or custody.is_anothers(cluster):
         return f"No host of Cluster {key.name} is destroyed, because another plane manages it. {way_out}"
     if _has_no_other_manager(view, cluster):
@@ -224,5 +224,7 @@ def _has_no_other_manager(view: View, cluster: Cluster) -> bool:
     if state in (State.ASKED, State.SILENT):
         return state == State.SILENT
     # What cannot be asked is taken for dead, unless it is seen to run. Its infrastructure alone can take hosts along.
-    has_a_hand_on_it = _has_hosts(view, cluster) or cluster.status.initialization.infrastructure_provisioned
-    return not (has_a_hand_on_it and evidence.answers_at_its_endpoint(view, cluster))
+    # Only a Cluster that began here, as a new one, is known to have a hand on no more than its status shows.
+    began_here = (stamp := own_stamp(cluster)) is not None and not stamp.ca_hash
+    has_provisioned = _has_hosts(view, cluster) or cluster.status.initialization.infrastructure_provisioned
+    return not ((has_provisioned or not began_here) and evidence.answers_at_its_endpoint(view, cluster))

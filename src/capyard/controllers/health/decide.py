@@ -38,7 +38,8 @@ class Allowance(NamedTuple):
 
 def decide(check: MachineHealthCheck, view: View, now: datetime, seed: int) -> Outcome:
     key = indexes.cluster_key(check)
-    machines = [machine for machine in view.in_cluster(Machine, key) if _covers(check, machine)]
+    selected = [each for each in view.in_cluster(Machine, key) if selector_of(check.spec.selector).matches(each.labels)]
+    machines = [machine for machine in selected if not _is_exempt(machine)]
     cluster, held = view.cluster(key), identity.hold(view, key)
     if cluster is None:
         return _stand_back(check, machines, "ObjectDoesNotExist", f"Cluster {key.name} does not exist", now)
@@ -59,7 +60,7 @@ def decide(check: MachineHealthCheck, view: View, now: datetime, seed: int) -> O
     template_ref = check.spec.remediation.template_ref
     by = remediation.external(view, check.namespace, template_ref) if template_ref else None
 
-    chains = []
+    chains = [remediation.withdraw(machine, now) for machine in selected if _SKIP in machine.annotations]
     for (machine, node), own in zip(subjects, verdicts, strict=True):
         covering = [each for each in checks if _covers(each, machine)]
         verdict = worst([judge(each.spec.checks, cluster, machine, node, now) for each in covering])
@@ -82,8 +83,11 @@ def decide(check: MachineHealthCheck, view: View, now: datetime, seed: int) -> O
 
 
 def _covers(check: MachineHealthCheck, machine: Machine) -> bool:
-    is_exempt = keys.PAUSED in machine.annotations or _SKIP in machine.annotations
-    return not is_exempt and selector_of(check.spec.selector).matches(machine.labels)
+    return not _is_exempt(machine) and selector_of(check.spec.selector).matches(machine.labels)
+
+
+def _is_exempt(machine: Machine) -> bool:
+    return keys.PAUSED in machine.annotations or _SKIP in machine.annotations
 
 
 def _nodes(view: View, cluster: Cluster, machines: Sequence[Machine]) -> Collection[Node] | Unknown | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from capyard.api.cluster import Cluster
+from capyard.files import local_path
 from capyard.kube.objects import Key
 from capyard.operations.catalog import each
 from capyard.operations.doctor import deletions, expiry, finalizers, nodes, orphans, owners, references, spelling
@@ -14,7 +15,6 @@ from capyard.operations.doctor.records import Records
 from capyard.operations.snapshots.links import SECRET, Ref, ref_of
 from capyard.operations.snapshots.model import Snapshot
 from capyard.operations.snapshots.scope import Scope, select
-from capyard.operations.snapshots.storage import local_path
 
 _SECOND_LOOK_SECONDS = 3
 _ORDER = {code: (code.severity, position) for position, code in enumerate(Code)}

@@ -8,9 +8,9 @@ from typing import IO, Any
 import pyrage  # type: ignore[import-untyped]
 
 from capyard.errors import BadInput
+from capyard.files import local_path
 from capyard.operations.snapshots import limits
 from capyard.operations.snapshots.packing import damaged
-from capyard.operations.snapshots.storage import local_path
 
 STARTS = (b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE-----")
 SUFFIX = ".age"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from capyard.errors import BadInput
+from capyard.files import local_path
 from capyard.operations.snapshots import dumps, encryption, packing, storage
 from capyard.operations.snapshots.contents import Contents, is_wanted
 from capyard.operations.snapshots.intake import Intake
@@ -67,7 +68,7 @@ def _load(location: str, identities: Sequence[Path], intake: Intake) -> Snapshot
     if storage.is_url(location):
         bucket, name = storage.Bucket.at(location)
         return read(bucket.open(name or _only_archive(bucket, location)), intake, identities)
-    path = storage.local_path(location)
+    path = local_path(location)
     if path.is_dir():
         files = list(_files(path))
         # Beside a tarball, Velero keeps records that are JSON too.

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from capyard.errors import BadInput, Failure
+from capyard.files import local_path
 from capyard.operations.snapshots import packing
 
 STANDARD_STREAM = "-"
@@ -40,11 +41,6 @@ class Shelf(Protocol):
 
 def is_url(location: str) -> bool:
     return bool(_URL.fullmatch(location))
-
-
-def local_path(location: str | Path) -> Path:
-    """As in a shell, a `~name` that is no user's stays as it is. `Path.expanduser` would raise."""
-    return Path(os.path.expanduser(location))  # noqa: PTH111
 
 
 def shelf_for(location: str) -> tuple[Shelf, str]:
@@ -134,7 +130,8 @@ class Bucket:
             from obstore.store import from_url
         except ImportError:
             raise Failure(
-                f"{scheme}:// needs obstore, which is not installed. Run `pip install 'capyard[object-storage]'`."
+                f"{scheme}:// needs obstore, which is not installed. "
+                "In capyard's checkout, run `pip install '.[object-storage]'`."
             ) from None
         options: Any = {"timeout": timedelta(minutes=10)}
         if scheme == "s3":

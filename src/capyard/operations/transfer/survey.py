@@ -18,6 +18,7 @@ from capyard.operations.transfer import cleaning, gaps, marks
 from capyard.operations.transfer.cargo import BINDING, Cargo, Item
 from capyard.operations.transfer.destination import MANAGER, Destination, refuse
 from capyard.operations.transfer.marks import Mark, Stage
+from capyard.ownership import teardown
 
 _FIELDS_SHOWN = 3
 
@@ -113,7 +114,7 @@ async def _has_namespace(target: Destination, name: str) -> bool:
 
 
 def way_to_remove(cluster: Key) -> str:
-    return f"`capyard delete cluster {cluster.name} -n {cluster.namespace} --keep-hosts`"
+    return f"`{teardown.keeping_hosts(cluster)}`"
 
 
 def _claim_clusters(target: Destination, found: Survey, moving: bool) -> Iterator[str]:

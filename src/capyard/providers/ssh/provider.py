@@ -3,7 +3,6 @@
 `cloudconfig` and `login` are imported late, since they need the extra `ssh` and this module must load without it.
 """
 
-import re
 from importlib import resources
 from importlib.util import find_spec
 
@@ -17,12 +16,12 @@ from capyard.providers.api import (
     ServerError,
     ServerProvider,
 )
+from capyard.providers.redaction import redacted
 from capyard.providers.ssh.specs import HostSpec, ServerSpec
 
 _ASK_SECONDS, _CLEAN_SECONDS = 40, 300
 _FORMAT = "1"
 _MARK = "capyard:"
-_SECRETS = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|\b[0-9a-f]{64}\b|[A-Za-z0-9+/]{60,}={0,2}")
 _LONGEST_NAME = 63
 
 
@@ -92,10 +91,10 @@ async def _ask(
     status, output = await login.run(server, f"{_agent()}\n{{ {call}; }} </dev/null\n", seconds)
     said = [line.removeprefix(_MARK).partition("=")[::2] for line in output.splitlines() if line.startswith(_MARK)]
     if status or not said:
-        last = _SECRETS.sub("[redacted]", "".join(output.strip().splitlines()[-1:]))[:500]
+        last = redacted("".join(output.strip().splitlines()[-1:]))[:500]
         reason = "InspectionFailed" if said else "LoginFailed"
         raise ServerError(reason, f"A script for root failed as {server.spec.user} with status {status}: {last}")
-    return dict(said), _SECRETS.sub("[redacted]", "\n".join(text for name, text in said if name == "log"))
+    return dict(said), redacted("\n".join(text for name, text in said if name == "log"))
 
 
 def _agent() -> str:

@@ -13,6 +13,7 @@ from capyard.providers.sim.live import Live
 from capyard.providers.sim.model import kinds, refusals
 from capyard.providers.sim.model.hosts import SimHost
 from capyard.providers.sim.model.kinds import Served
+from capyard.providers.sim.model.patches import json_patch
 from capyard.providers.sim.model.rest import Rest
 from capyard.providers.sim.model.store import Store, key_of
 from capyard.providers.sim.server import discovery, portforward, protobuf, reads
@@ -129,7 +130,8 @@ def _write(request: web.BaseRequest, store: Store, target: _Target, body: Any) -
     if method == "DELETE" and not subresource:
         return _delete(request, store, target, _delete_options(body))
     if method in ("PUT", "PATCH") and subresource == "scale":
-        replicas = dig(merge_patch(_scale(rest.get(kind, key)), body), "spec", "replicas")
+        scale = body if method == "PUT" else _patched_scale(request, rest.get(kind, key), body)
+        replicas = dig(scale, "spec", "replicas") or 0  # Go's clients leave a zero out.
         return respond(_scale(rest.patch(kind, key, {"spec": {"replicas": replicas}}, "merge")))
     if method == "PUT" and key.name:
         return respond(rest.update(kind, key, body, status=subresource == "status"))
@@ -165,6 +167,14 @@ def _delete_options(body: object) -> Json:
         return dict(to_json(msgspec.convert(body or {}, _DeleteOptions)))
     except msgspec.ValidationError as error:
         raise refusals.bad_request(f"these are not DeleteOptions: {error}") from None
+
+
+def _patched_scale(request: web.BaseRequest, workload: Json, patch: Any) -> Any:
+    patcher = json_patch if _PATCHES.get(request.content_type) == "json" else merge_patch
+    try:
+        return patcher(_scale(workload), patch)
+    except ValueError as error:
+        raise refusals.bad_request(str(error)) from None
 
 
 def _scale(workload: Json) -> Json:
