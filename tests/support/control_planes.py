@@ -204,8 +204,11 @@ def _machine_and_parts(host):
 def _node_and_pods(host):
     node = {
         "kind": "Node",
-        "metadata": {"name": host.name, "labels": {health.ROLE: ""}},
-        "spec": {"providerID": f"sim://{host.name}", "taints": [{"key": health.ROLE, "effect": "NoSchedule"}]},
+        "metadata": {"name": host.name, "labels": {keys.CONTROL_PLANE_ROLE: ""}},
+        "spec": {
+            "providerID": f"sim://{host.name}",
+            "taints": [{"key": keys.CONTROL_PLANE_ROLE, "effect": "NoSchedule"}],
+        },
         "status": {"conditions": [{"type": "Ready", "status": "True" if host.up else "Unknown"}]},
     }
     pods = []

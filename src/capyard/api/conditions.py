@@ -12,6 +12,7 @@ from capyard.kube.objects import Resource
 TRUE, FALSE, UNKNOWN = "True", "False", "Unknown"
 
 HELD = "Held"
+REMOTE_PROBE = "RemoteConnectionProbe"
 STEP_FAILED = "StepFailed"
 STEP_WITHHELD = "StepWithheld"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from capyard.api import keys
 from capyard.api.columns import COLUMNS, V1BETA1_COLUMNS, Column
 from capyard.api.conversion.schemas import old_schema
 from capyard.api.kinds import MODELS
@@ -21,11 +22,10 @@ _SHORT_NAMES = {
 # A contract label may name only versions that are served: readers of the contract ask for objects at them.
 _CONTRACT = {"cluster.x-k8s.io/v1beta2": "v1beta2"}
 _OLD_CONTRACT = {"cluster.x-k8s.io/v1beta1": "v1beta1"}
-_PROVIDER = "cluster.x-k8s.io/provider"
-_CORE_LABELS = {_PROVIDER: "cluster-api"}
+_CORE_LABELS = {keys.PROVIDER: "cluster-api"}
 _GROUP_LABELS = {
-    "bootstrap.cluster.x-k8s.io": {_PROVIDER: "bootstrap-kubeadm", **_CONTRACT},
-    "controlplane.cluster.x-k8s.io": {_PROVIDER: "control-plane-kubeadm", **_CONTRACT},
+    "bootstrap.cluster.x-k8s.io": {keys.PROVIDER: "bootstrap-kubeadm", **_CONTRACT},
+    "controlplane.cluster.x-k8s.io": {keys.PROVIDER: "control-plane-kubeadm", **_CONTRACT},
 }
 
 

@@ -11,6 +11,8 @@ DEPLOYMENT_NAME = "cluster.x-k8s.io/deployment-name"
 SET_NAME = "cluster.x-k8s.io/set-name"
 POOL_NAME = "cluster.x-k8s.io/pool-name"
 WATCH_FILTER = "cluster.x-k8s.io/watch-filter"
+PROVIDER = "cluster.x-k8s.io/provider"
+CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"  # Of a Node, and its taint too.
 TEMPLATE_HASH = "machine-template-hash"
 
 # Annotations

@@ -202,7 +202,7 @@ def _without_status(view: View, model: type[Resource], key: Key) -> Resource | N
     return replace(obj, metadata=replace(obj.metadata, resource_version="", managed_fields=()), **blank)
 
 
-_STEADY_CONDITIONS = ("InfrastructureReady", "ControlPlaneInitialized", "RemoteConnectionProbe", conditions.HELD)
+_STEADY_CONDITIONS = ("InfrastructureReady", "ControlPlaneInitialized", conditions.REMOTE_PROBE, conditions.HELD)
 
 
 def _steady_cluster(view: View, key: Key) -> Cluster | None:

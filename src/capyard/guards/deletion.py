@@ -14,7 +14,7 @@ from capyard.api.pool import MachinePool
 from capyard.guards.reading import Reader
 from capyard.kube.admission import Refusal, Request, Verdict
 from capyard.kube.core import Namespace
-from capyard.kube.objects import Json, Key, Resource, Unstructured, dig
+from capyard.kube.objects import ORPHAN, Json, Key, Resource, Unstructured, dig
 from capyard.ownership import custody, graph, indexes, table, teardown
 from capyard.ownership.table import Referenced, Stage
 
@@ -47,7 +47,7 @@ def _protection(*clusters: Resource | None) -> str:
 
 
 def _orphaning(cluster: Resource, options: Json) -> str:
-    by_default = "Orphan" if options.get("orphanDependents", "orphan" in cluster.metadata.finalizers) else ""
+    by_default = "Orphan" if options.get("orphanDependents", ORPHAN in cluster.metadata.finalizers) else ""
     if options.get("propagationPolicy", by_default) != "Orphan":
         return ""
     return (

@@ -13,6 +13,8 @@ import msgspec
 Json = dict[str, Any]
 FieldPath = tuple[str | int, ...]
 
+COLLECTORS_FINALIZERS = FOREGROUND, ORPHAN = "foregroundDeletion", "orphan"
+
 MAX_ANNOTATION_BYTES = 256 << 10
 """The API server's limit on one object's annotations, keys and values together."""
 

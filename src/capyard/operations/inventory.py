@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
+from capyard.api import keys
 from capyard.kube.api import Api, Conflict, Query
 from capyard.kube.objects import Json, Kind, Resource
 from capyard.operations import home_namespace, install
@@ -57,7 +58,7 @@ async def record(api: Api) -> None:
     listed = {msgspec.json.decode(item, type=Resource).name for item in (await api.list(Query(PROVIDER))).items}
     for name, provider, role in _ENTRIES:
         if name not in listed:
-            labels = {PROVIDER.group: "", f"{PROVIDER.group}/core": "inventory", "cluster.x-k8s.io/provider": name}
+            labels = {PROVIDER.group: "", f"{PROVIDER.group}/core": "inventory", keys.PROVIDER: name}
             metadata = {"namespace": home_namespace.NAME, "name": name, "labels": labels}
             entry = {"apiVersion": PROVIDER.api_version, "kind": PROVIDER.kind, "metadata": metadata}
             with suppress(Conflict):

@@ -12,7 +12,7 @@ from capyard.api.common import ContractRef
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.kube.core import ConfigMap, Secret
-from capyard.kube.objects import Key, Kind, OwnerReference, Resource, dig
+from capyard.kube.objects import ORPHAN, Key, Kind, OwnerReference, Resource, dig
 from capyard.kube.selectors import selector_of
 from capyard.kube.store import Index
 from capyard.ownership import indexes, record, table
@@ -92,7 +92,7 @@ def is_anothers(referenced: Resource, holder: Resource) -> bool:
 
 def is_orphaning(obj: Resource) -> bool:
     """Deleted with `--cascade=orphan`, and the collector has yet to finish setting its children free."""
-    return obj.deleting and "orphan" in obj.metadata.finalizers
+    return obj.deleting and ORPHAN in obj.metadata.finalizers
 
 
 def is_being_removed(obj: Resource) -> bool:

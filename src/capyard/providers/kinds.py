@@ -7,7 +7,7 @@ from typing import Annotated, Any, cast
 
 import msgspec
 
-from capyard.api import columns
+from capyard.api import columns, keys
 from capyard.api.columns import Column
 from capyard.api.common import (
     APIEndpoint,
@@ -163,7 +163,7 @@ def crds(provider: type[BaseProvider]) -> list[Json]:
     made = models_of(provider)
     labels = {
         "cluster.x-k8s.io/v1beta2": VERSION,
-        "cluster.x-k8s.io/provider": f"infrastructure-{provider.prefix.lower()}",
+        keys.PROVIDER: f"infrastructure-{provider.prefix.lower()}",
     }
     common = (columns.CLUSTER_BY_LABEL, columns.condition("Ready"))
     port = Column("Port", "integer", ".spec.controlPlaneEndpoint.port", "The port of the cluster's API")

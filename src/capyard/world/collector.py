@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import NoReturn
 
 from capyard.kube.api import KubeError, NotFound
-from capyard.kube.objects import Json, Key
+from capyard.kube.objects import FOREGROUND, ORPHAN, Json, Key
 from capyard.kube.queue import WorkQueue, backoff
 from capyard.providers.sim.model import kinds
 from capyard.providers.sim.model.store import key_of
-from capyard.world.connection import FOREGROUND, ORPHAN, Connection, Propagation
+from capyard.world.connection import Connection, Propagation
 from capyard.world.server import Change, Server
 
 USER = "system:kube-controller-manager"

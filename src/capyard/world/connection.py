@@ -9,7 +9,7 @@ import msgspec
 
 from capyard.kube.admission import Request, UserInfo, invalid_object
 from capyard.kube.api import ApiError, Listing, PatchType, Query, WatchEvent
-from capyard.kube.objects import Json, Key, Kind, dig, to_json
+from capyard.kube.objects import FOREGROUND, ORPHAN, Json, Key, Kind, dig, to_json
 from capyard.kube.patches import merge_patch
 from capyard.providers.sim.model import kinds, refusals, rest
 from capyard.providers.sim.model.fields import apply_patch, track_update
@@ -23,7 +23,6 @@ from capyard.world.schemas import Conformed
 from capyard.world.server import Server
 
 Propagation = Literal["Background", "Foreground", "Orphan"]
-FOREGROUND, ORPHAN = "foregroundDeletion", "orphan"
 
 _KEPT = (*rest.SERVER_FIELDS, "resourceVersion")
 _encode = msgspec.json.encode

@@ -112,7 +112,7 @@ def _objection_to_taint(key: str, worker: bool) -> str | None:
         return "the cloud provider manages the taints under node.cloudprovider.kubernetes.io/"
     if key == "node-role.kubernetes.io/master":
         return "Kubernetes has replaced this taint with node-role.kubernetes.io/control-plane"
-    if worker and key == "node-role.kubernetes.io/control-plane":
+    if worker and key == keys.CONTROL_PLANE_ROLE:
         return "only control-plane Machines may have this taint"
     return None if _is_key(key) else _KEY_RULE
 

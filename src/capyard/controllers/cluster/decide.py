@@ -49,7 +49,7 @@ def _endpoint(known: Facts) -> Steps:
 
 
 def _probe(known: Facts, view: View, now: datetime) -> tuple[Condition, datetime | None]:
-    type_ = "RemoteConnectionProbe"
+    type_ = conditions.REMOTE_PROBE
     # A KubeadmControlPlane has its kubeconfig long before it answers, and dialling then would only build up back-off.
     if not known.initialized and (not known.provisioned or identity.has_kubeadm_control_plane(known.cluster)):
         return conditions.false(type_, "ProbeFailed", "Waiting for the control plane to be initialized"), None

@@ -17,7 +17,7 @@ from capyard.engine.controller import Event
 from capyard.kube.objects import Resource
 
 _AVAILABILITY = ("Available", "NotAvailable", "AvailableUnknown")
-_NEEDED = ("Deleting", "RemoteConnectionProbe", "InfrastructureReady", "ControlPlaneAvailable", "WorkersAvailable")
+_NEEDED = ("Deleting", conditions.REMOTE_PROBE, "InfrastructureReady", "ControlPlaneAvailable", "WorkersAvailable")
 
 
 def milestone(status: ClusterStatus) -> object:

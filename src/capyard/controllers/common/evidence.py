@@ -21,7 +21,6 @@ QUESTION = keys.NODE_CLUSTER_NAMESPACE
 
 CONNECTION_GRACE = timedelta(minutes=5)
 """How long the conditions that came from a cluster stand after it has stopped answering."""
-_CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
 
 
 class UnknownNode(NamedTuple):
@@ -84,7 +83,7 @@ def witness(nodes: Iterable[Node], machines: Sequence[Machine], pools: Iterable[
         key=lambda node: (
             not node.ready or node.deleting or node.spec.unschedulable,
             bool(_missing(node, known)),
-            _CONTROL_PLANE_ROLE not in node.labels,
+            keys.CONTROL_PLANE_ROLE not in node.labels,
             node.name,
         ),
         default=None,

@@ -16,7 +16,7 @@ from capyard.controllers.common import identity
 from capyard.engine.controller import Controller, Outcome
 from capyard.engine.steps import ConfirmLive, Independent, Repair, Step, Steps
 from capyard.engine.view import View
-from capyard.kube.objects import Model, Resource, dig
+from capyard.kube.objects import FOREGROUND, Model, Resource, dig
 from capyard.ownership import graph, indexes, repair, table
 from capyard.ownership.repair import Fix
 
@@ -63,9 +63,7 @@ def release(obj: Resource, *, event: str = "") -> Steps:
 
 def foreign_finalizers(obj: Resource) -> str:
     """What to say of the finalizers that others have put on an object that is being deleted, if there are any."""
-    others = [
-        each for each in obj.metadata.finalizers if each not in (table.FINALIZERS[type(obj)], "foregroundDeletion")
-    ]
+    others = [each for each in obj.metadata.finalizers if each not in (table.FINALIZERS[type(obj)], FOREGROUND)]
     if not others or not obj.deleting:
         return ""
     return f"{obj.kind} {obj.name} stays until {', '.join(others)} is removed from its finalizers by whoever added it"

@@ -147,7 +147,7 @@ def gather(control_plane: KubeadmControlPlane, view: View, now: datetime) -> Fac
     replicas = [_judged(each, replicas, control_plane, cluster, now) for each in replicas]
 
     names, node_names = {machine.name for machine in machines}, {each.node_name for each in replicas}
-    marked = inside.nodes.lookup(_by_role, health.ROLE) if isinstance(inside, _Inside) else []
+    marked = inside.nodes.lookup(_by_role, keys.CONTROL_PLANE_ROLE) if isinstance(inside, _Inside) else []
     return Facts(
         control_plane=control_plane,
         cluster=cluster,
@@ -167,7 +167,7 @@ def gather(control_plane: KubeadmControlPlane, view: View, now: datetime) -> Fac
 
 
 def _by_role(node: Node) -> Iterable[str]:
-    return (health.ROLE,) if health.ROLE in node.labels else ()
+    return (keys.CONTROL_PLANE_ROLE,) if keys.CONTROL_PLANE_ROLE in node.labels else ()
 
 
 def _initialized(

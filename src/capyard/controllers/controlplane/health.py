@@ -1,6 +1,6 @@
 """The health of one control-plane Machine, judged from its Node, its static Pods and its etcd member."""
 
-from capyard.api import conditions
+from capyard.api import conditions, keys
 from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.common import Condition, OldCondition
 from capyard.api.controlplane import KubeadmControlPlane
@@ -8,8 +8,6 @@ from capyard.api.machine import Machine
 from capyard.engine.knowledge import Unknown
 from capyard.kube.core import Node, Pod
 from capyard.kube.etcd import Member, Roster
-
-ROLE = "node-role.kubernetes.io/control-plane"
 
 NODE_MARKED = "NodeKubeadmLabelsAndTaintsSet"
 API_SERVER, ETCD_POD, ETCD_MEMBER = "APIServerPodHealthy", "EtcdPodHealthy", "EtcdMemberHealthy"
@@ -84,14 +82,20 @@ def of_member(member: Member | None, etcd: Roster | Unknown) -> Condition:
 
 def of_node(node: Node, machine: Machine, config: KubeadmConfig | None) -> Condition:
     """kubeadm marks the Node last, so this also tells that it has finished."""
-    lacks = [] if ROLE in node.labels else [f"the label {ROLE}"]
+    lacks = [] if keys.CONTROL_PLANE_ROLE in node.labels else [f"the label {keys.CONTROL_PLANE_ROLE}"]
     wanted = [(taint.key, taint.effect) for taint in machine.spec.taints]
     if config is not None:
         join, init = config.spec.join_configuration, config.spec.init_configuration
         taints = (join if join.control_plane else init).node_registration.taints
-        wanted += [(ROLE, "NoSchedule")] if taints is None else [(taint.key, taint.effect) for taint in taints]
-    if (ROLE, "NoSchedule") in set(wanted) - {(taint.key, taint.effect) for taint in node.spec.taints}:
-        lacks.append(f"the taint {ROLE}:NoSchedule")
+        wanted += (
+            [(keys.CONTROL_PLANE_ROLE, "NoSchedule")]
+            if taints is None
+            else [(taint.key, taint.effect) for taint in taints]
+        )
+    if (keys.CONTROL_PLANE_ROLE, "NoSchedule") in set(wanted) - {
+        (taint.key, taint.effect) for taint in node.spec.taints
+    }:
+        lacks.append(f"the taint {keys.CONTROL_PLANE_ROLE}:NoSchedule")
     if lacks:
         return conditions.false(NODE_MARKED, "NotSet", f"The Node lacks {' and '.join(lacks)}, which kubeadm sets")
     return conditions.true(NODE_MARKED, "Set")

@@ -49,7 +49,7 @@ _DEFAULTS = {
     "etcdAPICallSeconds": 120,
     "tlsBootstrapSeconds": 300,
     "discoverySeconds": 300,
-    "taints": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
+    "taints": [{"key": keys.CONTROL_PLANE_ROLE, "effect": "NoSchedule"}],
     LOCAL_MODE_GATE: True,
 }
 _UNORDERED = frozenset(

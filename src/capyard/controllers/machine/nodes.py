@@ -55,7 +55,7 @@ def find(view: View, machine: Machine, provider_id: str) -> Sighting | Unknown:
 
 def _lost_at(view: View, key: Key) -> datetime | None:
     cluster = view.cluster(key)
-    probe = conditions.find(cluster.status.conditions, "RemoteConnectionProbe") if cluster else None
+    probe = conditions.find(cluster.status.conditions, conditions.REMOTE_PROBE) if cluster else None
     return probe.last_transition_time if probe and probe.status != conditions.TRUE else None
 
 

@@ -8,7 +8,7 @@ from capyard.api import conditions, contract, keys
 from capyard.api.conversion.served import CURRENT
 from capyard.api.machine import Machine
 from capyard.controllers.machine import stages
-from capyard.kube.objects import dig
+from capyard.kube.objects import COLLECTORS_FINALIZERS, dig
 from capyard.operations.doctor.finalizers import is_its_controllers
 from capyard.operations.doctor.findings import Code, Finding
 from capyard.operations.doctor.records import Records, Standing, short
@@ -17,7 +17,6 @@ from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved
 
 _AT_ONCE, _FOR_A_THIRD_PARTY, _FOR_A_CONTROLLER = timedelta(0), timedelta(minutes=1), timedelta(minutes=15)
-_COLLECTORS = ("foregroundDeletion", "orphan")
 _MESSAGE_LENGTH = 400
 
 
@@ -64,7 +63,7 @@ def _causes(records: Records, saved: Saved) -> Iterator[_Cause]:
     """The most definite first."""
     obj, finalizers = records.at(saved.ref), saved.head.metadata.finalizers
     own = [each for each in finalizers if is_its_controllers(each, obj)]
-    foreign = [each for each in finalizers if each not in (*own, *_COLLECTORS)]
+    foreign = [each for each in finalizers if each not in (*own, *COLLECTORS_FINALIZERS)]
     if own:
         yield from _nobody_acts(records, saved)
     if own and isinstance(obj, Machine):

@@ -1,6 +1,7 @@
 """The Deployment of the controllers, and the Service through which the API server calls their webhooks."""
 
 from capyard import __version__
+from capyard.api import keys
 from capyard.kube.objects import Json
 from capyard.operations import home_namespace
 from capyard.operations.incluster.rights import ACCOUNT
@@ -48,7 +49,7 @@ def _pod(image: str) -> Json:
             "runAsGroup": _NOBODY,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
+        "tolerations": [{"key": keys.CONTROL_PLANE_ROLE, "effect": "NoSchedule"}],
         "topologySpreadConstraints": [apart | {"labelSelector": {"matchLabels": _LABELS}}],
         "containers": [_container(image)],
         "volumes": [{"name": "tmp", "emptyDir": {"medium": "Memory"}}],

@@ -18,8 +18,6 @@ from capyard.operations.snapshots.links import SECRET, Link, Ref, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.ownership import table
 
-PROVIDER = "cluster.x-k8s.io/provider"
-
 _STATE_THEIR_CLUSTER = {
     CORE_GROUP,
     OLD_POOL_GROUP,
@@ -89,7 +87,7 @@ class Web:
     def provider_of(self, namespace: str) -> str:
         """The provider whose controller runs there, by the label that its installation gives the Namespace."""
         saved = self.snapshot.namespaces.get(namespace)
-        return saved.head.labels.get(PROVIDER, "") if saved else ""
+        return saved.head.labels.get(keys.PROVIDER, "") if saved else ""
 
     def _find(self, ref: Ref) -> Saved | None:
         return self.objects.get(ref) or self.objects.get(Ref(ref.kind, Key("", ref.key.name)))
@@ -98,7 +96,7 @@ class Web:
         """An identity without a namespace names a Secret in its provider's, and does not say which that is."""
         named = self._secrets.get(name, [])
         definition = self.snapshot.definitions.get(identity.ref.kind)
-        provider = definition and definition.labels.get(PROVIDER)
+        provider = definition and definition.labels.get(keys.PROVIDER)
         owned = [secret for secret in named if any(owner is identity for owner in self.owners(secret))]
         if provider and provider in map(self.provider_of, self.snapshot.namespaces):
             named = [secret for secret in named if self.provider_of(secret.head.namespace) == provider]

@@ -7,14 +7,13 @@ from capyard.api import conditions, contract, keys
 from capyard.api.cluster import Cluster, ClusterSpec
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
-from capyard.kube.objects import Json, ObjectMeta, Resource, dig, to_json
+from capyard.kube.objects import COLLECTORS_FINALIZERS, Json, ObjectMeta, Resource, dig, to_json
 from capyard.kube.patches import merge_patch
 from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.transfer import marks
 
 _CLUSTERCTL = "clusterctl"
-_COLLECTORS_FINALIZERS = ("foregroundDeletion", "orphan")
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 # A verdict from before the backup would have a Machine replaced that may have recovered since. It is passed anew.
 _VERDICTS = ("HealthCheckSucceeded", "OwnerRemediated", "ExternallyRemediated")
@@ -102,7 +101,7 @@ def to_create(saved: Saved) -> Json:
 
 
 def finalizers(obj: Resource) -> list[str]:
-    return [each for each in obj.metadata.finalizers if each not in _COLLECTORS_FINALIZERS]
+    return [each for each in obj.metadata.finalizers if each not in COLLECTORS_FINALIZERS]
 
 
 def status_for(saved: Saved, copy: Resource, paused_cluster: str) -> Json:

@@ -17,10 +17,9 @@ from capyard.kube import kubeconfig
 from capyard.kube.api import KubeError, Query
 from capyard.kube.core import Node, Secret
 from capyard.kube.objects import Resource, dig
-from capyard.operations import rivals
 from capyard.operations.snapshots.links import cluster_secret
 from capyard.operations.snapshots.scope import Members
-from capyard.operations.transfer import gaps
+from capyard.operations.transfer import gaps, rivals
 from capyard.operations.transfer.destination import Destination
 from capyard.ownership.custody import Custody, State
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from capyard.errors import Failure
 from capyard.kube.api import ApiError, Conflict, KubeError, NotFound
 from capyard.kube.core import Namespace
-from capyard.kube.objects import Json, dig, to_json
+from capyard.kube.objects import ORPHAN, Json, dig, to_json
 from capyard.kube.patches import merge_patch
 from capyard.operations import refusals
 from capyard.operations.catalog import each
@@ -154,7 +154,7 @@ class _Writer:
         if not (item.cluster and head.deleting and live.metadata.finalizers) or live.deleting:
             return
         above = [self._cargo.items.get(ref) for ref in (Ref(CLUSTER, item.cluster), item.controller) if ref]
-        if "orphan" in head.metadata.finalizers or any(each and each.saved.head.deleting for each in above):
+        if ORPHAN in head.metadata.finalizers or any(each and each.saved.head.deleting for each in above):
             return
         try:
             await self._api.delete(item.kind, item.ref.key, uid=live.metadata.uid)
