@@ -7,24 +7,51 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
-from subprocess import Popen
 
 from bench import workloads
 from bench.usage import cpu_seconds, peak_megabytes
 from capyard.cli.text import columns
+from capyard.plane.ports import free_ports
 from tests.support import manifests
 from tests.support.bare import running, servers_alone
 from tests.support.kube import wait_until
 from tests.support.plane import Plane
 
 NAMESPACES = ("east", "west")
-_WAVE, _CHANGES, _IDLE_SECONDS, _PATIENCE = 50, 5, 60, 1800
-_AT_REST = 0.35
-"""Of one core."""
+_WAVE, _CHANGES, _QUIET_SECONDS, _IDLE_SECONDS, _PATIENCE = 50, 5, 5, 60, 1800
 
 Row = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Controllers:
+    pid: int
+    port: int
+    """Of its metrics."""
+
+    @property
+    def peak(self) -> str:
+        return f"{peak_megabytes(self.pid):.0f} MB"
+
+    def come_to_rest(self) -> None:
+        """Until nothing has been decided for some seconds."""
+
+        def is_at_rest() -> bool:
+            before = self._decisions()
+            time.sleep(_QUIET_SECONDS)
+            return 0 < before == self._decisions()
+
+        wait_until(is_at_rest, "the controllers to come to rest", timeout=_PATIENCE)
+
+    def _decisions(self) -> float:
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            connection.request("GET", "/metrics")
+            lines = connection.getresponse().read().decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith("capyard_reconciles_total"))
 
 
 class Fleet:
@@ -42,8 +69,14 @@ class Fleet:
         for name in NAMESPACES:
             self._store.kube().create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 
-    def run(self, name: str, *flags: str, only: str = "controllers"):
-        return running(self._user, self._folder / f"{name}.log", "--only", only, *self._target, *flags, timeout=600)
+    def run(self, name: str, *flags: str):
+        return running(self._user, self._folder / f"{name}.log", *self._target, *flags, timeout=600)
+
+    @contextmanager
+    def controllers(self, name: str, *flags: str) -> Iterator[Controllers]:
+        (port,) = free_ports(1)
+        with self.run(name, "--only", "controllers", "--diagnostics-listen", f"127.0.0.1:{port}", *flags) as process:
+            yield Controllers(process.pid, port)
 
     def grow(self) -> None:
         for namespace in NAMESPACES:
@@ -73,65 +106,49 @@ def fleet_of(clusters: int, machines: int) -> Iterator[Fleet]:
     with tempfile.TemporaryDirectory(prefix="capyard-") as name, servers_alone(Path(name)) as store:
         fleet = Fleet(Path(name), store, clusters, machines)
         fleet.install()
-        with fleet.run("sim", only="sim"):
+        with fleet.run("sim", "--only", "sim"):
             yield fleet
 
 
-def come_to_rest(*processes: Popen) -> None:
-    def is_at_rest() -> bool:
-        return _load(processes, seconds=10) < _AT_REST
-
-    wait_until(is_at_rest, "the controllers to come to rest", timeout=_PATIENCE)
-
-
-def _load(processes: tuple[Popen, ...], seconds: int) -> float:
-    before = sum(cpu_seconds(each.pid) for each in processes)
-    time.sleep(seconds)
-    return (sum(cpu_seconds(each.pid) for each in processes) - before) / seconds
-
-
-def _peak(process: Popen) -> str:
-    return f"{peak_megabytes(process.pid):.0f} MB"
-
-
 def created(fleet: Fleet) -> Iterator[Row]:
-    with fleet.run("first") as process:
+    with fleet.controllers("first") as process:
         started, writes = time.monotonic(), fleet.writes()
         fleet.grow()
         yield "Creating the fleet", f"{time.monotonic() - started:.0f} s"
-        come_to_rest(process)
+        process.come_to_rest()
         yield "  writes", str(fleet.writes() - writes)
         yield "  controllers' CPU", f"{cpu_seconds(process.pid):.0f} s"
-        writes = fleet.writes()
-        yield f"Idle for {_IDLE_SECONDS} s: share of a core", f"{_load((process,), _IDLE_SECONDS):.0%}"
+        writes, cpu = fleet.writes(), cpu_seconds(process.pid)
+        time.sleep(_IDLE_SECONDS)
+        yield f"Idle for {_IDLE_SECONDS} s: share of a core", f"{(cpu_seconds(process.pid) - cpu) / _IDLE_SECONDS:.0%}"
         yield "  writes", str(fleet.writes() - writes)
         delays = []
         for _ in range(_CHANGES):
             delays.append(fleet.change_one())
-            come_to_rest(process)
+            process.come_to_rest()
         yield f"A change is acted on: median of {_CHANGES}", f"{statistics.median(delays):.2f} s"
         yield "  slowest", f"{max(delays):.2f} s"
-        yield "Peak memory", _peak(process)
+        yield "Peak memory", process.peak
 
 
 def restarted(fleet: Fleet) -> Iterator[Row]:
     """The change is made as soon as the webhooks let it through."""
     started = time.monotonic()
-    with fleet.run("again") as process:
+    with fleet.controllers("again") as process:
         yield "After a restart: ready", f"{time.monotonic() - started:.1f} s"
         fleet.change_one()
         yield "  a change has been acted on", f"{time.monotonic() - started:.1f} s"
-        come_to_rest(process)
+        process.come_to_rest()
         yield "  at rest", f"{time.monotonic() - started:.0f} s"
-        yield "  peak memory", _peak(process)
+        yield "  peak memory", process.peak
 
 
 def sharded(fleet: Fleet) -> Iterator[Row]:
     with ExitStack() as stack:
-        shards = [stack.enter_context(fleet.run(name, "--namespace", name)) for name in NAMESPACES]
+        shards = [stack.enter_context(fleet.controllers(name, "--namespace", name)) for name in NAMESPACES]
         for shard in shards:
-            come_to_rest(shard)
-        yield "Two shards: peak memory", " and ".join(map(_peak, shards))
+            shard.come_to_rest()
+        yield "Two shards: peak memory", " and ".join(shard.peak for shard in shards)
 
 
 def main() -> None:

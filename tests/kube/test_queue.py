@@ -1,6 +1,8 @@
 import asyncio
 
 from capyard.kube.queue import WorkQueue, backoff
+from capyard.world import clock
+from tests.support.views import NOW
 
 
 async def test_a_key_is_held_once_and_urgent_keys_overtake_idle_ones():
@@ -36,6 +38,22 @@ async def test_a_key_that_comes_back_is_only_as_urgent_as_it_was_added():
     queue.done("a")
     queue.done("b")
     assert [await queue.take(), await queue.take()] == ["b", "a"]
+
+
+def test_idle_keys_wait_while_many_are_stalled_but_not_for_long_and_urgent_ones_never():
+    async def play():
+        queue, now, taken = WorkQueue(), asyncio.get_running_loop().time, {}
+        for key in range(40):
+            queue.add(key, urgent=False)
+        while len(taken) < 41:
+            key = await queue.take()
+            taken[key] = round(now())
+            queue.stall(key)
+            if len(taken) == 32:
+                queue.add("urgent")
+        return taken
+
+    assert clock.run(play(), NOW) == {key: int(key >= 32) for key in range(40)} | {"urgent": 0}
 
 
 async def test_of_two_delays_the_earlier_wins():

@@ -180,6 +180,8 @@ class Manager:
             outcome = item.controller.decide(obj, view, now, self._seeds.getrandbits(64))
         except NotLoaded:
             self._caches.dependencies.record(item, view.reads, finished=False)
+            if item in self._unhurried:
+                self._queue.stall(item)
             return 0
         except Exception as error:
             log.error("%s: cannot decide: %s", obj, error, exc_info=not isinstance(error, Unreadable))

@@ -6,6 +6,8 @@ from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
+_MOST_STALLED, _LONGEST_STALL = 32, 1.0
+
 
 def backoff(failures: int, longest: float) -> float:
     """Seconds to wait after a failure that follows so many others."""
@@ -20,6 +22,7 @@ class WorkQueue(Generic[K]):
         self._taken: set[K] = set()
         self._again: dict[K, bool] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._stalled: dict[K, asyncio.TimerHandle] = {}
         self._filled = asyncio.Event()
 
     @property
@@ -35,7 +38,14 @@ class WorkQueue(Generic[K]):
             self._urgent[key] = None
         elif key not in self._urgent:
             self._idle[key] = None
-        self._filled.set()
+        self._unstall(key)
+
+    def stall(self, key: K) -> None:
+        """The work on an idle key has begun to load something. While many have, no other idle key is handed out.
+
+        Else a start would dial a whole fleet at once, and urgent work would queue behind that in the event loop.
+        """
+        self._stalled[key] = asyncio.get_running_loop().call_later(_LONGEST_STALL, self._unstall, key)
 
     def add_after(self, key: K, seconds: float) -> None:
         """Of several delays the earliest wins. Taking the key cancels it."""
@@ -48,7 +58,7 @@ class WorkQueue(Generic[K]):
         self._timers[key] = loop.call_at(when, self._fire, key)
 
     async def take(self) -> K:
-        while not (keys := self._urgent or self._idle):
+        while not (keys := self._urgent or (self._idle if len(self._stalled) < _MOST_STALLED else None)):
             self._filled.clear()
             await self._filled.wait()
         key = next(iter(keys))
@@ -70,6 +80,11 @@ class WorkQueue(Generic[K]):
         self._taken.remove(key)
         if key in self._again:
             self.add(key, urgent=self._again.pop(key))
+
+    def _unstall(self, key: K) -> None:
+        if timer := self._stalled.pop(key, None):
+            timer.cancel()
+        self._filled.set()
 
     def _fire(self, key: K) -> None:
         del self._timers[key]

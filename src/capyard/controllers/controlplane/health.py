@@ -9,6 +9,8 @@ from capyard.engine.knowledge import Unknown
 from capyard.kube.core import Node, Pod
 from capyard.kube.etcd import Member, Roster
 
+_TAINT = keys.CONTROL_PLANE_ROLE, "NoSchedule"
+
 NODE_MARKED = "NodeKubeadmLabelsAndTaintsSet"
 API_SERVER, ETCD_POD, ETCD_MEMBER = "APIServerPodHealthy", "EtcdPodHealthy", "EtcdMemberHealthy"
 PROGRAMS = {
@@ -87,14 +89,8 @@ def of_node(node: Node, machine: Machine, config: KubeadmConfig | None) -> Condi
     if config is not None:
         join, init = config.spec.join_configuration, config.spec.init_configuration
         taints = (join if join.control_plane else init).node_registration.taints
-        wanted += (
-            [(keys.CONTROL_PLANE_ROLE, "NoSchedule")]
-            if taints is None
-            else [(taint.key, taint.effect) for taint in taints]
-        )
-    if (keys.CONTROL_PLANE_ROLE, "NoSchedule") in set(wanted) - {
-        (taint.key, taint.effect) for taint in node.spec.taints
-    }:
+        wanted += [_TAINT] if taints is None else [(taint.key, taint.effect) for taint in taints]
+    if _TAINT in set(wanted) - {(taint.key, taint.effect) for taint in node.spec.taints}:
         lacks.append(f"the taint {keys.CONTROL_PLANE_ROLE}:NoSchedule")
     if lacks:
         return conditions.false(NODE_MARKED, "NotSet", f"The Node lacks {' and '.join(lacks)}, which kubeadm sets")
