@@ -106,7 +106,12 @@ def _held(plane):
 
 def _says(obj, types):
     telling = (each for each in o.conditions(obj) if each["type"] in types and each.get("message"))
-    return "\n".join(each["message"] for each in telling if (each["status"] == "True") != (each["type"] == "Ready"))
+    return "\n".join(each["message"] for each in telling if _tells_of_a_wait(each))
+
+
+def _tells_of_a_wait(condition):
+    """`RollingOut` also says why a rollout does not begin."""
+    return condition["type"] == "RollingOut" or (condition["status"] == "True") != (condition["type"] == "Ready")
 
 
 def _check_that_they_say_so(stage, waiting):
@@ -143,6 +148,7 @@ async def _follow_advice(stage):
         _init_again,
         _match_versions,
         _replace_dead_machines,
+        _replace_what_cannot_be_compared,
     ):
         lines = len(stage.trace.lines)
         await advice(stage)
@@ -221,6 +227,12 @@ async def _replace_dead_machines(stage):
         is_dead = is_dead or (stage.has_lost_objects and _lacks_its_config(machine))
         if is_dead and not o.is_deleting(machine):
             await edits.delete(stage, machine)
+
+
+async def _replace_what_cannot_be_compared(stage):
+    for control_plane in stage.plane.objects("KubeadmControlPlane"):
+        if named := re.search(r"replaces Machines? ([\w-]+).*for lack of", _says(control_plane, ("RollingOut",))):
+            await edits.delete(stage, stage.plane.get("Machine", named[1]))
 
 
 def _lacks_its_config(machine):

@@ -128,6 +128,13 @@ def test_another_template_rolls_and_names_both():
     assert "infrastructureRef has changed from c-cp to big" in said(scene.decide(), "RollingOut").message
 
 
+def test_a_machine_whose_config_is_lost_is_not_replaced_and_the_control_plane_says_so():
+    scene = Scene.of("a", kubeadmConfigSpec={"preKubeadmCommands": ["echo new"]})
+    scene.without = {("KubeadmConfig", "a")}
+    rolling = said(scene.decide(), "RollingOut")
+    assert (rolling.status, "replaces Machine a, for lack of a KubeadmConfig" in rolling.message) == ("False", True)
+
+
 def test_rollout_after_waits_for_its_time_and_spares_the_replacement_whatever_its_date():
     after = NOW + timedelta(hours=1)
     scene = Scene.of("a", rollout={"after": to_json(after)})

@@ -14,7 +14,7 @@ from capyard.api.controlplane import (
     KubeadmControlPlaneStatus,
 )
 from capyard.api.machine import Machine
-from capyard.controllers.common import certificates, fleet
+from capyard.controllers.common import certificates, fleet, references
 from capyard.controllers.controlplane import expiry, health, preflight, remediation, reports
 from capyard.controllers.controlplane.facts import NOT_INITIALIZED, Facts
 from capyard.engine.controller import Event
@@ -115,11 +115,21 @@ def _causes(facts: Facts) -> list[str]:
 
 def _rolling_out(facts: Facts, obstacles: Sequence[str]) -> Condition:
     if not (names := [each.name for each in facts.replicas if each.differences]) or facts.control_plane.deleting:
-        return fleet.progress("RollingOut", "")
+        return replace(fleet.progress("RollingOut", ""), message=_beyond_comparison(facts))
     lines = [f"Replacing {conditions.listing('Machine', names)} because:", *(f"* {each}" for each in _causes(facts))]
     if obstacles:
         lines += ["Held up by:", *(f"* {each}" for each in obstacles)]
     return fleet.progress("RollingOut", "\n".join(lines))
+
+
+def _beyond_comparison(facts: Facts) -> str:
+    names = [each.name for each in facts.staying if each.config is None and references.kubeadm_config(each.machine)]
+    if not names or facts.control_plane.deleting:
+        return ""
+    return (
+        f"No change of spec.kubeadmConfigSpec replaces {conditions.listing('Machine', names)}, for lack of a "
+        "KubeadmConfig to compare with. Restore that, or delete one Machine at a time to have it replaced"
+    )
 
 
 def _scaling_up(facts: Facts, obstacles: Sequence[str]) -> Condition:
