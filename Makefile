@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo demo-disaster test lint e2e cgroup-v2 soak bench lock
+.PHONY: demo demo-disaster test lint e2e cgroup-v2 soak bench bench-growth lock
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -32,6 +32,10 @@ soak: .venv/installed-dev
 bench: .venv/installed-dev
 	@$(BIN)/python -m bench
 	@for each in up conversion doctor plan restore; do echo; $(BIN)/python -m bench.$$each || exit; done
+
+# Takes over half an hour.
+bench-growth: .venv/installed-dev
+	@$(BIN)/python -m bench.growth
 
 # Needs uv.
 LOCK := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --no-annotate

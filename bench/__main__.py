@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import subjects, workloads
+from bench.chart import chart
 from bench.workloads import Cost
 from capyard.cli.text import columns
 
@@ -34,10 +35,10 @@ def verdict(cost: Cost, goal: int | None) -> str:
     return "" if goal is None else f"{goal}: {'met' if cost.writes.total() <= goal else 'MISSED'}"
 
 
-def ratios(ours: Cost, theirs: list[Cost]) -> list[str]:
+def ratios(ours: Cost, theirs: list[Cost]) -> list[float | None]:
     """Each figure against the better of upstream's."""
     best = map(min, zip(*map(figures, theirs), strict=True))
-    return [f"{mine / other:.2f}" if other else "" for mine, other in zip(figures(ours), best, strict=True)]
+    return [mine / other if other else None for mine, other in zip(figures(ours), best, strict=True)]
 
 
 def breakdown(cost: Cost) -> str:
@@ -56,6 +57,7 @@ def main() -> None:
     parser.add_argument("--idle", type=int, default=300, metavar="SECONDS", help="in the workload `many`")
     parser.add_argument("--workers", type=int, default=200, help="in the workload `large`")
     parser.add_argument("--writes", action="store_true", help="list capyard's writes by resource")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios to upstream, as SVG")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the plane is removed.
     chosen = {
@@ -67,8 +69,10 @@ def main() -> None:
     if programs := os.environ.get("CAPYARD_TEST_UPSTREAM"):
         starters["upstream"] = partial(subjects.upstreams, Path(programs), tuned=False)
         starters["upstream, tuned"] = partial(subjects.upstreams, Path(programs), tuned=True)
+    elif options.chart:
+        parser.error("--chart needs upstream's programs: set $CAPYARD_TEST_UPSTREAM to their folder")
 
-    rows = [("WORKLOAD", "ON", *HEADINGS, "GOAL FOR WRITES")]
+    rows, shares = [("WORKLOAD", "ON", *HEADINGS, "GOAL FOR WRITES")], {}
     for workload in options.only:
         measured = {}
         for name, start in starters.items():
@@ -82,10 +86,22 @@ def main() -> None:
             for name, (_, cost) in zip(list(measured)[1:], theirs, strict=True):
                 rows.append(("", name, *cells(cost), ""))
             if theirs:
-                rows.append(("", "ratio", *ratios(ours, [cost for _, cost in theirs]), ""))
+                seconds, writes, _, cpu, *_ = found = ratios(ours, [cost for _, cost in theirs])
+                rows.append(("", "ratio", *("" if each is None else f"{each:.2f}" for each in found), ""))
+                if writes:
+                    first = measured["capyard"][0][0]
+                    shares[step if step == first else f"{first.removeprefix('Create ')},{step[1:]}"] = (
+                        seconds,
+                        writes,
+                        cpu,
+                    )
             if options.writes:
                 print(f"\n{step.strip()}\n{breakdown(ours)}")
-    print(f"\nOn {len(os.sched_getaffinity(0))} cores with Python {platform.python_version()}\n\n{columns(rows)}")
+    cores = len(os.sched_getaffinity(0))
+    print(f"\nOn {cores} cores with Python {platform.python_version()}\n\n{columns(rows)}")
+    if options.chart:
+        title = f"capyard's cost as a share of upstream's best, on {cores} cores"
+        options.chart.write_text(chart(title, ("Time", "Writes", "Controllers' CPU"), shares), encoding="utf-8")
 
 
 if __name__ == "__main__":
