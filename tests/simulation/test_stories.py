@@ -177,3 +177,29 @@ def test_a_manager_whose_watch_of_sets_is_behind_does_not_clear_away_the_parts_o
         await rest.come_to_rest(stage)
 
     keeps_every_promise(story)
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_manager_that_wakes_to_make_a_set_that_has_come_and_gone_gets_no_machine_for_it(replicas):
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=None))
+        await rest.come_to_rest(stage)
+        leader = stage.plane.leaders["manager"]
+
+        def freeze_once_the_revision_has_begun(_):
+            if any(o.annotations(each) for each in stage.plane.objects("MachineDeployment")):
+                stage.after_write.remove(freeze_once_the_revision_has_begun)
+                leader.awake.clear()
+
+        stage.after_write.append(freeze_once_the_revision_has_begun)
+        await stage.plane.create(shapes.placed(m.deployment(replicas=2)))
+        await asyncio.sleep(5)
+        assert not stage.plane.objects("MachineSet")
+        async with frozen(stage, "manager", MachineDeployment=3):
+            await asyncio.sleep(10)
+            await edits.delete_set(stage)
+            await asyncio.sleep(10)
+            await edits.edit(stage, *stage.plane.objects("MachineDeployment"), {"spec": {"replicas": replicas}})
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)

@@ -14,7 +14,7 @@ import msgspec
 from capyard.api import contract, keys
 from capyard.api.machine import Machine
 from capyard.engine.effects import Effects, Stale
-from capyard.engine.steps import ConfirmSpec, Effect, Step
+from capyard.engine.steps import ConfirmLive, ConfirmSpec, Effect, Step
 from capyard.engine.view import View
 from capyard.kube.api import Query
 from capyard.kube.objects import Key, Kind, Resource
@@ -45,6 +45,10 @@ def before_more_machines(view: View, parent: Resource) -> list[Step]:
 def confirm_batch(parent: Resource) -> Step:
     """Before a part is cleared away, since it may be of a batch that the parent's watch has yet to show."""
     return _ConfirmBatch(parent, why=f"check that {parent.kind} {parent.name} is making no other Machines")
+
+
+def confirm_revision(deployment: Resource) -> Step:
+    return _ConfirmRevision(deployment, why=f"check that {deployment.kind} {deployment.name} is at the same revision")
 
 
 def confirm_recent(decided: datetime) -> Step:
@@ -97,6 +101,14 @@ class _ConfirmBatch(ConfirmSpec):
         super()._compare(live)
         if live.annotations.get(keys.CREATING) != self.obj.annotations.get(keys.CREATING):
             raise Stale(f"{self.obj} has recorded other names")
+
+
+@dataclass(frozen=True)
+class _ConfirmRevision(ConfirmLive):
+    def _compare(self, live: Resource) -> None:
+        super()._compare(live)
+        if live.annotations.get(keys.REVISION) != self.obj.annotations.get(keys.REVISION):
+            raise Stale(f"{self.obj} has begun another revision")
 
 
 @dataclass(frozen=True)

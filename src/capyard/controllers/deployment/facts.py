@@ -29,6 +29,10 @@ class Revision:
     def desired(self) -> int:
         return 0 if self.set.deleting else self.set.spec.replicas or 0
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.desired) and bool(self.machines)
+
     def size(self, *, retiring: bool) -> Size:
         order = scale_down.deletion_order(self.set, self.machines, retiring=retiring)
         return Size(
@@ -74,7 +78,7 @@ def read(deployment: MachineDeployment, view: View, now: datetime) -> Facts:
     ]
     matching = [each for each in revisions if not each.differences and not each.set.deleting]
     # Of several that match, the one that is current stays so: changing over would replace Machines for nothing.
-    current = max(matching, key=lambda each: (each.desired, each.number), default=None)
+    current = max(matching, key=lambda each: (each.is_in_use, each.desired, each.number), default=None)
     # Admission fills in the number. One that got past it without is no request for zero.
     replicas = sum(each.desired for each in revisions) if deployment.spec.replicas is None else deployment.spec.replicas
     return Facts(deployment, revisions, current, _limits(deployment, replicas))

@@ -8,7 +8,7 @@ from capyard.api import conditions, keys
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
-from capyard.controllers.common import rollout, scale_down, supervision
+from capyard.controllers.common import lag, rollout, scale_down, supervision
 from capyard.controllers.machineset import machines as making
 from capyard.controllers.machineset import preflight, remediation, status
 from capyard.engine.causes import REPLICAS, Difference
@@ -51,8 +51,14 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
 
     if shortfall > 0 and machine_set.annotations.get(keys.DISABLE_MACHINE_CREATE) == "true":
         obstacles = [f"The annotation {keys.DISABLE_MACHINE_CREATE} forbids new Machines"]
+    # A creation has no precondition, so a manager that wakes can make a set again that has come and gone.
+    is_beginning = shortfall > 0 and not machines and not {keys.CREATING, keys.CREATED} & machine_set.annotations.keys()
+    if is_beginning and retiring:
+        obstacles = ["Its MachineDeployment has gone on to a later revision, whose set makes the Machines"]
     is_held_up = shortfall > 0 and obstacles
     growth = [] if is_held_up else making.grow(machine_set, max(shortfall, 0), view, now, random.Random(seed))
+    if growth and is_beginning and deployment:
+        growth = [lag.confirm_revision(deployment), *growth]
     steps = [Independent([[*_cluster_label(machine_set), *growth], *filter(None, (shrinking, *by_machine.values()))])]
     return Outcome(steps, status.of(machine_set, machines, obstacles + _conflicts(machine_set, view), now))
 
