@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from capyard.engine.caches import Caches
-from capyard.engine.knowledge import Observation, Target
+from capyard.engine.knowledge import Observation, Polled, Target
 from capyard.engine.outside import Outside
 from capyard.kube.api import Api, Conflict, NotFound
 from capyard.kube.objects import Json, Key, Kind, Resource
@@ -62,7 +62,9 @@ class Writer:
                     kind, obj.key, guarded, subresource=subresource, manager=manager or MANAGER
                 )
             except (Conflict, NotFound) as error:
+                self._poll_again(obj)
                 raise Stale(str(error)) from None
+            self._poll_again(obj)
             self._written[obj.metadata.uid] = self._caches.wrote(self._target, kind, answer)
 
     async def delete(self, obj: Resource, *, exact: bool = True) -> None:
@@ -82,6 +84,10 @@ class Writer:
                 self._written[obj.metadata.uid] = self._caches.wrote(self._target, kind, answer)
             else:
                 self._caches.removed(self._target, obj)
+
+    def _poll_again(self, obj: Resource) -> None:
+        if self._target:
+            self._caches.refresh(Polled(self._target, type(obj), obj.key))
 
     def _lock(self, obj: Resource) -> asyncio.Lock:
         """Our own writers take turns, so that the loser finds out from the cache and costs the server nothing."""

@@ -9,10 +9,12 @@ from datetime import datetime
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from capyard.engine.outside import Outside
-from capyard.kube.api import Api, Query
+from capyard.kube import decoding
+from capyard.kube.api import Api, NotFound, Query
 from capyard.kube.objects import Key, Kind, Resource
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Resource)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +71,7 @@ class Dial(Protocol):
 
 
 class Observation(ABC, Generic[T]):
-    """Something that cannot be watched, and so is polled for as long as some decision reads it.
+    """Something that is polled for as long as some decision reads it, usually because it cannot be watched.
 
     Subclasses are frozen dataclasses: equal ones share one result.
     """
@@ -92,3 +94,21 @@ class Reachable(Observation[None]):
 
     def lasts(self, value: None) -> float:
         return 10
+
+
+@dataclass(frozen=True)
+class Polled(Observation[R | None]):
+    """One object of a workload cluster. A patch of it has it read again at once."""
+
+    target: Target
+    model: type[R]
+    key: Key
+
+    async def read(self, dial: Dial) -> R | None:
+        try:
+            return decoding.stored(await dial(self.target).get(self.model.KIND, self.key), self.model)
+        except NotFound:
+            return None
+
+    def lasts(self, value: R | None) -> float:
+        return 60

@@ -15,7 +15,7 @@ from capyard.api.cluster import Cluster, ClusterStatus
 from capyard.api.common import ContractRef
 from capyard.api.contract import Missing, ProviderKind, ProviderObject
 from capyard.api.kinds import MODELS
-from capyard.engine.knowledge import Feed, Known, Observation, Reachable, Target, Unknown, Unreadable
+from capyard.engine.knowledge import Feed, Known, Observation, Polled, Reachable, Target, Unknown, Unreadable
 from capyard.kube.core import ConfigMap, CustomResourceDefinition, Node, Secret
 from capyard.kube.objects import GroupKind, Key, Kind, Resource, Unstructured
 from capyard.kube.selectors import field_is
@@ -181,6 +181,10 @@ class Workload:
         """One object, through a watch of its own."""
         collection = self._view.watch(_single(model, key)._replace(target=self.target))
         return collection if isinstance(collection, Unknown) else Known(collection.get(key), self._at)
+
+    def poll(self, model: type[R], key: Key) -> Known[R | None] | Unknown:
+        """As `get`, but up to a minute late. That spares a connection, which is a tenth of a cluster's memory."""
+        return self._view.observe(Polled(self.target, model, key))
 
     def nodes(self) -> Collection[Node] | Unknown:
         return self.watch(Node)

@@ -26,7 +26,7 @@ def connector() -> aiohttp.TCPConnector:
 
 
 def allow_many_connections() -> None:
-    """Each cluster takes five or more, so the usual limit of 1,024 open files is reached before 200."""
+    """Each cluster takes four or more, so the usual limit of 1,024 open files is reached before 250."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # Each TLS connection has a buffer of 256 KiB. In pages of its own, only the part that is used takes memory.

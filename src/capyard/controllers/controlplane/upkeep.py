@@ -193,7 +193,7 @@ def _is_downgrade(old: str, new: str) -> bool:
 
 def _find(workload: Workload, model: type[_Addon], name: str) -> tuple[_Addon, str] | None:
     """An add-on and the image of the container that is named after it. A cluster need not have it."""
-    found = workload.get(model, Key(SYSTEM, name))
+    found = workload.poll(model, Key(SYSTEM, name))
     if isinstance(found, Unknown) or found.value is None:
         return None
     images = [each.get("image") for each in found.value.spec.template.spec.containers if each.get("name") == name]
