@@ -14,7 +14,6 @@ from pathlib import Path
 
 from bench import workloads
 from bench.usage import cpu_seconds, peak_megabytes
-from capyard.cli.text import columns
 from capyard.plane.ports import free_ports
 from tests.support import manifests
 from tests.support.bare import running, servers_alone
@@ -159,9 +158,11 @@ def main() -> None:
     if options.clusters <= _CHANGES or options.machines < 1:
         parser.error(f"there must be over {_CHANGES} clusters, each with a Machine or more")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
+    print(f"{options.clusters} clusters of {options.machines} Machines")
     with fleet_of(options.clusters, options.machines) as fleet:
-        rows = [row for phase in (created, restarted, sharded) for row in phase(fleet)]
-    print(columns([(f"{options.clusters} CLUSTERS OF {options.machines} MACHINES", "MEASURED"), *rows]))
+        for phase in (created, restarted, sharded):
+            for what, measured in phase(fleet):
+                print(f"{what:36}{measured}", flush=True)
 
 
 if __name__ == "__main__":
