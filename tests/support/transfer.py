@@ -20,9 +20,9 @@ from pathlib import Path
 
 from capyard.kube.api import Unreachable
 from capyard.kube.objects import Key
-from capyard.operations.install import CRD, stamped
 from capyard.operations.snapshots import live
 from capyard.operations.snapshots.scope import Scope
+from capyard.operations.stored_crds import CRD, stamped
 from capyard.operations.transfer import restore
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.move import Route

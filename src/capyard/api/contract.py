@@ -60,6 +60,11 @@ def cluster_name(obj: Resource) -> str:
     return obj.labels.get(keys.CLUSTER_NAME) or next(owners, "")
 
 
+def recorded_names(parent: Resource) -> list[str]:
+    """The children that a parent has begun to make. Whoever comes next finishes these, and draws no others."""
+    return [name for name in parent.annotations.get(keys.CREATING, "").split(",") if name]
+
+
 def paused(obj: Resource, cluster: Cluster | None) -> Condition:
     causes = []
     if cluster is not None and cluster.spec.paused:

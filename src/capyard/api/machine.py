@@ -1,10 +1,13 @@
 """Machine: one host that becomes one Node. Also what the kinds that make Machines say about them."""
 
-from datetime import datetime
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import field
 
+from capyard.api import keys
 from capyard.api.common import (
     DNS_SUBDOMAIN,
     LABEL_WORD,
@@ -169,6 +172,16 @@ class Machine(Resource):
 
     spec: MachineSpec
     status: MachineStatus = MachineStatus()
+
+
+def certificates_expiry(*annotations: Mapping[str, str]) -> datetime | None:
+    """Give the Machine's annotations, and then its config's. The first time that has a zone counts."""
+    for each in annotations:
+        with suppress(ValueError, OverflowError):
+            expiry = datetime.fromisoformat(each.get(keys.CERTIFICATES_EXPIRY, ""))
+            if expiry.tzinfo and expiry.year > 1970:
+                return expiry.replace(microsecond=0).astimezone(UTC)
+    return None
 
 
 class MachineNaming(NonEmpty):

@@ -39,6 +39,12 @@ def same_version(a: str, b: str) -> bool:
     return normalize(a) == normalize(b)
 
 
+def same_release(a: str, b: str) -> bool:
+    """A vendor's suffix on one side only, as in v1.34.2-eks-1 or v1.34.2+k3s1, is no difference."""
+    shorter, longer = sorted((normalize(a), normalize(b)), key=len)
+    return longer == shorter or longer.startswith((f"{shorter}-", f"{shorter}+"))
+
+
 def parse(version: str) -> Version:
     """Read `v1.34.2` or `1.34.2`, with any pre-release and build parts. Raises ValueError for anything else."""
     match = _SEMVER.fullmatch(version)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from capyard.kube.api import Api, Conflict, NotFound
 from capyard.kube.core import Namespace
 from capyard.kube.objects import Json, Key
-from capyard.operations.install import MANAGER
+from capyard.operations.stored_crds import MANAGER
 
 NAME = "capyard-system"
 

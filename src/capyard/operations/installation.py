@@ -13,8 +13,8 @@ from capyard.kube.objects import Json
 from capyard.kube.webhook import CONVERSION_PATH
 from capyard.operations import guarding, home_namespace, inventory, webhooks
 from capyard.operations.incluster import rights, workload
-from capyard.operations.install import stamped, with_conversion
 from capyard.operations.selection import Selection
+from capyard.operations.stored_crds import stamped, with_conversion
 from capyard.operations.versions import definitions, retirement
 
 

@@ -11,7 +11,7 @@ import msgspec
 from capyard.api import keys
 from capyard.kube.api import Api, Conflict, Query
 from capyard.kube.objects import Json, Kind, Resource
-from capyard.operations import home_namespace, install
+from capyard.operations import home_namespace, stored_crds
 
 PROVIDER = Kind("clusterctl.cluster.x-k8s.io", "v1alpha3", "Provider", "providers")
 _CRD_NAME = f"{PROVIDER.plural}.{PROVIDER.group}"
@@ -32,8 +32,8 @@ def crd() -> Json:
         "properties": fields,
     }
     return {
-        "apiVersion": install.CRD.api_version,
-        "kind": install.CRD.kind,
+        "apiVersion": stored_crds.CRD.api_version,
+        "kind": stored_crds.CRD.kind,
         "metadata": {"name": _CRD_NAME},
         "spec": {
             "group": PROVIDER.group,
@@ -53,7 +53,7 @@ def missing_crds(existing: Mapping[str, object]) -> list[Json]:
 
 async def record(api: Api) -> None:
     """clusterctl refuses a provider that is listed twice, so an entry in any namespace will do."""
-    if not await install.is_served(api, PROVIDER):
+    if not await stored_crds.is_served(api, PROVIDER):
         return
     listed = {msgspec.json.decode(item, type=Resource).name for item in (await api.list(Query(PROVIDER))).items}
     for name, provider, role in _ENTRIES:
@@ -63,4 +63,4 @@ async def record(api: Api) -> None:
             entry = {"apiVersion": PROVIDER.api_version, "kind": PROVIDER.kind, "metadata": metadata}
             with suppress(Conflict):
                 body = entry | {"providerName": provider, "type": role, "version": _VERSION}
-                await api.create(PROVIDER, body, manager=install.MANAGER)
+                await api.create(PROVIDER, body, manager=stored_crds.MANAGER)

@@ -27,9 +27,9 @@ from capyard.kube.network import allow_many_connections, is_loopback
 from capyard.kube.objects import Kind
 from capyard.operations import home_namespace, inventory, probes, upstream, webhooks
 from capyard.operations.duties import Duty, Work
-from capyard.operations.install import is_served
 from capyard.operations.metrics import Gauges, Metrics
 from capyard.operations.selection import CONTROLLERS, GUARDS, Selection
+from capyard.operations.stored_crds import is_served
 from capyard.providers import kinds
 from capyard.providers.api import BaseProvider, Provider, ServerProvider
 from capyard.providers.contract import servers

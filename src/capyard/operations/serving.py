@@ -18,7 +18,7 @@ from capyard.kube.informer import Informer
 from capyard.kube.store import Store
 from capyard.kube.webhook import CONVERSION_PATH, serve_webhooks
 from capyard.operations import renewal, webhooks
-from capyard.operations.install import CRD, is_ours, point_conversion
+from capyard.operations.stored_crds import CRD, is_ours, point_conversion
 from capyard.operations.webhooks import Endpoint
 
 log = logging.getLogger(__name__)

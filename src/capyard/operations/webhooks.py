@@ -20,7 +20,7 @@ from capyard.kube.api import Api, ApiError, Conflict, NotFound
 from capyard.kube.core import Secret
 from capyard.kube.objects import Json, Key, Kind, Model
 from capyard.operations import home_namespace, renewal
-from capyard.operations.install import MANAGER
+from capyard.operations.stored_crds import MANAGER
 
 LOOPBACK = "127.0.0.1"
 

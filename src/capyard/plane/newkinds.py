@@ -8,7 +8,7 @@ import msgspec
 
 from capyard.kube.api import Api, KubeError, Query
 from capyard.kube.core import CustomResourceDefinition as Definition
-from capyard.operations.install import CRD
+from capyard.operations.stored_crds import CRD
 
 _QUIET_SECONDS = 1.0
 

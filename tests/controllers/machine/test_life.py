@@ -127,7 +127,8 @@ def test_the_machines_own_expiry_annotation_outranks_its_configs():
         subject = control_plane_machine(metadata={"annotations": {keys.CERTIFICATES_EXPIRY: own}})
         return run(subject, theirs).status.certificates_expiry_date
 
-    assert [expiry(None), expiry(ago(-200)), expiry("soon")] == [at(100), at(200), None]
+    assert [expiry(None), expiry(ago(-200))] == [at(100), at(200)]
+    assert {expiry(text) for text in ("soon", "2031-01-01T00:00:00", "9999-12-31T23:59:59-10:00")} == {at(100)}
 
 
 def test_a_settled_status_is_the_same_a_day_later():

@@ -107,10 +107,6 @@ def cloned_ref(template: ContractRef, name: str = "") -> ContractRef:
     return ContractRef(api_group=template.api_group, kind=template.kind.removesuffix("Template"), name=name)
 
 
-def recorded_names(parent: Resource) -> list[str]:
-    return [name for name in parent.annotations.get(keys.CREATING, "").split(",") if name]
-
-
 def grow(
     view: View,
     parent: Resource,
@@ -130,7 +126,7 @@ def grow(
 
     `part_kinds` are references, with any name, to the kinds of a Machine's parts.
     """
-    recorded, count = recorded_names(parent), min(count, _LARGEST_BATCH)
+    recorded, count = contract.recorded_names(parent), min(count, _LARGEST_BATCH)
 
     def parts(name: str) -> list[ProviderObject]:
         refs = (ContractRef(api_group=kind.api_group, kind=kind.kind, name=name) for kind in part_kinds)

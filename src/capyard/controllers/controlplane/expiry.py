@@ -64,7 +64,7 @@ def warning(facts: Facts, now: datetime) -> tuple[Condition, datetime | None]:
     dates = [
         (expiry, f"The certificates of Machine {each.name}", renew)
         for each in facts.staying
-        if (expiry := outdated.certificates_expiry(each.machine, each.config))
+        if (expiry := outdated.expiry_of(each.machine, each.config))
     ]
     dates += [
         (

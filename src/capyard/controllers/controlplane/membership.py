@@ -3,8 +3,9 @@
 from dataclasses import replace
 from datetime import datetime
 
+from capyard.api import contract
 from capyard.api.machine import Machine
-from capyard.controllers.common import certificates, creation, fleet, lag
+from capyard.controllers.common import certificates, fleet, lag
 from capyard.controllers.controlplane import departure, machines, placement, preflight, remediation, upkeep
 from capyard.controllers.controlplane.facts import Facts
 from capyard.controllers.controlplane.plan import Plan
@@ -26,7 +27,7 @@ def plan(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
     steps = departing.steps or healing.steps or resizing.steps
     is_held_up = resizing.obstacles and len(facts.staying) < preflight.ceiling(facts)
     # The name of a Machine that is leaving must be forgotten, or its successor would get it.
-    is_spent = bool({each.name for each in facts.leaving} & set(creation.recorded_names(facts.control_plane)))
+    is_spent = bool({each.name for each in facts.leaving} & set(contract.recorded_names(facts.control_plane)))
     if not resizing.is_growing and (is_spent or not is_held_up):
         steps = [*machines.grow(view, facts, 0, "", now, seed), *steps]
     obstacles = [*resizing.obstacles, *fleet.deletion_obstacles(each.machine for each in facts.leaving)]

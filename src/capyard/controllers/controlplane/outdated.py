@@ -11,7 +11,7 @@ from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigSpec
 from capyard.api.contract import ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kubeadm import InitConfiguration, JoinConfiguration, JoinControlPlane
-from capyard.api.machine import Machine
+from capyard.api.machine import Machine, certificates_expiry
 from capyard.controllers.common import rollout
 from capyard.engine.causes import Difference
 from capyard.kube.objects import to_json
@@ -94,20 +94,12 @@ class _Expiring(Difference):
         return f"certificates expire within {self.field}"
 
 
-def certificates_expiry(machine: Machine, config: KubeadmConfig | None) -> datetime | None:
-    """From the annotation on the Machine, or else on its config."""
-    for holder in filter(None, (machine, config)):
-        try:
-            expiry = datetime.fromisoformat(holder.annotations.get(keys.CERTIFICATES_EXPIRY, ""))
-        except ValueError:
-            continue
-        if expiry.tzinfo and expiry.year > 1970:
-            return expiry
-    return None
+def expiry_of(machine: Machine, config: KubeadmConfig | None) -> datetime | None:
+    return certificates_expiry(machine.annotations, config.annotations if config else {})
 
 
 def renewal_due(control_plane: KubeadmControlPlane, machine: Machine, config: KubeadmConfig | None) -> datetime | None:
-    days, expiry = control_plane.spec.rollout.before.certificates_expiry_days, certificates_expiry(machine, config)
+    days, expiry = control_plane.spec.rollout.before.certificates_expiry_days, expiry_of(machine, config)
     return expiry - timedelta(days=min(days, 36500)) if days and expiry else None
 
 

@@ -75,19 +75,10 @@ def _up_to_date(replica: Replica) -> Condition:
         return conditions.false("UpToDate", "NotUpToDate", "\n".join(f"* {each}" for each in replica.differences))
     machine = replica.machine
     running = machine.status.node_info.kubelet_version if machine.status.node_info else ""
-    if _release(running) and _release(machine.spec.version) and _release(running) != _release(machine.spec.version):
+    if running and machine.spec.version and not versions.same_release(running, machine.spec.version):
         message = f"* The kubelet is {running}, not {machine.spec.version}. Check the image of the host's template"
         return conditions.false("UpToDate", "Updating", message)
     return conditions.true("UpToDate", "UpToDate")
-
-
-def _release(version: str) -> tuple[int, int, int] | None:
-    """Without any vendor's suffix."""
-    try:
-        parsed = versions.parse(version)
-    except ValueError:
-        return None
-    return parsed.major, parsed.minor, parsed.patch
 
 
 def _old_verdict(verdict: Condition) -> OldCondition:

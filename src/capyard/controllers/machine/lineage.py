@@ -47,13 +47,7 @@ def of(machine: Machine, view: View, now: datetime) -> Lineage | None:
 def up_to_date(lineage: Lineage, kubelet: str) -> Condition:
     if lineage.differences:
         return conditions.false(UP_TO_DATE, "NotUpToDate", "\n".join(f"* {each}" for each in lineage.differences))
-    if kubelet and lineage.version and not _same_release(kubelet, lineage.version):
+    if kubelet and lineage.version and not versions.same_release(kubelet, lineage.version):
         wanted = versions.normalize(lineage.version)
         return conditions.false(UP_TO_DATE, "Updating", f"* The kubelet runs {kubelet}, not {wanted}")
     return conditions.true(UP_TO_DATE, UP_TO_DATE)
-
-
-def _same_release(a: str, b: str) -> bool:
-    """A vendor's suffix on one side only, as in v1.34.2-eks-1 or v1.34.2+k3s1, is no difference."""
-    shorter, longer = sorted((versions.normalize(a), versions.normalize(b)), key=len)
-    return longer == shorter or longer.startswith((f"{shorter}-", f"{shorter}+"))

@@ -1,15 +1,15 @@
 """A Machine's whole status, from the facts."""
 
 from collections.abc import Hashable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
 
-from capyard.api import conditions, keys
+from capyard.api import conditions
 from capyard.api.common import Condition, DeprecatedStatus, MachineAddress, NameRef, OldCondition, OldStatus
 from capyard.api.contract import Missing, ProviderObject
-from capyard.api.machine import Machine, MachineInitialization, MachineStatus, NodeInfo
+from capyard.api.machine import Machine, MachineInitialization, MachineStatus, NodeInfo, certificates_expiry
 from capyard.controllers.common import identity
 from capyard.controllers.common.evidence import CONNECTION_GRACE
 from capyard.controllers.common.fleet import HEALTH_CHECK, OWNER_REMEDIATED
@@ -190,14 +190,7 @@ def _addresses(host: ProviderObject) -> tuple[MachineAddress, ...]:
 
 def _certificates_expiry(facts: Facts) -> datetime | None:
     config = facts.bootstrap.obj.annotations if isinstance(facts.bootstrap, ProviderObject) else {}
-    text = {**config, **facts.machine.annotations}.get(keys.CERTIFICATES_EXPIRY)
-    if text is None or not facts.is_control_plane:
-        return None
-    try:
-        expiry = datetime.fromisoformat(text)
-        return expiry.replace(tzinfo=expiry.tzinfo or UTC, microsecond=0).astimezone(UTC)
-    except (ValueError, OverflowError):
-        return facts.machine.status.certificates_expiry_date
+    return certificates_expiry(facts.machine.annotations, config) if facts.is_control_plane else None
 
 
 def _old_status(

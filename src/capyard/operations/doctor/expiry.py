@@ -7,7 +7,7 @@ import msgspec
 
 from capyard.api import keys
 from capyard.api.cluster import Cluster
-from capyard.api.machine import Machine
+from capyard.api.machine import Machine, certificates_expiry
 from capyard.kube import kubeconfig, pki
 from capyard.kube.core import Secret
 from capyard.kube.objects import dig
@@ -52,12 +52,9 @@ def _of_secret(records: Records, cluster: Cluster, purpose: str, ref: Ref, now: 
 def _expiry_of(records: Records, machine: Machine) -> datetime | None:
     """A restore drops the status, and keeps the annotation from which it was filled."""
     saved = records.saved[ref_of(machine)]
-    annotated = (each.head.annotations.get(keys.CERTIFICATES_EXPIRY) for each in (saved, *records.web.targets(saved)))
-    text = next(filter(None, annotated), None) or dig(records.status(saved.ref), "certificatesExpiryDate")
-    try:
-        return datetime.fromisoformat(str(text)).astimezone()
-    except (ValueError, OverflowError):
-        return None
+    annotated = (each.head.annotations for each in (saved, *records.web.targets(saved)))
+    reported = str(dig(records.status(saved.ref), "certificatesExpiryDate"))
+    return certificates_expiry(*annotated, {keys.CERTIFICATES_EXPIRY: reported})
 
 
 def _judge(subject: Ref, expires: datetime | None, now: datetime, cure: str) -> Iterator[Finding]:

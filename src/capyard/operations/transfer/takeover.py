@@ -10,7 +10,7 @@ from capyard.api.cluster import Cluster
 from capyard.kube import decoding
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Json, Key, Resource
-from capyard.operations import install
+from capyard.operations import stored_crds
 from capyard.operations.catalog import each
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.transfer.destination import Destination
@@ -22,7 +22,7 @@ _SECONDS, _POLL_SECONDS = 15, 0.25
 
 async def is_capyards(server: Destination) -> bool:
     definition = await server.catalog.definition(Cluster.KIND)
-    return definition is not None and install.is_ours(msgspec.convert(definition, CustomResourceDefinition))
+    return definition is not None and stored_crds.is_ours(msgspec.convert(definition, CustomResourceDefinition))
 
 
 async def telling(server: Destination, cluster: Resource, patch: Json, found: Custody | None) -> Json:

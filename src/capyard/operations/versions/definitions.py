@@ -15,9 +15,9 @@ from capyard.kube.api import Api
 from capyard.kube.core import CustomResourceDefinition as Definition
 from capyard.kube.objects import Json, Key
 from capyard.kube.webhook import CONVERSION_PATH
-from capyard.operations import install, inventory, upstream, webhooks
-from capyard.operations.install import CRD
+from capyard.operations import inventory, stored_crds, upstream, webhooks
 from capyard.operations.selection import Selection
+from capyard.operations.stored_crds import CRD
 from capyard.operations.versions.marks import MIGRATING, V1BETA1, marked
 
 
@@ -42,22 +42,23 @@ async def ensure(
     api: Api, selection: Selection, *, v1beta1: bool | None = None, url: str | None = None, trust_hashes: bool
 ) -> Installed:
     """With None, v1beta1 and the webhooks' URL stay as they are. Trusting hashes is quick, but keeps edits by hand."""
-    existing = await install.definitions(api)
+    existing = await stored_crds.definitions(api)
     # Asking again looks again: printed CRDs, or a restore, can have left objects that name the lost version.
     unsettled = {MIGRATING, V1BETA1} if v1beta1 is False else {MIGRATING}
     if v1beta1 is None:
         v1beta1 = not any(V1BETA1 in crd.annotations for crd in existing.values())
     wanted = wanted_crds(selection, v1beta1=v1beta1)
     crds = [await _meanwhile(api, crd, existing.get(crd["metadata"]["name"])) for crd in wanted]
-    install.check_replaceable(crds, existing)
+    stored_crds.check_replaceable(crds, existing)
     endpoint = None
     if selection.controllers:
-        if not all(install.is_ours(existing[name]) for crd in crds if (name := crd["metadata"]["name"]) in existing):
+        replaced = (existing[name] for crd in crds if (name := crd["metadata"]["name"]) in existing)
+        if not all(map(stored_crds.is_ours, replaced)):
             await upstream.check_is_gone(api)
         endpoint = await webhooks.publish(api, webhooks.placed(await webhooks.load(api), url))
-    due = [crd for crd in crds if not (trust_hashes and install.is_current(install.stamped(crd), existing))]
+    due = [crd for crd in crds if not (trust_hashes and stored_crds.is_current(stored_crds.stamped(crd), existing))]
     unlisted = inventory.missing_crds(existing) if selection.controllers else []
-    await asyncio.gather(write(api, due, existing, endpoint), install.write_crds(api, unlisted, existing))
+    await asyncio.gather(write(api, due, existing, endpoint), stored_crds.write_crds(api, unlisted, existing))
     interim = [crd for crd in crds if unsettled.intersection(crd["metadata"].get("annotations", ()))]
     return Installed(wanted, interim, endpoint, changed=bool(due or unlisted))
 
@@ -66,17 +67,17 @@ async def write(
     api: Api, crds: Sequence[Json], existing: Mapping[str, Definition], endpoint: webhooks.Endpoint | None
 ) -> None:
     # Stamped first: the address is no part of the hash, since `run` changes it.
-    complete = [install.stamped(crd) for crd in crds]
+    complete = [stored_crds.stamped(crd) for crd in crds]
     if endpoint:
-        complete = [install.with_conversion(crd, endpoint.client_config(CONVERSION_PATH)) for crd in complete]
-    await install.write_crds(api, complete, existing)
+        complete = [stored_crds.with_conversion(crd, endpoint.client_config(CONVERSION_PATH)) for crd in complete]
+    await stored_crds.write_crds(api, complete, existing)
 
 
 async def _meanwhile(api: Api, crd: Json, old: Definition | None) -> Json:
     """With the versions that are to leave, as far as they can be converted: objects may still be stored in them."""
     if not old:
         return crd
-    kind, staying = install.stored_kind(crd), {version["name"] for version in crd["spec"]["versions"]}
+    kind, staying = stored_crds.stored_kind(crd), {version["name"] for version in crd["spec"]["versions"]}
     present = {version.name for version in old.spec.versions}
     leaving = {
         name for name in present - staying if old_kind({"apiVersion": f"{kind.group}/{name}", "kind": kind.kind})

@@ -4,7 +4,7 @@ import msgspec
 
 from capyard.kube.api import Api, Query
 from capyard.kube.objects import Json, Resource
-from capyard.operations.install import CRD
+from capyard.operations.stored_crds import CRD
 
 V1BETA1 = "capyard.dev/v1beta1"
 """Present, as `off`, once v1beta1 has been switched off."""

@@ -20,9 +20,9 @@ from capyard.errors import Failure
 from capyard.kube.api import Api, KubeError, NotFound, Query
 from capyard.kube.core import CustomResourceDefinition as Definition
 from capyard.kube.objects import Json, Resource
-from capyard.operations import install, serving
+from capyard.operations import serving, stored_crds
 from capyard.operations.catalog import each
-from capyard.operations.install import CRD, MANAGER
+from capyard.operations.stored_crds import CRD, MANAGER
 from capyard.operations.versions import definitions
 from capyard.operations.versions.definitions import Installed
 from capyard.operations.versions.marks import V1BETA1
@@ -39,7 +39,7 @@ async def finish(api: Api, installed: Installed, say: Callable[[str], None]) -> 
         return
     names = {crd["metadata"]["name"] for crd in installed.interim}
     wanted = [crd for crd in installed.wanted if crd["metadata"]["name"] in names]
-    existing = await install.definitions(api)
+    existing = await stored_crds.definitions(api)
     if any(V1BETA1 in crd.annotations for crd in existing.values()) and (old := _on_old_contract(existing.values())):
         say(f"warning: the providers of {', '.join(old)} keep only the v1beta1 contract, and may need v1beta1 to work")
     sweep = Sweep(api, wanted, say)
@@ -75,7 +75,7 @@ def _serving_only(interim: Json, wanted: Json) -> Json:
 
 
 async def _store_again(api: Api, crd: Json, old: Definition) -> None:
-    kind = install.stored_kind(crd)
+    kind = stored_crds.stored_kind(crd)
     if old.status.stored_versions == (kind.version,):
         return
     await _until_stored_in(api, crd)
@@ -94,7 +94,7 @@ async def _store_again(api: Api, crd: Json, old: Definition) -> None:
 
 async def _until_stored_in(api: Api, crd: Json) -> None:
     """A server goes on storing in the old version for a moment after its CRD has changed."""
-    kind = install.stored_kind(crd)
+    kind = stored_crds.stored_kind(crd)
     wanted = base64.b64encode(hashlib.sha256(f"{kind.api_version}/{kind.kind}".encode()).digest()[:8]).decode()
     for _ in range(10 * _SETTLE_SECONDS):
         resources = msgspec.json.decode(await api.request("GET", f"/apis/{kind.api_version}"))["resources"]

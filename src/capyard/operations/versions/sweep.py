@@ -12,7 +12,7 @@ from capyard.kube import discovery
 from capyard.kube.api import Api, ApiError, Conflict, NotFound, Query
 from capyard.kube.objects import GroupKind, Json, Key, Kind, group_of
 from capyard.operations.catalog import Catalog, each
-from capyard.operations.install import MANAGER, stored_kind
+from capyard.operations.stored_crds import MANAGER, stored_kind
 from capyard.operations.versions import managed_fields
 
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from capyard.api import conditions, contract, keys, versions
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
+from capyard.api.contract import recorded_names
 from capyard.api.pool import MachinePool
 from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Event, Outcome
@@ -190,7 +191,7 @@ def _record(scene: _Scene, unborn: Sequence[str]) -> list[Step]:
     obj, provider_ids = scene.obj, scene.roster.provider_ids
     hostless = (each for each in scene.roster.members if not each.obj.spec.provider_id and not each.leaving)
     pending = sorted({*unborn, *(each.obj.name for each in hostless)} - scene.roster.lagging.keys())
-    if pending == roster.pending_names(obj) and provider_ids == list(obj.spec.provider_id_list):
+    if pending == recorded_names(obj) and provider_ids == list(obj.spec.provider_id_list):
         return []
     patch = {
         "metadata": {"annotations": {keys.CREATING: ",".join(pending) or None}},
@@ -284,7 +285,7 @@ def _take_down(driver: Driver, obj: InfraPool, pool: MachinePool | None, view: V
         return _Verdict([Independent(deletions)], not_ready("Deleting", f"Waiting for {waiting} to be drained and go"))
     if isinstance(site_id := common.open_site(view, driver, obj), Condition):
         return _Verdict(release, deleting)
-    names = [*roster.pending_names(obj), *roster.hosts_in(driver, site_id, obj.spec.provider_id_list)]
+    names = [*recorded_names(obj), *roster.hosts_in(driver, site_id, obj.spec.provider_id_list)]
     if isinstance(absent := roster.without_objects(view, driver, obj.namespace, site_id, names), Unknown):
         return _Verdict([], not_ready("Deleting", absent.reason))
     strays: list[Step] = []

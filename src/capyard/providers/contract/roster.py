@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from capyard.api import conditions, keys, versions
-from capyard.api.contract import group_kind, refers_to
+from capyard.api.contract import group_kind, recorded_names, refers_to
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
 from capyard.engine.causes import Difference
@@ -83,7 +83,7 @@ def members(view: View, objects: Iterable[InfraMachine]) -> list[Member]:
 
 def read(view: View, driver: Driver, obj: InfraPool, pool: MachinePool, site_id: str) -> Roster | Unknown:
     label = (indexes.cluster_key(pool), keys.label_value(pool.name))
-    pending = pending_names(obj)
+    pending = recorded_names(obj)
     kind = driver.models.machine.KIND.group_kind
     machines = {
         each.spec.infrastructure_ref.name: each
@@ -104,10 +104,6 @@ def read(view: View, driver: Driver, obj: InfraPool, pool: MachinePool, site_id:
         [machines[name] for name, runs in absent.items() if not runs and name in machines and name not in unborn],
         {name: driver.provider_id(site_id, name) for name in listed if name in hostless},
     )
-
-
-def pending_names(obj: InfraPool) -> list[str]:
-    return [name for name in obj.annotations.get(keys.CREATING, "").split(",") if name]
 
 
 def hosts_in(driver: Driver, site_id: str, provider_ids: Iterable[str]) -> list[str]:

@@ -3,7 +3,7 @@ import pytest
 
 from capyard.errors import BadInput, Failure
 from capyard.kube.core import CustomResourceDefinition as Definition
-from capyard.operations.install import check_replaceable, stamped
+from capyard.operations.stored_crds import check_replaceable, stamped
 from capyard.operations.webhooks import Address, updated_webhooks
 
 
