@@ -12,11 +12,14 @@ from datetime import UTC, datetime
 
 import pytest
 
+from capyard.kube.core import Namespace
 from capyard.kube.objects import Key
+from capyard.kube.patches import merge_patch
 from capyard.world import clock
 from capyard.world.outside import WorldOutside
 from capyard.world.world import World, running
 from tests.support.manifests import sim_cluster
+from tests.support.pools import sim_pool
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 NEWER = "v1.35.0"
@@ -96,3 +99,51 @@ def test_a_handshake_is_answered_from_the_hosts_alone():
             await outside.handshake(site.endpoint.host, site.endpoint.port)
 
     clock.run(story(), START)
+
+
+async def a_cluster_with_a_pool(world):
+    async with running(world.collector(), world.manager(), world.provider()):
+        await apply(world, [*sim_cluster("c", 1, 1), *sim_pool(replicas=1)])
+
+
+def in_default(world):
+    objects = world.server.everything()
+    return [obj for obj in objects if obj["metadata"].get("namespace") == "default" and obj["kind"] != "Event"]
+
+
+@pytest.mark.parametrize("seconds_between", [0, 60])
+def test_cleaning_up_a_restore_that_lacked_the_cluster_destroys_no_host(seconds_between):
+    async def play():
+        production = World(random.Random(1))
+        await a_cluster_with_a_pool(production)
+        drill = World(random.Random(2), production.hosts)
+        dropped = dict.fromkeys(("uid", "resourceVersion", "creationTimestamp", "ownerReferences"))
+        async with running(drill.collector(), drill.manager(), drill.provider()):
+            await drill.api().create(Namespace.KIND, {"metadata": {"name": "drill"}})
+            for obj in (obj for obj in in_default(production) if obj["kind"] != "Cluster"):
+                body = merge_patch(obj, {"status": None, "metadata": dropped | {"namespace": "drill"}})
+                await drill.api().create(drill.server.discover(obj["apiVersion"], obj["kind"]), body)
+            await asyncio.sleep(seconds_between)
+            await drill.api().delete(Namespace.KIND, Key("", "drill"))
+            await asyncio.sleep(600)
+        return drill
+
+    drill = clock.run(play(), START)
+    counts = Counter(entry.event for entry in drill.hosts.ledger)
+    assert (counts["host-created"], counts["host-destroyed"], len(drill.hosts.sites)) == (3, 0, 1)
+    assert [obj for obj in drill.server.everything() if obj["metadata"].get("namespace") == "drill"] == []
+
+
+def test_the_hosts_of_a_cluster_that_is_removed_by_force_are_destroyed():
+    async def play():
+        world, key = World(random.Random(1)), Key("default", "c")
+        await a_cluster_with_a_pool(world)
+        kind = world.server.discover("cluster.x-k8s.io/v1beta2", "Cluster")
+        await world.api().patch(kind, key, {"metadata": {"finalizers": None}})
+        await world.api().delete(kind, key)
+        async with running(world.collector(), world.manager(), world.provider()):
+            await asyncio.sleep(600)
+        return world
+
+    world = clock.run(play(), START)
+    assert (world.hosts.sites, in_default(world)) == ({}, [])

@@ -1,6 +1,7 @@
 import pytest
 
 from capyard.engine.knowledge import Unknown
+from capyard.kube.objects import to_json
 from capyard.providers.api import Endpoint
 from capyard.providers.contract import sites
 from tests.support import manifests as m
@@ -64,6 +65,7 @@ def test_a_site_is_destroyed_only_after_its_hosts_and_before_its_finalizer_goes(
 
 def test_a_site_whose_owner_and_label_were_stripped_still_waits_for_its_hosts():
     deleted = infra("SimCluster", "c", {"id": "s"}, labels=None, deletionTimestamp=GONE)
+    deleted["status"] = to_json(once_ensured(sim_cluster(spec={"id": "s", **ENDPOINT})).status)
     assert step_types(decide(deleted, infra("SimMachine", "h", {"providerID": "sim://s/h"}))) == []
 
 

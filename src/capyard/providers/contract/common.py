@@ -7,17 +7,21 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from capyard.api import conditions, contract, keys
+from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Repair, Step
+from capyard.engine.steps import ConfirmGone, Repair, Step
 from capyard.engine.view import View
 from capyard.kube.objects import GroupKind, Key, Resource
-from capyard.ownership import custody, graph
+from capyard.ownership import custody, graph, indexes
 from capyard.providers.contract.calls import Driver, Naming, SiteSeen
-from capyard.providers.kinds import GROUP, InfraCluster, InfraStatus
+from capyard.providers.kinds import GROUP, InfraCluster, InfraMachine, InfraPool, InfraStatus
 
 R = TypeVar("R", bound=Resource)
 S = TypeVar("S", bound=InfraStatus)
+
+DUPLICATE = "DuplicateID"
+_NEVER_SEEN = "WaitingForRestore"
 
 
 def finalizer(kind: str) -> str:
@@ -31,6 +35,10 @@ def keep_finalizer(obj: Resource, view: View, *, is_in_use: bool = True) -> list
     """
     if _is_anothers(obj, view):
         return release(obj)
+    if obj.deleting and _awaits_its_cluster(obj, view):
+        key = indexes.cluster_key(obj)
+        gone = ConfirmGone(Cluster.KIND, key, why=f"check that Cluster {key.name} does not exist")
+        return [gone, *release(obj)] if key.name else release(obj)
     is_leaving = obj.deleting or graph.is_being_removed(obj) or view.cluster_of(obj) is None
     if not is_in_use or is_leaving or finalizer(obj.kind) in obj.metadata.finalizers:
         return []
@@ -48,6 +56,14 @@ def _is_anothers(obj: Resource, view: View) -> bool:
     return cluster is not None and custody.is_anothers(cluster)
 
 
+def _awaits_its_cluster(obj: Resource, view: View) -> bool:
+    """Restored, and its Cluster has never been here. Only that could tell whether another plane has the hosts."""
+    if not isinstance(obj, InfraCluster | InfraMachine | InfraPool) or not release(obj) or view.cluster_of(obj):
+        return False
+    ready = conditions.find(obj.status.conditions, "Ready")
+    return ready is None or ready.reason in (_NEVER_SEEN, DUPLICATE)
+
+
 def owner_name(obj: Resource, kind: GroupKind) -> str:
     """An owner reference is a provider's signal to start."""
     return next((owner.name for owner in obj.metadata.owner_references if owner.group_kind == kind), "")
@@ -63,7 +79,9 @@ def owner(view: View, obj: Resource, model: type[R]) -> R | None:
 def stands_back(obj: Resource, view: View) -> bool:
     """Paused, leaving this plane without its hosts, or looked after by somebody else."""
     is_paused = contract.paused(obj, view.cluster_of(obj)).status == conditions.TRUE
-    is_only_leaving = obj.deleting and (graph.is_being_removed(obj) or _is_anothers(obj, view))
+    is_only_leaving = obj.deleting and (
+        graph.is_being_removed(obj) or _is_anothers(obj, view) or _awaits_its_cluster(obj, view)
+    )
     return is_paused or is_only_leaving or keys.MANAGED_BY in obj.annotations
 
 
@@ -73,6 +91,9 @@ def not_ready(reason: str, message: str) -> Condition:
 
 def reported(status: S, obj: Resource, view: View, now: datetime, *wanted: Condition) -> S:
     paused = contract.paused(obj, view.cluster_of(obj))
+    if _awaits_its_cluster(obj, view) and not any(each.reason == DUPLICATE for each in wanted):
+        message = "Waiting for its Cluster to be restored. Until then, deleting this destroys no host"
+        wanted = (*(each for each in wanted if each.type != "Ready"), not_ready(_NEVER_SEEN, message))
     merged = conditions.merge(status.conditions, [*wanted, paused], obj.metadata.generation, now)
     return replace(status, conditions=merged, observed_generation=obj.metadata.generation)
 

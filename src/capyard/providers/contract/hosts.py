@@ -59,9 +59,9 @@ def locate(driver: Naming, obj: InfraMachine, view: View) -> tuple[str, str] | C
         if (parsed := driver.parse(obj.spec.provider_id)) is None:
             return not_ready("HostGone", f"spec.providerID is no ID of this provider's. {_REPLACE_IT}")
         if (holder := common.holder_of(view, driver, parsed[0])) and holder.namespace != obj.namespace:
-            return not_ready("DuplicateID", f"spec.providerID names a host of {holder}. Delete this copy")
+            return not_ready(common.DUPLICATE, f"spec.providerID names a host of {holder}. Delete this copy")
         if parsed[1] != obj.name and (original := view.spec_of(driver.models.machine, Key(obj.namespace, parsed[1]))):
-            return not_ready("DuplicateID", f"spec.providerID names the host of {original}. Delete this copy")
+            return not_ready(common.DUPLICATE, f"spec.providerID names the host of {original}. Delete this copy")
         return parsed
     site_id = common.open_site(view, driver, obj)
     return site_id if isinstance(site_id, Condition) else (site_id, obj.name)

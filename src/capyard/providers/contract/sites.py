@@ -57,7 +57,7 @@ def identified(driver: Naming, obj: InfraCluster, view: View) -> Cluster | Unide
         return Unidentified([assign], _provisioning(view))
     if (holder := common.holder_of(view, driver, obj.spec.id)) and holder.key != obj.key:
         message = f"spec.id is that of {holder}. For a new cluster, create this again without the ID and the endpoint"
-        return Unidentified((), not_ready("DuplicateID", message))
+        return Unidentified((), not_ready(common.DUPLICATE, message))
     return cluster
 
 
