@@ -19,8 +19,8 @@ from tests.support.loopback import authority, client_of, leaf, serving
 THING, KEY = Kind("example.test", "v1", "Thing", "things"), Key("ns", "a")
 
 
-def status(code, **headers):
-    return web.json_response({"code": code, "reason": "Why", "message": "it failed"}, status=code, headers=headers)
+def status(code, message="it failed", **headers):
+    return web.json_response({"code": code, "reason": "Why", "message": message}, status=code, headers=headers)
 
 
 def page(*items, **metadata):
@@ -142,9 +142,14 @@ BY_LABEL, BY_NAME = {"labelSelector": "a=b"}, {"fieldSelector": "metadata.name=a
         (BY_LABEL, lambda: [page(1), page(2)], [{"limit": "1"}, BY_LABEL]),
         ({}, lambda: [page(1, **MANY | {"remainingItemCount": 9}), page(2)], [{"limit": "1"}, {}]),
         (BY_LABEL, lambda: [page(1, **MANY), page(2)], [{"limit": "1"}, BY_LABEL | FRESH]),
-        ({}, lambda: [page(1, **MANY), status(504), page(2)], [{"limit": "1"}, FRESH, {}]),
+        ({}, lambda: [page(1, **MANY), status(504), status(504), page(2)], [{"limit": "1"}, FRESH, FRESH, {}]),
+        (
+            {},
+            lambda: [page(1, **MANY), *(status(504, f"current: {n}") for n in (2, 4, 6)), page(2)],
+            [{"limit": "1"}, *[FRESH] * 4],
+        ),
     ],
-    ids=["one", "by name", "selected", "few", "many", "lagging cache"],
+    ids=["one", "by name", "selected", "few", "many", "quiet cache", "busy cache"],
 )
 async def test_a_list_is_fresh_by_the_cheapest_way(selector, answers, queries):
     query = Query(THING, "ns", selector.get("labelSelector", ""), selector.get("fieldSelector", ""))

@@ -29,6 +29,7 @@ T = TypeVar("T")
 _SWEEP_SECONDS = 10
 _LONGEST_RETRY = 5.0
 _LONGEST_READ = 60
+_REDIALS_A_SECOND = 20
 
 
 class _Watch:
@@ -62,6 +63,7 @@ class Caches:
         self._by_kind: dict[tuple[Target | None, str, str], dict[Feed, _Watch]] = {}
         self._followers: dict[Feed, list[Callable[[Resource, bool], None]]] = {}
         self._polls: dict[Observation[Any], _Poll] = {}
+        self._redialling = asyncio.Lock()
 
     def store(self, feed: Feed) -> Store[Any] | Unknown:
         watch = self._watches.get(feed) or self._start_watch(feed)
@@ -203,6 +205,13 @@ class Caches:
             if wait is None:
                 return
             await asyncio.sleep(wait)
+            if failures and isinstance(observation, Reachable):
+                await self._turn_to_redial()
+
+    async def _turn_to_redial(self) -> None:
+        """A fleet that comes back all at once would keep the process so busy that its probes time out again."""
+        async with self._redialling:
+            await asyncio.sleep(1 / _REDIALS_A_SECOND)
 
     def _unknown(self, reason: str, before: object) -> Unknown:
         return Unknown(reason, before.since if isinstance(before, Unknown) else self.clock().replace(microsecond=0))

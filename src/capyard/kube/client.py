@@ -156,11 +156,15 @@ class Client:
         remaining, few = probe.metadata.remaining_item_count, _VERY_FEW_OBJECTS if query.thrifty else _FEW_OBJECTS
         if probe.metadata.more and (remaining is None or remaining > few):
             fresh = {"resourceVersion": probe.metadata.resource_version, "resourceVersionMatch": "NotOlderThan"}
-            try:
-                return (await read(selectors | fresh, retries=0)).listing()
-            except ApiError as error:
-                if error.code not in (429, 504):
-                    raise
+            # A refusal tells how far the cache has got. Reading etcd would slow one that is catching up even more.
+            refusals: list[str] = []
+            while len(set(refusals)) == len(refusals):
+                try:
+                    return (await read(selectors | fresh, retries=0)).listing()
+                except ApiError as error:
+                    if error.code not in (429, 504):
+                        raise
+                    refusals.append(str(error))
         return (await read(selectors)).listing()
 
     async def watch(self, query: Query, resource_version: str) -> AsyncIterator[WatchEvent]:
