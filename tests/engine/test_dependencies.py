@@ -1,3 +1,5 @@
+import pytest
+
 from capyard.engine.dependencies import Dependencies
 from capyard.engine.view import View
 
@@ -51,4 +53,18 @@ async def test_what_nobody_reads_any_more_is_let_go_but_not_by_a_decision_that_w
     world.dependencies.record("a", {"other"}, finished=False)
     assert world.dependencies.is_read("number")
     world.dependencies.record("a", set())
+    assert not world.dependencies.is_read("number")
+
+
+@pytest.mark.parametrize("count", [1, 16, 17, 40])
+def test_any_number_of_readers_are_woken_in_order_until_they_turn_away(count):
+    world = World()
+    for reader in range(count):
+        world.dependencies.record(reader, {"number"})
+    for reader in range(0, count, 2):
+        world.dependencies.record(reader, set())
+    world.set(2)
+    assert world.woken == list(range(1, count, 2))
+    for reader in world.woken:
+        world.dependencies.record(reader, set())
     assert not world.dependencies.is_read("number")

@@ -7,17 +7,38 @@ from typing import Any, NamedTuple
 from capyard.engine.knowledge import NotLoaded
 from capyard.engine.view import Derived, Sources, View
 
+_FEW_READERS = 16
+
 
 class _Result(NamedTuple):
     value: Any = None
     error: Exception | None = None
 
 
-class _Readers(dict[Hashable, None]):
-    """An ordered set. Each reader holds this, and not a copy of the topic."""
+class _Readers:
+    """An ordered set. Each reader holds this, and not a copy of the topic.
 
-    __slots__ = ("topic",)
-    topic: Hashable
+    Most of a fleet's topics have a reader or two, and a tuple is a fifth of the size of a dict.
+    """
+
+    __slots__ = ("members", "topic")
+
+    def __init__(self, topic: Hashable) -> None:
+        self.topic = topic
+        self.members: tuple[Hashable, ...] | dict[Hashable, None] = ()
+
+    def add(self, reader: Hashable) -> None:
+        if isinstance(self.members, dict):
+            self.members[reader] = None
+        else:
+            members = (*self.members, reader)
+            self.members = members if len(members) <= _FEW_READERS else dict.fromkeys(members)
+
+    def remove(self, reader: Hashable) -> None:
+        if isinstance(self.members, dict):
+            del self.members[reader]
+        else:
+            self.members = tuple(each for each in self.members if each != reader)
 
 
 class Dependencies:
@@ -39,15 +60,14 @@ class Dependencies:
             (kept if len(new) < count or not finished else dropped).append(readers)
         for topic in new:
             if topic not in self._readers:
-                self._readers[topic] = _Readers()
-                self._readers[topic].topic = topic
+                self._readers[topic] = _Readers(topic)
             kept.append(self._readers[topic])
-            kept[-1][reader] = None
+            kept[-1].add(reader)
         if kept:
             self._topics[reader] = tuple(kept)
         for readers in dropped:
-            del readers[reader]
-            if not readers:
+            readers.remove(reader)
+            if not readers.members:
                 del self._readers[readers.topic]
                 if isinstance(readers.topic, Derived):
                     self._forget(readers.topic)
@@ -60,7 +80,8 @@ class Dependencies:
         return topic in self._readers
 
     def changed(self, topic: Hashable) -> None:
-        for reader in self._readers.get(topic, ()):
+        readers = self._readers.get(topic)
+        for reader in readers.members if readers else ():
             if not isinstance(reader, Derived):
                 self._wake(reader)
                 continue

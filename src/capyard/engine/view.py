@@ -28,6 +28,8 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _MODELS = {model.KIND: model for model in MODELS}
+_feeds: dict[type[Resource] | Kind, Feed] = {}
+"""Each is made once, since every read keeps its feed."""
 
 
 class Derived(NamedTuple):
@@ -73,9 +75,13 @@ def _everything(obj: Resource) -> Iterable[None]:
 
 def feed_of(source: type[Resource] | Kind) -> Feed:
     """A whole kind in the management cluster. Of Secrets and ConfigMaps, only those that carry the cluster label."""
-    if isinstance(source, Kind):
-        return Feed(_MODELS.get(source, Unstructured), source)
-    return Feed(source, source.KIND, labels=keys.CLUSTER_NAME if source in (Secret, ConfigMap) else "")
+    if source not in _feeds:
+        if isinstance(source, Kind):
+            _feeds[source] = Feed(_MODELS.get(source, Unstructured), source)
+        else:
+            labels = keys.CLUSTER_NAME if source in (Secret, ConfigMap) else ""
+            _feeds[source] = Feed(source, source.KIND, labels=labels)
+    return _feeds[source]
 
 
 class View:
