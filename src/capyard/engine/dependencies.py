@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from capyard.engine.knowledge import NotLoaded
 from capyard.engine.view import Derived, Sources, View
-
-_FEW_READERS = 16
+from capyard.kube.members import Members, added, removed
 
 
 class _Result(NamedTuple):
@@ -15,30 +15,12 @@ class _Result(NamedTuple):
     error: Exception | None = None
 
 
+@dataclass(slots=True, eq=False)
 class _Readers:
-    """An ordered set. Each reader holds this, and not a copy of the topic.
+    """Each reader holds this, and not a copy of the topic."""
 
-    Most of a fleet's topics have a reader or two, and a tuple is a fifth of the size of a dict.
-    """
-
-    __slots__ = ("members", "topic")
-
-    def __init__(self, topic: Hashable) -> None:
-        self.topic = topic
-        self.members: tuple[Hashable, ...] | dict[Hashable, None] = ()
-
-    def add(self, reader: Hashable) -> None:
-        if isinstance(self.members, dict):
-            self.members[reader] = None
-        else:
-            members = (*self.members, reader)
-            self.members = members if len(members) <= _FEW_READERS else dict.fromkeys(members)
-
-    def remove(self, reader: Hashable) -> None:
-        if isinstance(self.members, dict):
-            del self.members[reader]
-        else:
-            self.members = tuple(each for each in self.members if each != reader)
+    topic: Hashable
+    members: Members[Hashable] = ()
 
 
 class Dependencies:
@@ -61,12 +43,12 @@ class Dependencies:
         for topic in new:
             if topic not in self._readers:
                 self._readers[topic] = _Readers(topic)
-            kept.append(self._readers[topic])
-            kept[-1].add(reader)
+            kept.append(readers := self._readers[topic])
+            readers.members = added(readers.members, reader)
         if kept:
             self._topics[reader] = tuple(kept)
         for readers in dropped:
-            readers.remove(reader)
+            readers.members = removed(readers.members, reader)
             if not readers.members:
                 del self._readers[readers.topic]
                 if isinstance(readers.topic, Derived):

@@ -194,13 +194,17 @@ def _alarms_of(member: int, raised: _Alarms) -> tuple[str, ...]:
     return tuple(sorted(each.alarm for each in raised.alarms if each.member_id == member and each.alarm != "NONE"))
 
 
-@lru_cache(maxsize=1024)
-def _client_context(ca: pki.KeyPair) -> ssl.SSLContext:
+@lru_cache(maxsize=4096)
+def _identity(ca: pki.KeyPair) -> pki.KeyPair:
     """The key never leaves this process, so the certificate is made to outlast it."""
-    identity = pki.issue(
+    return pki.issue(
         ca, "cluster-api.x-k8s.io", usages=["client"], algorithm="ECDSA-P256", validity=timedelta(days=3650)
     )
-    context = pki.client_context(ca.cert, identity)
+
+
+@lru_cache(maxsize=128)  # Each takes 24 KB, so a large fleet makes them anew.
+def _client_context(ca: pki.KeyPair) -> ssl.SSLContext:
+    context = pki.client_context(ca.cert, _identity(ca))
     # The tunnel has chosen the Pod already, and a user's own certificates need not name localhost.
     context.check_hostname = False
     return context

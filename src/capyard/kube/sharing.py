@@ -3,6 +3,7 @@
 Two Machines of one set have the same labels, owners and managed fields, and their conditions have the same words.
 """
 
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ R = TypeVar("R", bound=Resource)
 _MOST_PARTS = 20_000
 _LARGEST_PART = 2000
 """Bytes. A larger one is rarely repeated, and would be kept alive here after its object has gone."""
+_DEPTH = 3
 _NEVER_REPEATED = ("uid", "resource_version")
 
 _parts: dict[object, Any] = {}
@@ -25,7 +27,7 @@ def compacted(obj: R) -> R:
     """In place, which nobody can tell: each part is replaced by an equal one. A Secret's data is left alone."""
     if len(_parts) > _MOST_PARTS:
         _parts.clear()
-    _share_words(obj)
+    _share_words(obj, 0)
     for part in (obj.metadata, getattr(obj, "spec", None), getattr(obj, "status", None)):
         if type(part) is dict:
             for name, value in part.items():
@@ -38,31 +40,37 @@ def compacted(obj: R) -> R:
 
 
 def _shared(value: Any) -> Any:
-    if type(value) is str:
-        return _word(value)
     if not isinstance(value, tuple | list | dict | msgspec.Struct) or not value:
-        return value
+        return _share_words(value, 0)
     if len(encoded := _encode(value)) > _LARGEST_PART:
         return value
     # The encoding of a struct does not tell its class.
     key = type(value), type(value[0]) if isinstance(value, tuple | list) else None, encoded
     if (known := _parts.get(key)) is not None:
         return known
-    for item in value if isinstance(value, tuple | list) else (value,):
-        _share_words(item)
+    _share_words(value, _DEPTH)
     _parts[key] = value
     return value
 
 
-def _share_words(item: object) -> None:
+def _share_words(item: Any, depth: int) -> Any:
+    if type(item) is str:
+        return _word(item)
+    if type(item) is datetime and item.tzinfo is UTC:  # Times in two zones can be equal.
+        return _parts.setdefault(item, item)
+    if depth < 0:
+        return item
     if type(item) is dict:
         for name, value in item.items():
-            if type(value) is str:
-                item[name] = _word(value)
+            item[name] = _share_words(value, depth - 1)
     elif isinstance(item, msgspec.Struct):
         for name in item.__struct_fields__:
-            if type(value := getattr(item, name)) is str:
-                force_setattr(item, name, _word(value))
+            if value := getattr(item, name):
+                force_setattr(item, name, _share_words(value, depth - 1))
+    elif isinstance(item, tuple | list):
+        for each in item:
+            _share_words(each, depth - 1)
+    return item
 
 
 def _word(text: str) -> str:

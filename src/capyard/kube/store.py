@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from capyard.kube import members
+from capyard.kube.members import Members
 from capyard.kube.objects import Key, Resource
 from capyard.kube.sharing import compacted
 
@@ -20,7 +22,7 @@ class Store(Generic[T]):
     def __init__(self, changed: Callable[[T | None, T | None], None] = lambda old, new: None) -> None:
         self._changed = changed
         self._objects: dict[Key, T] = {}
-        self._indexes: dict[Index[T], dict[Hashable, dict[Key, T]]] = {}
+        self._indexes: dict[Index[T], dict[Hashable, Members[Key]]] = {}
         self.watched_up_to = 0
         """No change up to this resource version has been missed."""
         # What we removed and the watch has yet to: it may still bring older news under those keys.
@@ -35,12 +37,10 @@ class Store(Generic[T]):
     def lookup(self, index: Index[T], value: Hashable) -> list[T]:
         """Sorted by key, so that no decision depends on the order in which objects arrived."""
         if index not in self._indexes:
-            buckets = self._indexes[index] = dict[Hashable, dict[Key, T]]()
+            self._indexes[index] = {}
             for key, obj in self._objects.items():
-                for each in index(obj):
-                    buckets.setdefault(each, {})[key] = obj
-        bucket = self._indexes[index].get(value, {})
-        return [bucket[key] for key in sorted(bucket)]
+                self._file(index, key, obj)
+        return [self._objects[key] for key in sorted(self._indexes[index].get(value, ()))]
 
     @property
     def indexes(self) -> Iterable[Index[Any]]:
@@ -100,10 +100,14 @@ class Store(Generic[T]):
             self._objects[key] = new
         for index, buckets in self._indexes.items():
             for value in set(index(old)) if old is not None else ():
-                del buckets[value][key]
+                buckets[value] = members.removed(buckets[value], key)
                 if not buckets[value]:
                     del buckets[value]
             if new is not None:
-                for value in index(new):
-                    buckets.setdefault(value, {})[key] = new
+                self._file(index, key, new)
         self._changed(old, new)
+
+    def _file(self, index: Index[T], key: Key, obj: T) -> None:
+        buckets = self._indexes[index]
+        for value in set(index(obj)):
+            buckets[value] = members.added(buckets.get(value, ()), key)
