@@ -4,6 +4,7 @@ import hashlib
 import ipaddress
 import os
 import ssl
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -49,13 +50,18 @@ class KeyPair:
     key: bytes = field(repr=False)
 
 
+_GENERATING = threading.Semaphore(os.cpu_count() or 1)
+"""More threads than cores would make no key sooner, and take time from the one that answers webhooks."""
+
+
 class Mint:
     """Where all that is random about a key or a certificate comes from."""
 
     def key(self, algorithm: str) -> PrivateKey:
         if algorithm not in _GENERATORS:
             raise PkiError(f"unknown key algorithm {algorithm!r}: use one of {', '.join(_GENERATORS)}")
-        return _GENERATORS[algorithm]()
+        with _GENERATING:
+            return _GENERATORS[algorithm]()
 
     def sign(self, unsigned: x509.CertificateBuilder, key: PrivateKey) -> x509.Certificate:
         """Gives it its serial number, too."""
