@@ -33,7 +33,7 @@ bench: .venv/installed-dev
 	@$(BIN)/python -m bench
 	@for each in up conversion doctor plan restore; do echo; $(BIN)/python -m bench.$$each || exit; done
 
-# Takes over half an hour.
+# Takes about an hour on 2 cores.
 bench-growth: .venv/installed-dev
 	@$(BIN)/python -m bench.growth
 

@@ -17,7 +17,7 @@ from bench.usage import cpu_seconds, peak_megabytes
 from capyard.plane.ports import free_ports
 from tests.support import manifests
 from tests.support.bare import running, servers_alone
-from tests.support.kube import wait_until
+from tests.support.kube import Kube, Refused, wait_until
 from tests.support.plane import Plane
 
 NAMESPACES = ("east", "west")
@@ -62,6 +62,8 @@ class Fleet:
         # From the end, since lists come in the order of names.
         self._unchanged = sorted(self._clusters)
         self._target = ("--kubeconfig", store.kubeconfig)
+        self.unanswered = 0
+        """Waves that had to be applied again, since a webhook took too long."""
 
     def install(self) -> None:
         self._user.run("install", "--only", "controllers,sim", *self._target)
@@ -81,8 +83,21 @@ class Fleet:
         for namespace in NAMESPACES:
             kube, names = self._store.kube(namespace), [name for place, name in self._clusters if place == namespace]
             for first in range(0, len(names), _WAVE):
-                workloads.create(kube, manifests.sim_cluster, names[first : first + _WAVE], 1, self._workers)
+                while not self._create(kube, names[first : first + _WAVE]):
+                    self.unanswered += 1
                 print(f"{min(first + _WAVE, len(names))} of {len(names)} clusters in {namespace}", file=sys.stderr)
+
+    def _create(self, kube: Kube, names: list[str]) -> bool:
+        try:
+            workloads.create(kube, manifests.sim_cluster, names, 1, self._workers)
+        except Refused as refusal:
+            if "deadline exceeded" not in refusal.message:
+                raise
+            return False
+        return True
+
+    def leases_lost(self) -> int:
+        return sum(log.read_text().count("Lost the Lease") for log in self._folder.glob("*.log"))
 
     def change_one(self) -> float:
         """Seconds from asking a deployment for one more Machine until that exists."""
@@ -114,6 +129,7 @@ def created(fleet: Fleet) -> Iterator[Row]:
         started, writes = time.monotonic(), fleet.writes()
         fleet.grow()
         yield "Creating the fleet", f"{time.monotonic() - started:.0f} s"
+        yield "  webhook time-outs; Leases lost", f"{fleet.unanswered}; {fleet.leases_lost()}"
         process.come_to_rest()
         yield "  writes", str(fleet.writes() - writes)
         yield "  controllers' CPU", f"{cpu_seconds(process.pid):.0f} s"
