@@ -6,15 +6,18 @@ import platform
 import signal
 import sys
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from bench import subjects, workloads
 from bench.chart import chart
-from bench.workloads import Cost
+from bench.subjects import Subject
+from bench.workloads import Cost, Steps, Unfinished
 from capyard.cli.text import columns
 
 HEADINGS = ("SECONDS", "WRITES", "CONFLICTS", "CPU", "API SERVER'S CPU", "PEAK MB")
+UNFINISHED = ("no end", *[""] * (len(HEADINGS) - 1))
 GOAL_WRITES = {
     "Create 3 + 2": (150,),
     "Create 50 clusters of 1 + 3": (6000, 0, 3000),
@@ -50,6 +53,22 @@ def breakdown(cost: Cost) -> str:
     return columns([("RESOURCE", "VERB", "WRITES", "REFUSED"), *rows])
 
 
+def run(name: str, start: Callable, workload: Callable[[Subject], Steps]) -> dict[str, Cost]:
+    """The cost of each step that ended. Upstream sometimes hangs, and is then compared as far as it got."""
+    costs = {}
+    print(f"On {name}, on a fresh plane:", file=sys.stderr)
+    with start() as subject:
+        try:
+            for step, cost in workload(subject):
+                costs[step] = cost
+                print(f"  {step}: {'  '.join(cells(cost))}", file=sys.stderr)
+        except Unfinished as why:
+            if start is subjects.capyard:
+                raise SystemExit(f"{why}:\n{subject.kube.report()}") from None
+            print(f"  Gave up: {why}", file=sys.stderr)
+    return costs
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=("small", "many", "large"), default=("small", "many", "large"))
@@ -74,29 +93,22 @@ def main() -> None:
 
     rows, shares = [("WORKLOAD", "ON", *HEADINGS, "GOAL FOR WRITES")], {}
     for workload in options.only:
-        measured = {}
-        for name, start in starters.items():
-            print(f"Running `{workload}` on {name}, on a fresh plane", file=sys.stderr)
-            with start() as subject:
-                measured[name] = list(chosen[workload](subject))
-        goals = iter(GOAL_WRITES.get(measured["capyard"][0][0], ()))
-        for steps in zip(*measured.values(), strict=True):
-            (step, ours), *theirs = steps
-            rows.append((step, "capyard", *cells(ours), verdict(ours, next(goals, None))))
-            for name, (_, cost) in zip(list(measured)[1:], theirs, strict=True):
-                rows.append(("", name, *cells(cost), ""))
-            if theirs:
-                seconds, writes, _, cpu, *_ = found = ratios(ours, [cost for _, cost in theirs])
+        measured = {name: run(name, start, chosen[workload]) for name, start in starters.items()}
+        ours = measured.pop("capyard")
+        first = next(iter(ours))
+        goals = iter(GOAL_WRITES.get(first, ()))
+        for step, cost in ours.items():
+            rows.append((step, "capyard", *cells(cost), verdict(cost, next(goals, None))))
+            for name, costs in measured.items():
+                rows.append(("", name, *(cells(costs[step]) if step in costs else UNFINISHED), ""))
+            if theirs := [costs[step] for costs in measured.values() if step in costs]:
+                seconds, writes, _, cpu, *_ = found = ratios(cost, theirs)
                 rows.append(("", "ratio", *("" if each is None else f"{each:.2f}" for each in found), ""))
                 if writes:
-                    first = measured["capyard"][0][0]
-                    shares[step if step == first else f"{first.removeprefix('Create ')},{step[1:]}"] = (
-                        seconds,
-                        writes,
-                        cpu,
-                    )
+                    label = step if step == first else f"{first.removeprefix('Create ')},{step[1:]}"
+                    shares[label] = seconds, writes, cpu
             if options.writes:
-                print(f"\n{step.strip()}\n{breakdown(ours)}")
+                print(f"\n{step.strip()}\n{breakdown(cost)}")
     cores = len(os.sched_getaffinity(0))
     print(f"\nOn {cores} cores with Python {platform.python_version()}\n\n{columns(rows)}")
     if options.chart:

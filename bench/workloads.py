@@ -7,11 +7,14 @@ from dataclasses import dataclass
 
 from bench.subjects import Manifests, Subject
 from bench.usage import cpu_seconds, peak_megabytes
-from tests.support.kube import Kube, is_true
+from tests.support.kube import Kube, is_true, wait_until
 
 TAIL_SECONDS = 15
 """Writes and processor time count until this long after a step's end."""
-_PATIENCE = 3600
+
+
+class Unfinished(Exception):
+    """A step did not end in the time that its size allows."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,13 @@ def many(subject: Subject, clusters: int, idle: int) -> Steps:
         _cost(subject, lambda: create(subject.kube, subject.cluster, names, 1, 3)),
     )
     yield f"  idle for {idle} s", _cost(subject, lambda: time.sleep(idle), tail=0)
-    yield "  deleted", _cost(subject, lambda: _delete(subject.kube, names))
+    yield "  deleted", _cost(subject, lambda: _delete(subject.kube, names, 4 * clusters))
 
 
 def large(subject: Subject, workers: int) -> Steps:
     yield f"Create 1 + {workers}", _cost(subject, lambda: create(subject.kube, subject.cluster, ["c"], 1, workers))
     yield "  rolled with a surge of 25%", _cost(subject, lambda: _roll(subject, workers))
-    yield "  deleted", _cost(subject, lambda: _delete(subject.kube, ["c"]))
+    yield "  deleted", _cost(subject, lambda: _delete(subject.kube, ["c"], workers))
 
 
 def _cost(subject: Subject, step: Callable[[], None], tail: int = TAIL_SECONDS) -> Cost:
@@ -71,7 +74,7 @@ def create(kube: Kube, manifests: Manifests, names: list[str], control_planes: i
 
     for name in names:
         kube.apply(manifests(name, control_planes, workers))
-    _until_each(kube, "Cluster", names, complete)
+    _until_each(kube, "Cluster", names, complete, len(names) * (control_planes + workers))
 
 
 def _roll(subject: Subject, workers: int) -> None:
@@ -87,22 +90,30 @@ def _roll(subject: Subject, workers: int) -> None:
         "template": {"spec": {"infrastructureRef": {"name": "c-cp"}}},
     }
     subject.kube.patch("MachineDeployment", "c-md", {"spec": spec})
-    _until_each(subject.kube, "MachineDeployment", ["c-md"], rolled)
+    _until_each(subject.kube, "MachineDeployment", ["c-md"], rolled, workers)
 
 
-def _delete(kube: Kube, names: list[str]) -> None:
+def _delete(kube: Kube, names: list[str], machines: int) -> None:
     for name in names:
         kube.delete("Cluster", name)
-    kube.wait(lambda: not kube.request("GET", kube.path("Cluster"), limit=1)["items"], "the deletion", _PATIENCE)
+    try:
+        wait_until(lambda: not kube.request("GET", kube.path("Cluster"), limit=1)["items"], timeout=_patience(machines))
+    except AssertionError:
+        raise Unfinished(f"a Cluster was still there after {_patience(machines)} s") from None
 
 
-def _until_each(kube: Kube, kind: str, names: list[str], done: Callable[[dict], bool]) -> None:
+def _until_each(kube: Kube, kind: str, names: list[str], done: Callable[[dict], bool], machines: int) -> None:
     """Watches, since polling would take processor time from what is being measured."""
-    waiting, deadline = set(names), time.monotonic() + _PATIENCE
+    waiting, deadline = set(names), time.monotonic() + _patience(machines)
     while time.monotonic() < deadline:
         for obj in kube.watch(kind):
             if obj["kind"] == kind and done(obj):
                 waiting.discard(obj["metadata"]["name"])
                 if not waiting:
                     return
-    raise SystemExit(f"{kind} {min(waiting)} did not get there:\n{kube.report()}")
+    raise Unfinished(f"{kind} {min(waiting)} had not got there after {_patience(machines)} s")
+
+
+def _patience(machines: int) -> int:
+    """Seconds: over twice what upstream takes on 2 cores."""
+    return 300 + 2 * machines
