@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmLive, Create, Delete, Patch, Repair
+from capyard.engine.steps import ConfirmGone, ConfirmLive, Create, Delete, Patch, Repair
 from capyard.providers.contract import pools, scaling
 from capyard.providers.contract.calls import DestroyHost
 from capyard.providers.contract.roster import Member
@@ -72,6 +72,18 @@ def test_names_are_recorded_before_members_are_made_and_finished_after_a_crash()
     assert recorded == {CREATING: ",".join(sorted(created(first)))} and len(created(first)) == 2
     again = decide(hosts(annotations=recorded), pool(), seed=1)
     assert (sorted(created(again)), steps_of(again, Patch)) == (sorted(created(first)), [])
+    assert steps_of(first, ConfirmGone) == []
+    assert sorted(step.key.name for step in steps_of(again, ConfirmGone)) == sorted(created(first))
+
+
+def test_a_recorded_name_is_not_used_again_while_its_machine_is_on_its_way_out():
+    subject = hosts("a", annotations={CREATING: "b"})
+    (name,) = created(decide(subject, pool(), *member("a"), member("b", deletionTimestamp=GONE)[1]))
+    assert name != "b"
+    cache_is_behind = decide(subject, pool(), *member("a"), member("b")[1])
+    *_, check, make = steps_of(cache_is_behind)
+    assert (type(check), check.obj.kind, check.obj.name) == (ConfirmLive, "Machine", "b")
+    assert make.body["metadata"]["name"] == "b"
 
 
 def test_a_settled_pool_writes_nothing_and_reports_both_flags():

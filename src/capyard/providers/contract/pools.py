@@ -15,6 +15,7 @@ from capyard.api import conditions, contract, keys, versions
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.api.contract import recorded_names
+from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
 from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Event, Outcome
@@ -151,7 +152,10 @@ def _bring_up(
     template = pool.spec.template.spec
     domains = scaling.placements(found.members, causes, pool.spec.failure_domains or [template.failure_domain], count)
     dismissals = [_dismiss(each, causes, desired) for each in scaling.surplus(found.members, causes, desired)]
-    admissions = (_admit(scene, name, domain) for name, domain in zip(names, domains, strict=True))
+    admissions = (
+        [*_confirm_unspent(scene, name, view), *_admit(scene, name, domain)]
+        for name, domain in zip(names, domains, strict=True)
+    )
     changes = [*admissions, *dismissals, *_sweep(scene)]
     checks = [confirm_spec(pool), confirm_spec(obj)] if changes else []
     if any(dismissals):
@@ -226,6 +230,16 @@ def _member(scene: _Scene, name: str, annotations: Mapping[str, str], spec: Json
         },
         "spec": roster.host_fields(driver, obj.spec) | spec,
     }
+
+
+def _confirm_unspent(scene: _Scene, name: str, view: View) -> Steps:
+    """A name that an earlier pass recorded may have had its member, whose departing Machine would delete another."""
+    if name not in scene.roster.unborn:
+        return []
+    key = Key(scene.obj.namespace, name)
+    if machine := view.get(Machine, key):
+        return [ConfirmLive(machine, why=f"check that Machine {name} is staying")]
+    return [ConfirmGone(Machine.KIND, key, why=f"check that there is no Machine {name}")]
 
 
 def _admit(scene: _Scene, name: str, domain: str) -> Steps:

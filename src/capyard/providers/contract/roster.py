@@ -59,7 +59,7 @@ class Member:
 class Roster:
     members: Sequence[Member]
     unborn: Sequence[str] = ()
-    """The names on record that have neither an InfraMachine nor a host yet."""
+    """The names on record that have neither an InfraMachine nor a host yet, and no Machine on its way out."""
     strays: Sequence[HostSeen] = ()
     """The hosts on record that run without an InfraMachine, which may be late or lost."""
     husks: Sequence[Machine] = ()
@@ -94,7 +94,8 @@ def read(view: View, driver: Driver, obj: InfraPool, pool: MachinePool, site_id:
     absent = without_objects(view, driver, obj.namespace, site_id, [*pending, *listed, *machines])
     if isinstance(absent, Unknown):
         return absent
-    unborn = [name for name in pending if name in absent and not absent[name] and name not in listed]
+    spent = {*listed, *(name for name, each in machines.items() if each.deleting)}
+    unborn = [name for name in pending if name in absent and not absent[name] and name not in spent]
     present = members(view, view.lookup(driver.models.machine, indexes.by_pool, label))
     hostless = {each.obj.name for each in present if not each.obj.spec.provider_id}
     return Roster(
