@@ -110,6 +110,20 @@ def test_a_snapshot_from_before_the_first_host_does_not_run_a_second_init():
     keeps_every_promise(story)
 
 
+def test_the_first_machine_of_a_snapshot_from_before_its_init_was_seen_waits_for_a_successor():
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=None))
+        while not any(dig(each, "spec", "bootstrap", "dataSecretName") for each in stage.plane.objects("Machine")):
+            await stage.writes(1, patience=60)
+        await restores.back_up(stage)
+        await rest.come_to_rest(stage)
+        restores.return_to_the_first_snapshot(stage)
+        await edits.delete(stage, *stage.plane.objects("Machine"))
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
 def test_the_only_control_plane_machine_of_a_cluster_that_is_still_held_waits_for_a_successor():
     async def story(stage):
         await history.create(stage, shapes.plain(workers=None))

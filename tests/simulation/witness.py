@@ -26,7 +26,7 @@ class Witness:
             self._roll.deleted(o.name(obj), by_operator=by_operator)
         self._was_seen |= bool(dig(new, "status", "initialization", "controlPlaneInitialized"))
         if obj["kind"] == "Secret" and self._has_run and not by_operator:
-            self._check_identity(old, new)
+            self._check_identity(old, new, plane)
         had, has = (each is not None and o.FINALIZER in o.finalizers(each) for each in (old, new))
         if had and not has and change.user != o.BYSTANDER:
             self._trace.fail(5, f"{change.user} removed another party's finalizer from {o.title(old)}")
@@ -44,7 +44,7 @@ class Witness:
             self._trace.fail(3, f"etcd lost its quorum by {', '.join(f'{each.event} {each.host}' for each in entries)}")
         self._had_quorum = has_quorum
 
-    def _check_identity(self, old, new):
+    def _check_identity(self, old, new, plane):
         obj, data = new or old, new and new.get("data")
         if (
             o.name(obj) in o.KEYS
@@ -52,7 +52,9 @@ class Witness:
             and not (new is None and self._roll.is_torn_down)
         ):
             self._trace.fail(2, f"{o.title(obj)} of a cluster that has run was {'written' if new else 'deleted'}")
-        if old is None and b"kubeadm init" in base64.b64decode(data.get("value", "")):
+        # A frozen manager's request can arrive after its Machine has gone, and then no host can be given the data.
+        is_new_data = old is None and plane.get("Machine", o.name(obj)) is not None
+        if is_new_data and b"kubeadm init" in base64.b64decode(data.get("value", "")):
             self._trace.fail(2, f"{o.title(obj)} tells a host to run kubeadm init in a cluster that has run")
 
     def _check_entry(self, entry):

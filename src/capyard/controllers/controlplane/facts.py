@@ -15,7 +15,7 @@ from capyard.api.contract import Missing, ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kubeadm import ClusterConfiguration
 from capyard.api.machine import Machine
-from capyard.controllers.common import certificates, fleet, identity, kubeconfigs, references, rollout
+from capyard.controllers.common import certificates, claims, fleet, identity, kubeconfigs, references, rollout
 from capyard.controllers.controlplane import health, outdated
 from capyard.controllers.controlplane.quorum import Survey
 from capyard.engine.causes import Difference
@@ -137,9 +137,11 @@ def gather(control_plane: KubeadmControlPlane, view: View, now: datetime) -> Fac
         everyone = view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key)
 
     is_held = cluster is None or identity.hold(view, cluster.key) is not None
-    # A first Machine that is about to be replaced must not make the cluster one that has run.
+    # A first Machine that is about to be replaced must not make the cluster one that has run. But the store may have
+    # gone back in time: a cluster names its manager only once that has seen it initialised.
     is_retry = len(machines) == 1 and not is_held and (machines[0].deleting or fleet.needs_remediation(machines[0]))
-    initialized, wake_at = _initialized(view, control_plane, cluster, [] if is_retry else machines, now)
+    proof = claims.KEY if is_retry else KUBEADM_CONFIG
+    initialized, wake_at = _initialized(view, control_plane, cluster, machines, proof, now)
     inside = _look_inside(view, cluster) if initialized and cluster and machines else NOT_INITIALIZED
     survey, etcd = _ask_etcd(view, inside, keys_found) if health.has_stacked_etcd(control_plane) else (None, None)
     replicas = [_replica(view, control_plane, machine, inside, etcd) for machine in machines]
@@ -171,20 +173,25 @@ def _by_role(node: Node) -> Iterable[str]:
 
 
 def _initialized(
-    view: View, control_plane: KubeadmControlPlane, cluster: Cluster | None, lasting: Sequence[Machine], now: datetime
+    view: View,
+    control_plane: KubeadmControlPlane,
+    cluster: Cluster | None,
+    machines: Sequence[Machine],
+    proof: Key,
+    now: datetime,
 ) -> tuple[bool, datetime | None]:
-    """Whether `kubeadm init` has ever finished, and if not, when to look again."""
+    """Whether `kubeadm init` has ever finished, by the ConfigMap `proof`, and if not, when to look again."""
     was = control_plane.status.initialization.control_plane_initialized
     if (was and not (cluster and custody.starts_anew(cluster))) or (cluster and identity.has_run(cluster)):
         return True, None
-    if cluster is None or not lasting:
+    if cluster is None or not machines:
         return False, None
-    if not any(machine.spec.provider_id for machine in lasting):
-        due = min(each.metadata.creation_timestamp or now for each in lasting) + _DIAL_WITHOUT_PROVIDER_ID
-        if now < due or not any(machine.spec.bootstrap.data_secret_name for machine in lasting):
+    if not any(machine.spec.provider_id for machine in machines):
+        due = min(each.metadata.creation_timestamp or now for each in machines) + _DIAL_WITHOUT_PROVIDER_ID
+        if now < due or not any(machine.spec.bootstrap.data_secret_name for machine in machines):
             return False, due if now < due else None
     workload = view.workload(cluster.key)
-    found = workload if isinstance(workload, Unknown) else workload.get(ConfigMap, KUBEADM_CONFIG)
+    found = workload if isinstance(workload, Unknown) else workload.get(ConfigMap, proof)
     return isinstance(found, Known) and found.value is not None, None
 
 
