@@ -12,6 +12,7 @@ from contextlib import suppress
 import msgspec
 
 from capyard.api import conditions, keys
+from capyard.api.addons import ClusterResourceSetBinding
 from capyard.errors import Failure
 from capyard.kube.api import Api, Conflict, NotFound
 from capyard.kube.objects import Json, Kind, Resource, dig, to_json
@@ -44,7 +45,14 @@ def _reports_pause(cluster: Json) -> bool:
 async def remove(api: Api, cluster: Resource, objects: Sequence[Resource], keep: Sequence[Resource] = ()) -> None:
     """Removes `objects` and then the Cluster. Those in `keep` lose their references to these, and so outlive them."""
     await pause(api, cluster)
-    await take_away(api, objects, keep, last=[cluster])
+    # Upstream's add-on controller ignores the pause, and would apply everything again if the binding went first.
+    # One that an interruption leaves is deleted by the controllers.
+    bindings = [obj for obj in objects if obj.group_kind == ClusterResourceSetBinding.KIND.group_kind]
+    await take_away(api, [obj for obj in objects if obj not in bindings], keep, last=[cluster])
+    for binding in bindings:
+        with suppress(NotFound, Conflict):
+            kind = await api.discover(binding.api_version, binding.kind)
+            await api.delete(kind, binding.key, uid=binding.metadata.uid)
 
 
 async def take_away(

@@ -58,6 +58,16 @@ async def test_a_namespace_moves_there_and_back_and_no_host_is_touched(lab):
 
 
 @in_lab
+async def test_the_source_never_has_the_cluster_without_its_record_of_add_ons(lab):
+    source, target = await lab.plane([*with_addons(small()), *addons()]), await lab.plane()
+    command, seen = Command(), set()
+    command.after_write = lambda: seen.add(frozenset(names(source) & {"Cluster c", "ClusterResourceSetBinding c"}))
+    await lab.move(source, target, command)
+    assert {"Cluster c"} not in seen
+    assert {frozenset(), frozenset({"Cluster c", "ClusterResourceSetBinding c"})} <= seen
+
+
+@in_lab
 async def test_one_cluster_moves_and_what_it_shares_is_copied_and_kept(lab):
     neighbour = [*with_addons(small("d"))[:-1], m.deployment("d", 1)]
     neighbour[-1]["spec"]["template"]["spec"]["infrastructureRef"]["name"] = "c-md"
