@@ -110,6 +110,8 @@ class Roll:
         if group.vacancies.get(member.make, 0) > 0:
             group.vacancies[member.make] -= 1
             member.is_outdated = member.make != group.make
+        elif name.startswith(group.deleted_sets) and self._fills_a_revived_set(name, plane):
+            member.may_go = True
         elif earlier or name.startswith(group.deleted_sets):
             # Nothing can call back a request that is on its way, from a frozen manager or for a set that has just
             # been deleted. It must get no host.
@@ -194,6 +196,14 @@ class Roll:
         for member in self.members.values():
             if member.stays:
                 member.is_sick = member.is_outdated = member.may_go = False
+
+    def _fills_a_revived_set(self, name, plane):
+        """A restore drops the deletionTimestamp, so a set that was going asks for its replicas again."""
+        machine_set = plane.get("MachineSet", name.rpartition("-")[0])
+        if machine_set is None or o.is_deleting(machine_set) or machine_set["metadata"]["uid"] not in plane.restored:
+            return False
+        staying = [key for key in self.staying(o.group_of(machine_set)) if key.startswith(f"{o.name(machine_set)}-")]
+        return len(staying) <= machine_set["spec"]["replicas"]
 
     def _member(self, obj, plane):
         return Member(o.group_of(obj), _make_of_member(obj, plane), _now(), o.is_control_plane(obj))
