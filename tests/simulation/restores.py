@@ -77,6 +77,15 @@ async def restore_by_object(stage):
     await _object_by_object(stage, backup)
 
 
+async def restore_all_but(stage, kind, prefix):
+    """Returns the rest, for `deliver`."""
+    objects = [_saved(obj, keeps_owners=False) for obj in stage.plane.objects()]
+    late = [obj for obj in objects if obj["kind"] == kind and o.name(obj).startswith(prefix)]
+    stage.plane.stop()
+    await _begin(stage, [obj for obj in objects if obj not in late])
+    return late
+
+
 async def upgrade_the_api(stage):
     backup = _take(stage)
     stage.plane.stop()
@@ -149,16 +158,18 @@ async def _object_by_object(stage, backup):
     elif rng.random() < 0.4:
         late = rng.sample(objects, rng.randint(1, len(objects) // 3))
         trace.fault("partial restore", f"without {', '.join(map(o.title, late))}")
-    early = [obj for obj in objects if obj not in late]
+    await _begin(stage, [obj for obj in objects if obj not in late])
+    if late:
+        await asyncio.sleep(rng.choice([40, 100, 300]))
+        await deliver(stage, late)
 
+
+async def _begin(stage, objects):
     plane = stage.new_plane()
     plane.start()
     await plane.create(shapes.NAMESPACE)
-    _lose_track(stage, early)
-    await _deliver(stage, early)
-    if late:
-        await asyncio.sleep(rng.choice([40, 100, 300]))
-        await _deliver(stage, late)
+    _lose_track(stage, objects)
+    await deliver(stage, objects)
 
 
 def _saved(obj, keeps_owners):
@@ -167,7 +178,7 @@ def _saved(obj, keeps_owners):
     return merge_patch(obj, {"status": None, "metadata": dropped | {"finalizers": kept or None}})
 
 
-async def _deliver(stage, objects):
+async def deliver(stage, objects):
     gap = stage.rng.choice([0, 0.05, 1])
     for obj in objects:
         await asyncio.sleep(stage.rng.uniform(0, gap))

@@ -81,6 +81,27 @@ def test_a_manager_that_wakes_to_a_parent_made_again_waits_to_see_its_children_a
     keeps_every_promise(story)
 
 
+@pytest.mark.parametrize("edit", [{}, {"capyard.dev/created": None}], ids=["our set", "upstream's set"])
+def test_a_manager_that_slept_through_a_restore_does_not_make_a_sets_machines_again(edit):
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=2))
+        await rest.come_to_rest(stage)
+        await stage.plane.patch(*stage.plane.objects("MachineSet"), {"metadata": {"annotations": edit}})
+        # It must see no Node, which would tell it of the Machines.
+        stage.site.set_reachable(False)
+        late = await restores.restore_all_but(stage, "Machine", "c-md-")
+        await asyncio.sleep(10)
+        async with frozen(stage, "manager", Machine=8):
+            stage.site.set_reachable(True)
+            await restores.deliver(stage, late)
+            await asyncio.sleep(60)
+            stage.site.set_reachable(False)
+        stage.site.set_reachable(True)
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
 def test_a_control_plane_host_that_is_deleted_while_it_boots_does_not_join_etcd():
     async def story(stage):
         slow = shapes.placed(m.machine_template("c-cp", bootSeconds=15))

@@ -4,7 +4,6 @@ A Lease does not fence, and the answer to a write can be lost. So a batch's name
 condition that it has not changed, and whoever decides next finishes those same names instead of drawing new ones.
 """
 
-import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,8 +20,6 @@ from capyard.kube.objects import Json, Key, Resource, dig, to_json
 from capyard.ownership import graph, indexes, table
 from capyard.ownership.table import Flags
 
-# No vowels, so that no word appears by chance.
-_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _LARGEST_BATCH = 100
 
 
@@ -32,10 +29,6 @@ class Blueprint:
 
     parts: Sequence[Json]
     machine: Json
-
-
-def random_suffix(rng: random.Random) -> str:
-    return "".join(rng.choices(_ALPHABET, k=5))
 
 
 def metadata(name: str, parent: Resource, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Json:

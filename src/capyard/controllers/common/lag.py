@@ -13,6 +13,7 @@ import msgspec
 
 from capyard.api import contract, keys
 from capyard.api.machine import Machine
+from capyard.controllers.common import scale_down, suffixes
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.steps import ConfirmLive, ConfirmSpec, Effect, Step
 from capyard.engine.view import View
@@ -35,9 +36,8 @@ def confirm_children(view: View, parent: Resource, model: type[Resource]) -> Ste
 
 
 def before_more_machines(view: View, parent: Resource) -> list[Step]:
-    """A deployment's set has only the Machines that it made. Any other parent may begin with some to adopt."""
     if not (version := _marked(parent)):
-        return [] if parent.controller else [confirm_children(view, parent, Machine)]
+        return [] if _begins_empty(parent) else [confirm_children(view, parent, Machine)]
     is_behind = view.of_kind(Machine.KIND).watched_up_to < version
     return [_AwaitMachines(why="make more Machines")] if is_behind else []
 
@@ -61,6 +61,13 @@ def mark(view: View, parent: Resource, batch: Sequence[str]) -> dict[str, str]:
     made = filter(None, (view.get(Machine, Key(parent.namespace, name)) for name in batch))
     version = max((int(machine.metadata.resource_version) for machine in made), default=0)
     return {keys.CREATED: f"{parent.metadata.uid}/{version}"} if version > _marked(parent) else {}
+
+
+def _begins_empty(parent: Resource) -> bool:
+    """Only a set that its deployment made here does. One that was restored, moved or adopted brings Machines along."""
+    if not parent.controller or keys.CREATED in parent.annotations:
+        return False
+    return parent.name.endswith(next(suffixes.of_set(parent.controller.uid, scale_down.revision(parent))))
 
 
 def _marked(parent: Resource) -> int:

@@ -12,7 +12,7 @@ from capyard.api.contract import ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kubeadm import ClusterConfiguration
 from capyard.api.machine import Bootstrap, Machine, MachineSpec
-from capyard.controllers.common import creation, propagation, rollout
+from capyard.controllers.common import creation, propagation, rollout, suffixes
 from capyard.controllers.controlplane import health, outdated, placement
 from capyard.controllers.controlplane.facts import Facts, Replica
 from capyard.engine.steps import Patch, Step, Steps
@@ -42,7 +42,7 @@ def grow(view: View, facts: Facts, count: int, why: str, now: datetime, seed: in
     spec, cluster_name = control_plane.spec, contract.cluster_name(control_plane)
 
     def new_name() -> str:
-        suffix = creation.random_suffix(rng)
+        suffix = suffixes.draw(rng)
         return naming.machine_name(spec.machine_naming, "kubeadmControlPlane", control_plane.name, cluster_name, suffix)
 
     return creation.grow(

@@ -1,7 +1,6 @@
 """What a deployment's sets look like: when one is made, and as the deployment changes afterwards."""
 
 import hashlib
-import random
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from capyard.api import keys, versions
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machineset import MachineSet
-from capyard.controllers.common import creation, propagation, rollout
+from capyard.controllers.common import creation, propagation, rollout, suffixes
 from capyard.controllers.deployment.facts import Facts, Revision
 from capyard.engine.steps import Create, Patch, Step
 from capyard.engine.view import View
@@ -49,10 +48,9 @@ def create(known: Facts, number: int, replicas: int, view: View, now: datetime) 
 
 
 def _new_name(deployment: MachineDeployment, number: int, view: View) -> tuple[str, str]:
-    """Whoever decides on this revision draws the same name, so a second manager cannot make a second set."""
-    rng = random.Random(f"{deployment.metadata.uid}/{number}")
+    candidates = suffixes.of_set(deployment.metadata.uid, number)
     while True:
-        suffix = creation.random_suffix(rng)
+        suffix = next(candidates)
         name = f"{deployment.name}-"[:_LONGEST_PREFIX] + suffix
         if view.get(MachineSet, Key(deployment.namespace, name)) is None:
             digest = hashlib.sha256(repr(deployment.spec.template.spec).encode()).digest()

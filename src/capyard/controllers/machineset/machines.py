@@ -10,7 +10,7 @@ from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.api.templates import TemplateError
-from capyard.controllers.common import creation, propagation, rollout
+from capyard.controllers.common import creation, propagation, rollout, suffixes
 from capyard.engine.steps import Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Key, to_json
@@ -75,7 +75,7 @@ def grow(machine_set: MachineSet, count: int, view: View, now: datetime, rng: ra
         count,
         now,
         part_kinds=[creation.cloned_ref(ref) for ref in refs],
-        new_name=lambda: _name(machine_set, creation.random_suffix(rng)),
+        new_name=lambda: _name(machine_set, suffixes.draw(rng)),
         blueprint=blueprint,
         manager=MANAGER,
         why=f"to scale up to {machine_set.spec.replicas}",
