@@ -40,6 +40,15 @@ def test_names_are_recorded_before_anything_is_made_and_each_machine_comes_after
     assert body["spec"]["infrastructureRef"] == m.ref(m.SIM, "SimMachine", first)
 
 
+def test_a_set_makes_no_machine_while_its_deployment_is_being_deleted():
+    deployment = kept(m.deployment(), CLUSTER)
+    machine_set = kept(m.machine_set(), deployment, controller=True)
+    assert created(decide(CONTROLLER, machine_set, *AROUND, deployment))
+    outcome = decide(CONTROLLER, machine_set, *AROUND, having(deployment, deletionTimestamp=DELETED))
+    assert created(outcome) == []
+    assert "MachineDeployment c-md, is being deleted" in reported(outcome, "ScalingUp").message
+
+
 def half_made(name):
     return having(m.standalone_machine(name)[0], ownerReferences=[owner(SET)])
 

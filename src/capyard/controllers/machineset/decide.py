@@ -15,6 +15,7 @@ from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Outcome
 from capyard.engine.steps import Delete, Independent, Patch, Step, Steps, confirm_spec
 from capyard.engine.view import View
+from capyard.kube.objects import Resource
 from capyard.ownership import graph
 
 
@@ -32,7 +33,7 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
     # Admission fills in the number. One that got past it without is no request for zero.
     shortfall = 0 if machine_set.spec.replicas is None else machine_set.spec.replicas - len(machines)
     healing = remediation.is_needed(machines)
-    obstacles = _obstacles(machine_set, parent is not None, view) if shortfall > 0 or healing else []
+    obstacles = _obstacles(machine_set, parent, view) if shortfall > 0 or healing else []
 
     order = scale_down.deletion_order(machine_set, machines, retiring=retiring) if shortfall < 0 else []
     why = f"to scale down to {machine_set.spec.replicas}"
@@ -73,15 +74,18 @@ def _delete(machine: Machine, why: str, causes: Sequence[Difference] = ()) -> St
     )
 
 
-def _obstacles(machine_set: MachineSet, has_parent: bool, view: View) -> list[str]:
+def _obstacles(machine_set: MachineSet, parent: Resource | None, view: View) -> list[str]:
     """Why no Machine can be made now."""
     cluster, owner = view.cluster_of(machine_set), machine_set.controller
     if cluster is None:
         return [f"Cluster {machine_set.spec.cluster_name} does not exist. Create it"]
     if cluster.deleting:
         return [f"Cluster {cluster.name} is being deleted"]
-    if owner and owner.group_kind == MachineDeployment.KIND.group_kind and not has_parent:
+    if owner and owner.group_kind == MachineDeployment.KIND.group_kind and parent is None:
         return [f"Its owner, MachineDeployment {owner.name}, no longer exists"]
+    # A set that is made just as its deployment is orphaned is not set free, and would take its hosts with it.
+    if parent and parent.deleting:
+        return [f"Its owner, {parent.kind} {parent.name}, is being deleted"]
     if contested := _conflicts(machine_set, view):
         return contested
     return making.problems(machine_set, view) + preflight.failures(machine_set, cluster, view)
