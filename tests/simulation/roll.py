@@ -78,6 +78,8 @@ class Roll:
         self.members, self.groups = {}, {}
         self.lost = set()
         """The members of whose hosts an old backup knew nothing."""
+        self._given_up = set()
+        """The names whose SimMachine was cleared away before there was a Machine."""
         self.has_health_check = self.is_torn_down = False
 
     def staying(self, group):
@@ -112,7 +114,7 @@ class Roll:
             member.is_outdated = member.make != group.make
         elif name.startswith(group.deleted_sets) and self._fills_a_revived_set(name, plane):
             member.may_go = True
-        elif earlier or name.startswith(group.deleted_sets):
+        elif earlier or name.startswith(group.deleted_sets) or name in self._given_up:
             # Nothing can call back a request that is on its way, from a frozen manager or for a set that has just
             # been deleted. It must get no host.
             member.stays = member.may_have_host = False
@@ -134,6 +136,7 @@ class Roll:
 
     def deleted(self, name, *, by_operator):
         if (member := self.members.get(name)) is None:
+            self._given_up.add(name)
             return
         member.may_go |= by_operator
         if not member.stays:

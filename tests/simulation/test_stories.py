@@ -214,6 +214,28 @@ def test_a_manager_whose_watch_of_sets_is_behind_does_not_clear_away_the_parts_o
     keeps_every_promise(story)
 
 
+@pytest.mark.parametrize("order", ["Random", "Oldest", "Newest"])
+def test_a_machine_that_arrives_after_its_batch_was_given_up_goes_again_and_displaces_none(order):
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=1))
+        await rest.come_to_rest(stage)
+        (deployment,), before = stage.plane.objects("MachineDeployment"), stage.plane.objects("Machine")
+        await edits.edit(stage, deployment, {"spec": {"replicas": 2, "deletion": {"order": order}}})
+        while len(stage.plane.objects("SimMachine")) < 3:
+            await stage.writes(1, patience=60)
+        stage.plane.leaders["manager"].awake.clear()
+        for parent in deployment, *stage.plane.objects("MachineSet"):
+            await edits.edit(stage, parent, {"spec": {"replicas": 1}})
+        async with frozen(stage, "manager"):
+            await asyncio.sleep(10)
+            assert len(stage.plane.objects("SimMachine")) == len(stage.roll.members) == 2
+        await rest.come_to_rest(stage)
+        assert len(stage.roll.members) == 3
+        assert list(map(o.name, stage.plane.objects("Machine"))) == list(map(o.name, before))
+
+    keeps_every_promise(story)
+
+
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_manager_that_wakes_to_make_a_set_that_has_come_and_gone_gets_no_machine_for_it(replicas):
     async def story(stage):
