@@ -139,6 +139,8 @@ def test_a_deleted_set_leaves_every_binding_whether_or_not_it_still_selects_the_
         (binding(), [CLUSTER], []),
         (binding(), [merge_patch(CLUSTER, DELETING)], [Delete]),
         (binding(), [], [ConfirmGone, Delete]),
+        (binding(annotations={}), [], [ConfirmGone, Delete]),
+        (binding(annotations={}, applied=True), [], []),
         (binding(), [merge_patch(CLUSTER, {"metadata": {"uid": "the-next"}})], [Delete]),
         (merge_patch(binding(), {"metadata": {"uid": "restored"}}), [], []),
         (

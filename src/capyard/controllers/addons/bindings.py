@@ -17,6 +17,8 @@ from capyard.engine.steps import ConfirmGone, Delete, Patch, Repair, Step
 from capyard.engine.view import View
 from capyard.kube.objects import Key, to_json
 
+_PAIRING = f"{keys.OURS}cluster-"
+
 
 def decide(binding: ClusterResourceSetBinding, view: View, now: datetime, seed: int) -> Outcome:
     if binding.deleting:
@@ -26,7 +28,7 @@ def decide(binding: ClusterResourceSetBinding, view: View, now: datetime, seed: 
     delete = Delete(binding, why=f"delete {binding.kind} {binding.name} along with its Cluster")
     if cluster is not None:
         return Outcome([delete] if cluster.deleting or is_for_another(binding, cluster) else [])
-    if _pairing(binding) not in binding.annotations:
+    if _pairing(binding) not in binding.annotations and not _is_blank(binding):
         return Outcome()
     return Outcome([ConfirmGone(Cluster.KIND, key, why=f"check that Cluster {key.name} is gone"), delete])
 
@@ -43,7 +45,13 @@ def pair(binding: ClusterResourceSetBinding, cluster: Cluster) -> list[Step]:
 
 
 def _pairing(binding: ClusterResourceSetBinding) -> str:
-    return f"{keys.OURS}cluster-{binding.metadata.uid}"
+    return f"{_PAIRING}{binding.metadata.uid}"
+
+
+def _is_blank(binding: ClusterResourceSetBinding) -> bool:
+    """Just made, perhaps by a manager that had yet to see its Cluster go. Nothing is lost with it."""
+    was_paired = any(key.startswith(_PAIRING) for key in binding.annotations)
+    return not was_paired and not any(each.resources for each in binding.spec.bindings)
 
 
 def failure_key(set_name: str) -> str:
