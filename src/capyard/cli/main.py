@@ -67,9 +67,9 @@ def _run(arguments: list[str]) -> int:
     command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
     result = command(*bound.args, **bound.kwargs)
     if inspect.iscoroutine(result):
-        import uvloop
+        from capyard.kube import loop
 
-        result = uvloop.run(result)
+        result = loop.run(result)
     return result or 0
 
 

@@ -13,11 +13,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import uvloop
-
 from capyard import __version__
 from capyard.errors import Failure
 from capyard.files import explain
+from capyard.kube import loop
 from capyard.kube.api import KubeError
 from capyard.operations import renewal
 from capyard.operations.foreground import configure_logging, until_signalled
@@ -147,7 +146,7 @@ def main() -> None:
     home, lock = sys.argv[1:]
     os.set_inheritable(int(lock), False)
     try:
-        uvloop.run(_supervise(Home(Path(home)), int(lock)))
+        loop.run(_supervise(Home(Path(home)), int(lock)))
     except* (Failure, KubeError, OSError) as errors:
         error: Exception = errors
         while isinstance(error, ExceptionGroup):
