@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from capyard.api.conversion import convert
 from capyard.kube.patches import merge_patch
 from tests.support import backups, plans, pools
 from tests.support import manifests as m
@@ -253,6 +254,15 @@ def test_a_pause_stays_with_a_file_and_is_lifted_without_one(plan):
     found = plan(saved=pending)
     assert (counts(found), list(warnings(found))) == ({("c-md", "create"): 1}, ["paused"])
     assert counts(plan([m.cluster(paused=False)], saved=pending)) == {("c-md", "create"): 1}
+
+
+@pytest.mark.parametrize(("manager", "stays"), [("clusterctl", False), ("kubectl-edit", True)])
+def test_only_the_pause_that_clusterctl_set_is_taken_out_of_its_folder(plan, manager, stays):
+    entry = {"manager": manager, "operation": "Update", "fieldsV1": {"f:spec": {"f:paused": {}}}}
+    paused = edited(backups.grown(), "Cluster", {"spec": {"paused": True}})
+    old = [convert(obj, "cluster.x-k8s.io/v1beta1") if obj["kind"] == "Cluster" else obj for obj in paused]
+    saved = edited(old, "Cluster", {"metadata": {"managedFields": [entry]}})
+    assert list(warnings(plan(saved=saved, form="clusterctl"))) == ["paused"] * stays
 
 
 def test_a_held_cluster_is_planned_as_if_it_were_resumed(plan):

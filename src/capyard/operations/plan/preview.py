@@ -27,6 +27,7 @@ from capyard.operations.snapshots import live
 from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Scope
+from capyard.operations.transfer.cleaning import without_tools_traces
 from capyard.ownership import custody
 from capyard.providers.sim.model.store import with_fields
 from capyard.world import clock
@@ -159,7 +160,7 @@ def _as_it_ran(snapshot: Snapshot) -> Snapshot:
     if snapshot.writer != "clusterctl":
         return snapshot
     objects = [
-        Saved.of(with_fields(saved.body(), "spec", paused=None), saved.place) if saved.ref.kind == CLUSTER else saved
+        Saved.of(without_tools_traces(saved, by_clusterctl=True), saved.place) if saved.ref.kind == CLUSTER else saved
         for saved in snapshot.objects
     ]
     return replace(snapshot, objects=objects)
