@@ -5,6 +5,7 @@ import secrets
 
 import pytest
 
+from capyard.kube.objects import dig
 from tests.behaviour.test_machines import web
 from tests.support import manifests as m
 from tests.support.foreign import install
@@ -14,6 +15,7 @@ from tests.support.restores import everything
 from tests.support.teardown import FOR_MOVE, PRE_DRAIN, PRE_TERMINATE, PROTECT, Marks, annotate, refusal
 
 FOREIGN = "example.com/keep"
+SPARED = ("metadata", "annotations", "capyard.dev/spared")
 
 
 def create(plane, kube, *objects):
@@ -188,7 +190,7 @@ def test_a_copy_of_another_planes_cluster_costs_no_host_even_if_its_finalizers_a
     ledger, uid = site.ledger(), kube.get("Cluster", "c")["metadata"]["uid"]
     annotate(kube, "Cluster", "c", {f"capyard.dev/custody-{uid}": "replaced"})
     hosts = ("SimCluster", "SimMachine", "SimMachinePool")
-    kube.wait(lambda: not any(obj["metadata"].get("finalizers") for kind in hosts for obj in kube.list(kind)))
+    kube.wait(lambda: all(dig(obj, *SPARED) == uid for kind in hosts for obj in kube.list(kind)))
     refused = plane.run("delete", "cluster", "c", "-n", kube.namespace, check=False)
     assert (refused.returncode, "--keep-hosts" in refused.stderr) == (1, True)
     assert "--keep-hosts" in refusal(kube, "SimMachinePool", "c-mp")

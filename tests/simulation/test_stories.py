@@ -145,6 +145,29 @@ def test_the_first_machine_of_a_snapshot_from_before_its_init_was_seen_waits_for
     keeps_every_promise(story)
 
 
+def test_a_machine_deleted_in_a_copy_loses_its_host_after_a_takeover_however_slow_the_provider():
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=1))
+        await rest.come_to_rest(stage)
+        await restores.back_up(stage)
+        await restores.restore_by_object(stage)
+        await rest.come_to_rest(stage)
+        restores.return_to_the_first_snapshot(stage)
+        await asyncio.sleep(30)
+        (cluster,), worker = stage.plane.objects("Cluster"), stage.plane.objects("Machine")[-1]
+        held = next(each for each in cluster["status"]["conditions"] if each["type"] == "Held")
+        assert held["reason"] == "Replaced"
+        await edits.delete(stage, worker)
+        faults.bring_down(stage, stage.plane.leaders["provider"], 60)
+        resume = {"capyard.dev/resume": held["message"].rpartition("=")[2]}
+        await edits.edit(stage, cluster, {"metadata": {"annotations": resume}})
+        await rest.come_to_rest(stage)
+        hosts = {host.name for host in stage.site.cluster.hosts.values()}
+        assert hosts == set(map(o.name, stage.plane.objects("Machine")))
+
+    keeps_every_promise(story)
+
+
 def test_the_only_control_plane_machine_of_a_cluster_that_is_still_held_waits_for_a_successor():
     async def story(stage):
         await history.create(stage, shapes.plain(workers=None))

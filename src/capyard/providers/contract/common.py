@@ -22,6 +22,7 @@ S = TypeVar("S", bound=InfraStatus)
 
 DUPLICATE = "DuplicateID"
 _NEVER_SEEN = "WaitingForRestore"
+_SPARED = f"{keys.OURS}spared"
 
 
 def finalizer(kind: str) -> str:
@@ -31,18 +32,24 @@ def finalizer(kind: str) -> str:
 def keep_finalizer(obj: Resource, view: View, *, is_in_use: bool = True) -> list[Step]:
     """Nothing is destroyed for an object that lacks it.
 
-    So a copy of another plane's object loses it, and does not get it back if its Cluster is then removed by force.
+    A copy of another plane's object has it too, or a deletion that waits for a takeover would leave the host behind.
+    The copy is marked instead, since its Cluster may be removed by force.
     """
-    if _is_anothers(obj, view):
+    if obj.deleting and _is_anothers(obj, view):
         return release(obj)
     if obj.deleting and _awaits_its_cluster(obj, view):
         key = indexes.cluster_key(obj)
         gone = ConfirmGone(Cluster.KIND, key, why=f"check that Cluster {key.name} does not exist")
         return [gone, *release(obj)] if key.name else release(obj)
-    is_leaving = obj.deleting or graph.is_being_removed(obj) or view.cluster_of(obj) is None
-    if not is_in_use or is_leaving or finalizer(obj.kind) in obj.metadata.finalizers:
+    cluster = view.cluster_of(obj)
+    if obj.deleting or graph.is_being_removed(obj) or cluster is None:
         return []
-    return [Repair(obj, add_finalizer=finalizer(obj.kind), why=f"set the finalizer of {obj.kind} {obj.name}")]
+    missing = finalizer(obj.kind) if is_in_use and finalizer(obj.kind) not in obj.metadata.finalizers else None
+    mark = cluster.metadata.uid if custody.is_anothers(cluster) else None
+    if obj.annotations.get(_SPARED) != mark:
+        why = f"note that {obj.kind} {obj.name} is {'another' if mark else 'this'} plane's"
+        return [Repair(obj, add_finalizer=missing, annotations={_SPARED: mark}, why=why)]
+    return [Repair(obj, add_finalizer=missing, why=f"set the finalizer of {obj.kind} {obj.name}")] if missing else []
 
 
 def release(obj: Resource) -> list[Step]:
@@ -52,8 +59,11 @@ def release(obj: Resource) -> list[Step]:
 
 
 def _is_anothers(obj: Resource, view: View) -> bool:
-    cluster = view.cluster_of(obj)
-    return cluster is not None and custody.is_anothers(cluster)
+    """The mark holds unless the very Cluster that it names has been taken over."""
+    cluster, mark = view.cluster_of(obj), obj.annotations.get(_SPARED)
+    if cluster is None:
+        return mark is not None
+    return custody.is_anothers(cluster) or mark not in (None, cluster.metadata.uid)
 
 
 def _awaits_its_cluster(obj: Resource, view: View) -> bool:
