@@ -36,6 +36,17 @@ def test_only_the_plane_that_manages_a_cluster_destroys_its_hosts_in_a_purge(own
         assert "because another plane manages them" in purge(second)
         assert site.living_hosts() == hosts
 
+        # Its Cluster is removed by force, so only the mark can tell it.
+        second.up()
+        copy = second.kube()
+        restore(copy, saved)
+        copy.wait(lambda: "capyard.dev/spared" in copy.get("SimCluster", "c")["metadata"].get("annotations", {}))
+        copy.patch("SimCluster", "c", {"metadata": {"finalizers": ["example.com/keep"]}})
+        copy.delete("Cluster", "c")
+        copy.patch("Cluster", "c", {"metadata": {"finalizers": None}})
+        assert "because another plane manages them" in purge(second)
+        assert site.living_hosts() == hosts
+
         # It is down when it is replaced, so only the workload cluster can tell it.
         first.run("down")
         second.up()

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from capyard.api import contract
+from capyard.api import contract, keys
 from capyard.api.cluster import Cluster
 from capyard.controllers.common import claims, identity
 from capyard.errors import Failure
@@ -128,6 +128,8 @@ async def _take_inventory(api: Client) -> _Inventory:
 
 async def _doubt(api: Client, site: Resource, cluster: Cluster | None) -> str:
     """Why the hosts may be another plane's. A drill's plane holds a copy of production's objects, IDs and all."""
+    if cluster is None and keys.SPARED in site.annotations:
+        return "another plane manages them"
     if cluster is None:
         was_used_here = any(ref.group_kind == Cluster.KIND.group_kind for ref in site.metadata.owner_references)
         return "" if was_used_here and site.metadata.finalizers else "no Cluster of this plane has taken them over"

@@ -22,7 +22,6 @@ S = TypeVar("S", bound=InfraStatus)
 
 DUPLICATE = "DuplicateID"
 _NEVER_SEEN = "WaitingForRestore"
-_SPARED = f"{keys.OURS}spared"
 
 
 def finalizer(kind: str) -> str:
@@ -46,9 +45,9 @@ def keep_finalizer(obj: Resource, view: View, *, is_in_use: bool = True) -> list
         return []
     missing = finalizer(obj.kind) if is_in_use and finalizer(obj.kind) not in obj.metadata.finalizers else None
     mark = cluster.metadata.uid if custody.is_anothers(cluster) else None
-    if obj.annotations.get(_SPARED) != mark:
+    if obj.annotations.get(keys.SPARED) != mark:
         why = f"note that {obj.kind} {obj.name} is {'another' if mark else 'this'} plane's"
-        return [Repair(obj, add_finalizer=missing, annotations={_SPARED: mark}, why=why)]
+        return [Repair(obj, add_finalizer=missing, annotations={keys.SPARED: mark}, why=why)]
     return [Repair(obj, add_finalizer=missing, why=f"set the finalizer of {obj.kind} {obj.name}")] if missing else []
 
 
@@ -60,7 +59,7 @@ def release(obj: Resource) -> list[Step]:
 
 def _is_anothers(obj: Resource, view: View) -> bool:
     """The mark holds unless the very Cluster that it names has been taken over."""
-    cluster, mark = view.cluster_of(obj), obj.annotations.get(_SPARED)
+    cluster, mark = view.cluster_of(obj), obj.annotations.get(keys.SPARED)
     if cluster is None:
         return mark is not None
     return custody.is_anothers(cluster) or mark not in (None, cluster.metadata.uid)
