@@ -410,3 +410,41 @@ def test_whatever_happens_the_cluster_is_consistent_and_its_records_restore_it(s
     restored = Cluster.restored(saved, cluster.store.now).snapshot()
     assert (restored.facts, dict(restored.hosts)) == (cluster.facts, cluster.hosts)
     assert sorted(restored.objects) == sorted(cluster.snapshot().objects)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_daemon_set_has_one_pod_on_each_node_that_fits_and_counts_them_whatever_changes(seed):
+    rng, world, key, most = random.Random(seed), World("cp0"), Key("default", "agent"), 0
+    template = deployment(0, "agent")["spec"]["template"]
+    template["spec"]["nodeSelector"] = {"agent": "yes"}
+    world.create(kinds.DAEMON_SET, {"metadata": {"name": "agent"}, "spec": {"template": template}})
+    for step in range(60):
+        name = f"w{rng.randrange(6)}"
+        node, pod = Key("", name), key_of(rng.choice(world.pods() or [{"metadata": {"name": "none"}}]))
+        label = {"metadata": {"labels": {"agent": rng.choice(["yes", "yes", "no"])}}}
+        edit = {"spec": {"template": {"metadata": {"annotations": {"step": str(step)}}}}}
+        world.boot(name)
+        with suppress(ApiError):
+            world.do(
+                *rng.choice(
+                    [
+                        *[(world.rest.patch, kinds.NODE, node, label, "merge")] * 4,
+                        (world.rest.patch, kinds.DAEMON_SET, key, edit, "merge"),
+                        (world.rest.delete, kinds.POD, pod, {}),
+                        (world.rest.delete, kinds.NODE, node, {}),
+                        *[(world.cluster.set_power, name, on) for on in (True, False)],
+                    ]
+                )
+            )
+        staying = [each for each in world.pods() if "deletionTimestamp" not in each["metadata"]]
+        placed, nodes = [each["spec"]["nodeName"] for each in staying], world.cluster.store.all(kinds.NODE)
+        fitting = {key_of(each).name for each in nodes if each["metadata"]["labels"].get("agent") == "yes"}
+        assert fitting <= set(placed) <= {key_of(each).name for each in nodes}
+        daemons = world.rest.get(kinds.DAEMON_SET, key)
+        counted = daemons["status"]["currentNumberScheduled"], daemons["status"]["numberReady"]
+        assert counted == (len(placed), sum(map(is_ready, staying)))
+        assert len(placed) == len(set(placed))
+        most = max(most, len(placed))
+        wanted = dig(daemons, "spec", "template", "metadata", "annotations", "step")
+        assert {dig(each, "metadata", "annotations", "step") for each in staying} <= {wanted}
+    assert most > 1

@@ -128,7 +128,7 @@ class Cluster:
         """The hosts whose API server answers, oldest first."""
         if self.facts.etcd and not self.facts.etcd.leader:
             return []
-        return [host for host in self._live() if self.runs(host, "kube-apiserver")]
+        return [host for host in self.hosts.values() if host.control_plane and self.runs(host, "kube-apiserver")]
 
     def behind_endpoint(self) -> SimHost | None:
         """The host that the site's endpoint leads to: the newest whose API server answers."""
@@ -286,8 +286,7 @@ class Cluster:
         return node if dig(node, "spec", "providerID") == host.provider_id else None
 
     def _running_pods(self, node: Json) -> list[Json]:
-        name = key_of(node).name
-        placed = (pod for pod in self.store.all(kinds.POD) if pod["spec"].get("nodeName") == name)
+        placed = self.store.lookup(kinds.POD, pods.node_of, key_of(node).name)
         return [pod for pod in placed if dig(pod, "status", "phase") == "Running"]
 
     def _come_up(self, host: SimHost) -> None:
@@ -338,7 +337,7 @@ class Cluster:
         return self.facts.etcd
 
     def _etcd_up(self) -> set[str]:
-        return {host.provider_id for host in self.hosts.values() if self.runs(host, "etcd")}
+        return {host.provider_id for host in self.hosts.values() if host.control_plane and self.runs(host, "etcd")}
 
     def _set_etcd(self, etcd: Etcd) -> None:
         self.facts = replace(self.facts, etcd=etcd)

@@ -10,6 +10,10 @@ from capyard.providers.sim.model.store import timestamp, with_fields
 MIRROR = "kubernetes.io/config.mirror"
 
 
+def node_of(pod: Json) -> str:
+    return str(pod["spec"].get("nodeName") or "")
+
+
 def fits(spec: Json, node: Json, ignoring: Collection[str] = ()) -> bool:
     """Whether the Pod's node selector and tolerations admit the Node. Affinity and resources are not looked at."""
     if not spec.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items():

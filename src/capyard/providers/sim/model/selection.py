@@ -5,8 +5,8 @@ from typing import Literal
 from capyard.kube.api import Query
 from capyard.kube.objects import Json, Kind
 from capyard.kube.selectors import parse_fields, parse_labels
-from capyard.providers.sim.model import refusals
-from capyard.providers.sim.model.kinds import resource_of
+from capyard.providers.sim.model import pods, refusals
+from capyard.providers.sim.model.kinds import POD, resource_of
 from capyard.providers.sim.model.store import Change, Store, key_of, with_fields
 
 
@@ -21,7 +21,7 @@ class Selection:
     @property
     def name(self) -> str:
         """The only name that it can select, if there is just one."""
-        return next((value for path, equal, value in self._fields.terms if equal and path == ("metadata", "name")), "")
+        return self._required("metadata", "name")
 
     def has(self, obj: Json | None) -> bool:
         return (
@@ -32,7 +32,9 @@ class Selection:
         )
 
     def among(self, store: Store) -> list[Json]:
-        return sorted(filter(self.has, store.all(self.kind)), key=key_of)
+        node = self._required("spec", "nodeName") if self.kind == POD else ""
+        candidates = store.lookup(POD, pods.node_of, node) if node else store.all(self.kind)
+        return sorted(filter(self.has, candidates), key=key_of)
 
     def event(self, change: Change) -> tuple[Literal["ADDED", "MODIFIED", "DELETED"], Json] | None:
         if change.resource != self._resource:
@@ -43,6 +45,9 @@ class Selection:
         if change.old and was:
             return "DELETED", with_fields(change.old, "metadata", resourceVersion=str(change.version))
         return None
+
+    def _required(self, *field: str) -> str:
+        return next((value for path, equal, value in self._fields.terms if equal and path == field), "")
 
 
 def at_version(kind: Kind, obj: Json) -> Json:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import UTC, datetime
 from itertools import takewhile
 from typing import NamedTuple
@@ -12,6 +12,9 @@ from capyard.kube.objects import Json, Key, Kind
 from capyard.providers.sim.model.kinds import resource_of
 
 _HISTORY = 500
+
+Index = Callable[[Json], Hashable]
+"""The value under which an object is found. The function's identity names the index."""
 
 
 class Change(NamedTuple):
@@ -44,6 +47,7 @@ class Store:
         """Changes that `take_changes` has yet to hand over."""
         self._seed = seed
         self._objects: defaultdict[str, dict[Key, Json]] = defaultdict(dict)
+        self._indexes: defaultdict[str, dict[Index, dict[Hashable, dict[Key, Json]]]] = defaultdict(dict)
         self._history: deque[Change] = deque(maxlen=_HISTORY)
 
     def get(self, kind: Kind, key: Key) -> Json | None:
@@ -51,6 +55,14 @@ class Store:
 
     def all(self, kind: Kind) -> list[Json]:
         return list(self._objects[resource_of(kind)].values())
+
+    def lookup(self, kind: Kind, index: Index, value: Hashable) -> list[Json]:
+        """Sorted by key, so that it makes no difference when the index was first asked for."""
+        found = self._filed(kind, index).get(value, {})
+        return [found[key] for key in sorted(found)]
+
+    def count(self, kind: Kind, index: Index, value: Hashable) -> int:
+        return len(self._filed(kind, index).get(value, ()))
 
     def resources(self) -> Mapping[str, Mapping[Key, Json]]:
         return self._objects
@@ -65,12 +77,14 @@ class Store:
         elif obj == old:
             return old
         self.version += 1
-        obj = self._objects[resource][key] = with_fields(obj, "metadata", resourceVersion=str(self.version))
+        obj = with_fields(obj, "metadata", resourceVersion=str(self.version))
+        self._set(resource, key, obj)
         self.pending.append(Change(self.version, resource, key, old, obj))
         return obj
 
     def remove(self, resource: str, key: Key) -> None:
-        if old := self._objects[resource].pop(key, None):
+        if old := self._objects[resource].get(key):
+            self._set(resource, key, None)
             self.version += 1
             self.pending.append(Change(self.version, resource, key, old, None))
 
@@ -97,7 +111,27 @@ class Store:
         """Takes in what an earlier store held. These are not changes."""
         self.version = version
         for resource, key, obj in objects:
-            if obj is None:
-                self._objects[resource].pop(key, None)
-            else:
-                self._objects[resource][key] = obj
+            self._set(resource, key, obj)
+
+    def _set(self, resource: str, key: Key, new: Json | None) -> None:
+        old = self._objects[resource].get(key)
+        if new is None:
+            self._objects[resource].pop(key, None)
+        else:
+            self._objects[resource][key] = new
+        for index, filed in self._indexes.get(resource, {}).items():
+            if old is not None:
+                del filed[value := index(old)][key]
+                if not filed[value]:
+                    del filed[value]
+            if new is not None:
+                filed.setdefault(index(new), {})[key] = new
+
+    def _filed(self, kind: Kind, index: Index) -> dict[Hashable, dict[Key, Json]]:
+        resource = resource_of(kind)
+        indexes = self._indexes[resource]
+        if index not in indexes:
+            indexes[index] = {}
+            for key, obj in self._objects[resource].items():
+                indexes[index].setdefault(index(obj), {})[key] = obj
+        return indexes[index]

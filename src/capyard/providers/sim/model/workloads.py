@@ -1,12 +1,12 @@
 """Just enough of the controller manager, the scheduler and the kubelets for a drain to mean something.
 
-A workload owns its Pods directly, and a changed template replaces them all at once.
+A workload owns its Pods directly, and a changed template replaces them all at once. A change to one Node or Pod
+must not cost a look at all of them, or a cluster would take quadratic time to grow.
 """
 
 import json
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from capyard.kube.objects import Json, Key, Kind, dig
 from capyard.providers.sim.model import budgets, kinds, pods
@@ -30,7 +30,7 @@ def settle(store: Store, live_nodes: Container[str]) -> None:
         _empty_deleted_namespaces(store)
         if any(change.resource in _AFFECTING_PODS for change in changes):
             _run_pods(store, live_nodes)
-            _keep_replicas(store)
+            _keep_replicas(store, sorted(set(_touched_nodes(changes))))
             budgets.update_statuses(store)
 
 
@@ -43,9 +43,9 @@ def _follow(store: Store, change: Change) -> None:
         for key in list(store.resources().get(change.key.name, ())):
             store.remove(change.key.name, key)
     elif change.resource == resource_of(kinds.NODE):
-        _delete(store, (pod for pod in store.all(POD) if pod["spec"].get("nodeName") == change.key.name), grace=0)
+        _delete(store, store.lookup(POD, pods.node_of, change.key.name), grace=0)
     elif change.resource in map(resource_of, kinds.WORKLOADS):
-        _delete(store, (pod for pod in store.all(POD) if _controller(pod) == dig(change.old, "metadata", "uid")))
+        _delete(store, store.lookup(POD, _controller, dig(change.old, "metadata", "uid")))
 
 
 def _empty_deleted_namespaces(store: Store) -> None:
@@ -61,51 +61,64 @@ def _empty_deleted_namespaces(store: Store) -> None:
                 store.remove(resource_of(kinds.NAMESPACE), Key("", name))
 
 
+def _touched_nodes(changes: Iterable[Change]) -> Iterator[str]:
+    for change in changes:
+        if change.resource == resource_of(kinds.NODE):
+            yield change.key.name
+        elif change.resource == resource_of(POD):
+            yield from (pods.node_of(pod) for pod in (change.old, change.new) if pod)
+
+
 def _run_pods(store: Store, live_nodes: Container[str]) -> None:
-    every_pod = store.all(POD)
-    load = Counter(pod["spec"].get("nodeName") for pod in every_pod)
-    for pod in every_pod:
-        node = pod["spec"].get("nodeName")
+    for pod in store.lookup(POD, _is_waiting, True):
+        node = pods.node_of(pod)
         if "deletionTimestamp" in pod["metadata"]:
             if node in live_nodes or not store.get(kinds.NODE, Key("", node)):
                 _delete(store, [pod], grace=0)
         elif not node:
-            _schedule(store, pod, load)
-        elif dig(pod, "status", "phase") == "Pending" and node in live_nodes:
+            _schedule(store, pod)
+        elif node in live_nodes:
             store.put(POD, pods.started(pod, store.now))
 
 
-def _schedule(store: Store, pod: Json, load: Counter[str]) -> None:
+def _is_waiting(pod: Json) -> bool:
+    """For the scheduler or a kubelet."""
+    return "deletionTimestamp" in pod["metadata"] or not pods.node_of(pod) or dig(pod, "status", "phase") == "Pending"
+
+
+def _schedule(store: Store, pod: Json) -> None:
     nodes = [key_of(node).name for node in store.all(kinds.NODE) if is_ready(node) and pods.fits(pod["spec"], node)]
     if nodes:
-        emptiest = min(nodes, key=lambda name: (load[name], name))
-        load[emptiest] += 1
+        emptiest = min(nodes, key=lambda name: (store.count(POD, pods.node_of, name), name))
         store.put(POD, with_fields(pod, "spec", nodeName=emptiest))
     else:
         store.put(POD, pods.unschedulable(pod, store.now))
 
 
-def _keep_replicas(store: Store) -> None:
-    owned = defaultdict(list)
-    for pod in store.all(POD):
-        owned[_controller(pod)].append(pod)
+def _keep_replicas(store: Store, touched_nodes: Sequence[str]) -> None:
     for kind in kinds.WORKLOADS:
         for workload in store.all(kind):
             namespace = store.get(kinds.NAMESPACE, Key("", key_of(workload).namespace))
             if not dig(namespace, "metadata", "deletionTimestamp"):
-                _keep(store, kind, workload, owned[workload["metadata"]["uid"]])
+                _keep(store, kind, workload, touched_nodes)
 
 
-def _keep(store: Store, kind: Kind, workload: Json, owned: list[Json]) -> None:
-    template = workload["spec"]["template"]
+def _keep(store: Store, kind: Kind, workload: Json, nodes: Sequence[str]) -> None:
+    """A DaemonSet whose spec has not changed is kept only on these Nodes."""
+    template, uid = workload["spec"]["template"], workload["metadata"]["uid"]
     revision = f"{zlib.crc32(json.dumps(template, sort_keys=True).encode()):08x}"
+    is_edited = dig(workload, "status", "observedGeneration") != workload["metadata"]["generation"]
+    if kind == kinds.DAEMON_SET and not is_edited:
+        owned = [pod for node in nodes for pod in store.lookup(POD, pods.node_of, node) if _controller(pod) == uid]
+    else:
+        owned = store.lookup(POD, _controller, uid)
     staying = [pod for pod in owned if "deletionTimestamp" not in pod["metadata"]]
     current = [pod for pod in staying if dig(pod, "metadata", "labels", _TEMPLATE_HASH) == revision]
     if kind == kinds.DAEMON_SET:
-        taken = {pod["spec"].get("nodeName") for pod in current}
-        nodes = store.all(kinds.NODE)
+        taken = set(map(pods.node_of, current))
+        found = store.all(kinds.NODE) if is_edited else filter(None, (store.get(kinds.NODE, Key("", n)) for n in nodes))
         wanted = [
-            key_of(node).name for node in nodes if pods.fits(template["spec"], node, (UNSCHEDULABLE, UNREACHABLE))
+            key_of(node).name for node in found if pods.fits(template["spec"], node, (UNSCHEDULABLE, UNREACHABLE))
         ]
         missing = [template["spec"] | {"nodeName": node} for node in wanted if node not in taken]
     else:
@@ -115,7 +128,13 @@ def _keep(store: Store, kind: Kind, workload: Json, owned: list[Json]) -> None:
     _delete(store, (pod for pod in staying if key_of(pod) not in kept))
     for spec in missing:
         store.put(POD, _new_pod(store, workload, spec, revision))
-    store.put(kind, _with_status(store, kind, workload, len(current) + len(missing), sum(map(is_ready, current))))
+    ready, unready = (store.count(POD, _standing, (uid, state)) for state in (True, False))
+    store.put(kind, _with_status(store, kind, workload, ready + unready, ready))
+
+
+def _standing(pod: Json) -> tuple[str, bool] | None:
+    """Whose it is and whether it is ready, unless it is on its way out."""
+    return None if "deletionTimestamp" in pod["metadata"] else (_controller(pod), is_ready(pod))
 
 
 def _new_pod(store: Store, workload: Json, spec: Json, revision: str) -> Json:
