@@ -4,7 +4,7 @@ The view notes everything that is read through it, and the decision is made agai
 controller declares what it watches, and none can forget to. It follows that reading less means being woken less.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Set
 from datetime import datetime
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, TypeVarTuple, cast
 
@@ -63,6 +63,17 @@ class Collection(Generic[R]):
     def all(self) -> list[R]:
         return self.lookup(_everything, None)
 
+    def names(self, index: Index[R], value: Hashable) -> set[str]:
+        """Of what `lookup` would find, at a fraction of its cost."""
+        self._view.reads.add((self._feed, index, value))
+        return {key.name for key in self._store.filed(index).get(value, ())}
+
+    def values(self, index: Index[R]) -> Set[Hashable]:
+        """Those under which anything is found."""
+        self._store.filed(_everything)
+        self._view.reads.add((self._feed, _everything, None))
+        return self._store.filed(index).keys()
+
     @property
     def watched_up_to(self) -> int:
         """Each kind has a watch of its own, so one may be far behind another. A change of this wakes nobody."""
@@ -112,6 +123,9 @@ class View:
 
     def in_cluster(self, model: type[R], cluster: Key) -> list[R]:
         return self.lookup(model, by_cluster, cluster)
+
+    def names_in_cluster(self, model: type[R], cluster: Key) -> set[str]:
+        return self._managed(feed_of(model)).names(by_cluster, cluster)
 
     def named(self, model: type[S], key: Key) -> S | None:
         """Any Secret or ConfigMap. One without the cluster label gets a watch of its own while it is needed."""

@@ -1,6 +1,6 @@
 """An indexed copy of one collection, fed by a watch and by our own writes, that never goes back in time."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from capyard.kube import members
@@ -36,11 +36,14 @@ class Store(Generic[T]):
 
     def lookup(self, index: Index[T], value: Hashable) -> list[T]:
         """Sorted by key, so that no decision depends on the order in which objects arrived."""
+        return [self._objects[key] for key in sorted(self.filed(index).get(value, ()))]
+
+    def filed(self, index: Index[T]) -> Mapping[Hashable, Members[Key]]:
         if index not in self._indexes:
             self._indexes[index] = {}
             for key, obj in self._objects.items():
                 self._file(index, key, obj)
-        return [self._objects[key] for key in sorted(self._indexes[index].get(value, ()))]
+        return self._indexes[index]
 
     @property
     def indexes(self) -> Iterable[Index[Any]]:

@@ -49,25 +49,28 @@ def unknown_nodes(
 
 
 def ready_without_machine(view: View, cluster: Key) -> tuple[UnknownNode, ...]:
-    """What a store that went back in time shows."""
-    if isinstance(nodes := nodes_of(view, cluster), Unknown):
+    """What a store that went back in time shows. Each change to a Node or a Machine asks anew, so it is quick."""
+    workload = view.workload(cluster)
+    nodes = workload if isinstance(workload, Unknown) else workload.nodes()
+    if isinstance(nodes, Unknown):
         return ()
-    known = view.derive(_machines_in, cluster)
-    suspects = (node for node in nodes if node.metadata.annotations.get(keys.NODE_MACHINE) not in known.machines)
-    return tuple(
-        _unknown(node, missing)
-        for node in suspects
-        if not node.deleting
-        and node.ready
-        and (missing := _missing(node, known))
-        and not _is_pooled(view, cluster, node)
-    )
+    unmatched = nodes.values(_by_machine_if_ready) - view.names_in_cluster(Machine, cluster)
+    if not unmatched:
+        return ()
+    suspects = (node for name in unmatched for node in nodes.lookup(_by_machine_if_ready, name))
+    strays = (node for node in sorted(suspects, key=lambda node: node.name) if not _is_pooled(view, cluster, node))
+    return tuple(unknown_nodes(strays, view.in_cluster(Machine, cluster), ()))
+
+
+def _by_machine_if_ready(node: Node) -> Iterable[str]:
+    machine = node.annotations.get(keys.NODE_MACHINE)
+    return (machine,) if machine and node.ready and not node.deleting else ()
 
 
 def _is_pooled(view: View, cluster: Key, node: Node) -> bool:
     """A pool makes its Nodes' Machines again, but only for the hosts that its provider knows."""
     pool = view.spec_of(MachinePool, Key(cluster.namespace, pool_of(node))) if pool_of(node) else None
-    if pool is None or keys.NODE_MACHINE not in node.annotations:
+    if pool is None:
         return bool(pool_of(node))
     infrastructure = view.resolve(cluster.namespace, pool.spec.template.spec.infrastructure_ref)
     listed = dig(infrastructure.obj, "spec", "providerIDList") if isinstance(infrastructure, ProviderObject) else None
@@ -101,14 +104,10 @@ def nodes_of(view: View, cluster: Key) -> list[Node] | Unknown:
     return nodes if isinstance(nodes, Unknown) else nodes.all()
 
 
-def _known(machines: Sequence[Machine], pools: Iterable[MachinePool] = ()) -> _Known:
+def _known(machines: Sequence[Machine], pools: Iterable[MachinePool]) -> _Known:
     names = frozenset([machine.metadata.name for machine in machines])
     provider_ids = frozenset([machine.spec.provider_id for machine in machines]) - {""}
     return _Known(names, provider_ids, frozenset(pool.name for pool in pools))
-
-
-def _machines_in(view: View, cluster: Key) -> _Known:
-    return _known(view.in_cluster(Machine, cluster))
 
 
 def pool_of(node: Node) -> str:
