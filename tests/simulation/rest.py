@@ -182,8 +182,9 @@ async def _start_control_plane_hosts(stage):
 async def _resume(stage):
     """Only for what the backup did not hold, or to destroy a restored cluster whose kubeconfig has gone first."""
     strays, held = _unknown_hosts(stage), _held(stage.plane)
-    is_ending = stage.roll.is_torn_down and stage.trace.faults["lost plane"]
-    if not held or not (stage.has_lost_objects or is_ending or _is_only_for_left_nodes(stage, held)):
+    has_kubeconfig = stage.plane.get("Secret", f"{o.CLUSTER}-kubeconfig")
+    is_cut_off = stage.trace.faults["lost plane"] and (stage.roll.is_torn_down or not has_kubeconfig)
+    if not held or not (stage.has_lost_objects or is_cut_off or _is_only_for_left_nodes(stage, held)):
         return
     if offer := re.search(r"(capyard\.dev/resume)=(\w+)$", held["message"]):
         for host in strays:
