@@ -419,7 +419,7 @@ def test_a_daemon_set_has_one_pod_on_each_node_that_fits_and_counts_them_whateve
     template["spec"]["nodeSelector"] = {"agent": "yes"}
     world.create(kinds.DAEMON_SET, {"metadata": {"name": "agent"}, "spec": {"template": template}})
     for step in range(60):
-        name = f"w{rng.randrange(6)}"
+        name = f"w{rng.randrange(2 + step // 5)}"
         node, pod = Key("", name), key_of(rng.choice(world.pods() or [{"metadata": {"name": "none"}}]))
         label = {"metadata": {"labels": {"agent": rng.choice(["yes", "yes", "no"])}}}
         edit = {"spec": {"template": {"metadata": {"annotations": {"step": str(step)}}}}}
