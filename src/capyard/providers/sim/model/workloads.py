@@ -30,7 +30,7 @@ def settle(store: Store, live_nodes: Container[str]) -> None:
         _empty_deleted_namespaces(store)
         if any(change.resource in _AFFECTING_PODS for change in changes):
             _run_pods(store, live_nodes)
-            _keep_replicas(store, sorted(set(_touched_nodes(changes))))
+            _keep_workloads(store, sorted(set(_touched_nodes(changes))))
             budgets.update_statuses(store)
 
 
@@ -95,41 +95,57 @@ def _schedule(store: Store, pod: Json) -> None:
         store.put(POD, pods.unschedulable(pod, store.now))
 
 
-def _keep_replicas(store: Store, touched_nodes: Sequence[str]) -> None:
+def _keep_workloads(store: Store, touched_nodes: Sequence[str]) -> None:
     for kind in kinds.WORKLOADS:
         for workload in store.all(kind):
             namespace = store.get(kinds.NAMESPACE, Key("", key_of(workload).namespace))
-            if not dig(namespace, "metadata", "deletionTimestamp"):
-                _keep(store, kind, workload, touched_nodes)
+            if dig(namespace, "metadata", "deletionTimestamp"):
+                continue
+            if kind == kinds.DAEMON_SET:
+                _keep_daemons(store, workload, touched_nodes)
+            else:
+                _keep_replicas(store, workload)
+            uid = workload["metadata"]["uid"]
+            ready, unready = (store.count(POD, _standing, (uid, state)) for state in (True, False))
+            store.put(kind, _with_status(store, kind, workload, ready + unready, ready))
 
 
-def _keep(store: Store, kind: Kind, workload: Json, nodes: Sequence[str]) -> None:
-    """A DaemonSet whose spec has not changed is kept only on these Nodes."""
-    template, uid = workload["spec"]["template"], workload["metadata"]["uid"]
-    revision = f"{zlib.crc32(json.dumps(template, sort_keys=True).encode()):08x}"
-    is_edited = dig(workload, "status", "observedGeneration") != workload["metadata"]["generation"]
-    if kind == kinds.DAEMON_SET and not is_edited:
-        owned = [pod for node in nodes for pod in store.lookup(POD, pods.node_of, node) if _controller(pod) == uid]
+def _keep_daemons(store: Store, workload: Json, touched_nodes: Sequence[str]) -> None:
+    """Looks only at these Nodes, unless the spec has changed."""
+    spec, uid = workload["spec"]["template"]["spec"], workload["metadata"]["uid"]
+    if dig(workload, "status", "observedGeneration") != workload["metadata"]["generation"]:
+        owned, nodes = store.lookup(POD, _controller, uid), store.all(kinds.NODE)
     else:
-        owned = store.lookup(POD, _controller, uid)
-    staying = [pod for pod in owned if "deletionTimestamp" not in pod["metadata"]]
-    current = [pod for pod in staying if dig(pod, "metadata", "labels", _TEMPLATE_HASH) == revision]
-    if kind == kinds.DAEMON_SET:
-        taken = set(map(pods.node_of, current))
-        found = store.all(kinds.NODE) if is_edited else filter(None, (store.get(kinds.NODE, Key("", n)) for n in nodes))
-        wanted = [
-            key_of(node).name for node in found if pods.fits(template["spec"], node, (UNSCHEDULABLE, UNREACHABLE))
-        ]
-        missing = [template["spec"] | {"nodeName": node} for node in wanted if node not in taken]
-    else:
-        current = sorted(current, key=is_ready, reverse=True)[: workload["spec"]["replicas"]]
-        missing = [template["spec"]] * (workload["spec"]["replicas"] - len(current))
-    kept = set(map(key_of, current))
-    _delete(store, (pod for pod in staying if key_of(pod) not in kept))
+        owned = [pod for n in touched_nodes for pod in store.lookup(POD, pods.node_of, n) if _controller(pod) == uid]
+        nodes = [node for name in touched_nodes if (node := store.get(kinds.NODE, Key("", name)))]
+    current = _current(workload, owned)
+    taken = set(map(pods.node_of, current))
+    wanted = (key_of(node).name for node in nodes if pods.fits(spec, node, (UNSCHEDULABLE, UNREACHABLE)))
+    _replace(store, workload, owned, current, [spec | {"nodeName": node} for node in wanted if node not in taken])
+
+
+def _keep_replicas(store: Store, workload: Json) -> None:
+    owned, replicas = store.lookup(POD, _controller, workload["metadata"]["uid"]), workload["spec"]["replicas"]
+    kept = sorted(_current(workload, owned), key=is_ready, reverse=True)[:replicas]
+    _replace(store, workload, owned, kept, [workload["spec"]["template"]["spec"]] * (replicas - len(kept)))
+
+
+def _revision(workload: Json) -> str:
+    return f"{zlib.crc32(json.dumps(workload['spec']['template'], sort_keys=True).encode()):08x}"
+
+
+def _current(workload: Json, owned: Iterable[Json]) -> list[Json]:
+    revision = _revision(workload)
+    return [pod for pod in owned if _standing(pod) and dig(pod, "metadata", "labels", _TEMPLATE_HASH) == revision]
+
+
+def _replace(
+    store: Store, workload: Json, owned: Sequence[Json], kept: Iterable[Json], missing: Iterable[Json]
+) -> None:
+    keys = set(map(key_of, kept))
+    _delete(store, (pod for pod in owned if _standing(pod) and key_of(pod) not in keys))
     for spec in missing:
-        store.put(POD, _new_pod(store, workload, spec, revision))
-    ready, unready = (store.count(POD, _standing, (uid, state)) for state in (True, False))
-    store.put(kind, _with_status(store, kind, workload, ready + unready, ready))
+        store.put(POD, _new_pod(store, workload, spec))
 
 
 def _standing(pod: Json) -> tuple[str, bool] | None:
@@ -137,14 +153,14 @@ def _standing(pod: Json) -> tuple[str, bool] | None:
     return None if "deletionTimestamp" in pod["metadata"] else (_controller(pod), is_ready(pod))
 
 
-def _new_pod(store: Store, workload: Json, spec: Json, revision: str) -> Json:
+def _new_pod(store: Store, workload: Json, spec: Json) -> Json:
     namespace, name = key_of(workload)
     owner = {field: workload[field] for field in ("apiVersion", "kind")}
     template = workload["spec"]["template"].get("metadata", {})
     metadata = {
         "name": f"{name[:54]}-{store.unique().hex[:8]}",
         "namespace": namespace,
-        "labels": template.get("labels", {}) | {_TEMPLATE_HASH: revision},
+        "labels": template.get("labels", {}) | {_TEMPLATE_HASH: _revision(workload)},
         "annotations": template.get("annotations", {}),
         "ownerReferences": [owner | {"name": name, "uid": workload["metadata"]["uid"], "controller": True}],
     }
