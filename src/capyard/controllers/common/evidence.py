@@ -12,7 +12,7 @@ from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
 from capyard.engine.knowledge import Dial, Known, Observation, Unknown
 from capyard.engine.outside import serves_kubernetes
-from capyard.engine.view import View
+from capyard.engine.view import Collection, View
 from capyard.kube.core import Node
 from capyard.kube.objects import Key, dig
 
@@ -50,8 +50,7 @@ def unknown_nodes(
 
 def ready_without_machine(view: View, cluster: Key) -> tuple[UnknownNode, ...]:
     """What a store that went back in time shows. Each change to a Node or a Machine asks anew, so it is quick."""
-    workload = view.workload(cluster)
-    nodes = workload if isinstance(workload, Unknown) else workload.nodes()
+    nodes = _nodes(view, cluster)
     if isinstance(nodes, Unknown):
         return ()
     unmatched = nodes.values(_by_machine_if_ready) - view.names_in_cluster(Machine, cluster)
@@ -99,9 +98,13 @@ def released(nodes: Iterable[Node]) -> set[str]:
 
 
 def nodes_of(view: View, cluster: Key) -> list[Node] | Unknown:
-    workload = view.workload(cluster)
-    nodes = workload if isinstance(workload, Unknown) else workload.nodes()
+    nodes = _nodes(view, cluster)
     return nodes if isinstance(nodes, Unknown) else nodes.all()
+
+
+def _nodes(view: View, cluster: Key) -> Collection[Node] | Unknown:
+    workload = view.workload(cluster)
+    return workload if isinstance(workload, Unknown) else workload.nodes()
 
 
 def _known(machines: Sequence[Machine], pools: Iterable[MachinePool]) -> _Known:
