@@ -283,3 +283,17 @@ def test_a_manager_that_wakes_to_make_a_set_that_has_come_and_gone_gets_no_machi
         await rest.come_to_rest(stage)
 
     keeps_every_promise(story)
+
+
+def test_a_cluster_restored_without_its_kubeconfig_is_held_and_gets_a_new_one_when_it_is_resumed():
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=1))
+        await rest.come_to_rest(stage)
+        (lost,) = await restores.restore_all_but(stage, "Secret", "c-kubeconfig")
+        stage.has_lost_objects = True
+        await asyncio.sleep(600)
+        assert not stage.plane.get("Secret", "c-kubeconfig")
+        await rest.come_to_rest(stage)
+        assert stage.plane.get("Secret", "c-kubeconfig")["data"].keys() == lost["data"].keys()
+
+    keeps_every_promise(story)
