@@ -68,10 +68,10 @@ def crd_of(api_version, kind, contract="v1beta2"):
     }
 
 
-def view_of(*objects, workload=None, observed=None, last_failure=""):
+def view_of(*objects, workload=None, observed=None, unreadable=(), last_failure=""):
     """`workload` lists the workload cluster's objects, and brings a kubeconfig Secret; an Unknown makes it unreachable.
 
-    `observed` maps an observation, or its class, to a value or an Unknown.
+    `observed` maps an observation, or its class, to a value or an Unknown. The `unreadable` kinds are not listed.
     """
     bodies = [stored(obj) for obj in objects]
     defined = {body["spec"]["names"]["kind"] for body in bodies if body["kind"] == "CustomResourceDefinition"}
@@ -88,7 +88,7 @@ def view_of(*objects, workload=None, observed=None, last_failure=""):
                 bodies.append(stored(secret, cluster["namespace"]))
     reachable = workload if isinstance(workload, Unknown) else None
     remote = [stored(obj) for obj in workload] if isinstance(workload, list | tuple) else []
-    return View(_Sources(bodies, remote, {Reachable: reachable, **(observed or {})}), last_failure)
+    return View(_Sources(bodies, remote, {Reachable: reachable, **(observed or {})}, unreadable), last_failure)
 
 
 def steps_of(outcome, step_type=object):
@@ -96,11 +96,13 @@ def steps_of(outcome, step_type=object):
 
 
 class _Sources:
-    def __init__(self, management, workload, observed):
+    def __init__(self, management, workload, observed, unreadable):
         self._management, self._workload, self._observed = management, workload, observed
-        self._stores = {}
+        self._stores, self._unreadable = {}, unreadable
 
     def store(self, feed):
+        if feed.kind.kind in self._unreadable:
+            return Unknown(f"cannot list {feed.kind.plural}", NOW)
         if feed not in self._stores:
             labels, fields = parse_labels(feed.labels), parse_fields(feed.fields)
             self._stores[feed] = Store()

@@ -175,6 +175,12 @@ class View:
             return ProviderObject(obj, found.kind, found.contract)
         return Missing(f"{ref.kind} {ref.name} does not exist in namespace {namespace}")
 
+    def resolve_or_wait(self, namespace: str, ref: ContractRef) -> ProviderObject | Missing:
+        """For a decision that would act on the object's absence. It ends while the kind cannot be listed."""
+        if not isinstance(found := self.provider_kind(contract.group_kind(ref)), Missing):
+            self.of_kind(found.kind)
+        return self.resolve(namespace, ref)
+
     def observe(self, observation: Observation[T]) -> Known[T] | Unknown:
         self.reads.add(observation)
         return self._sources.observed(observation)

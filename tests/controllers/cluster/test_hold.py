@@ -9,7 +9,7 @@ from capyard.controllers.cluster.rivals import AnnotateNode, Stopwatch
 from capyard.controllers.common import identity
 from capyard.controllers.common.claims import TakeClaim
 from capyard.controllers.common.evidence import QUESTION, ServesKubernetes
-from capyard.engine.knowledge import Unknown
+from capyard.engine.knowledge import Unknown, Unreadable
 from capyard.engine.steps import Repair
 from capyard.kube.objects import Key, to_json
 from tests.support import manifests as m
@@ -251,6 +251,13 @@ def test_a_cluster_that_looks_new_is_held_for_good_once_its_endpoint_answers():
     assert restraint(PLANE, new, SITE, answers=True)
     assert written(look(new, SITE, PLANE, answers=True)) == {CUSTODY: "running"}
     assert restraint(PLANE, noted(new, "running"), *WHOLE[2:])
+
+
+def test_a_cluster_is_not_taken_for_new_while_the_object_that_has_its_endpoint_cannot_be_read():
+    young = stamped(m.cluster())
+    assert restraint(PLANE, young, SITE, answers=True)
+    with pytest.raises(Unreadable):
+        restraint(PLANE, young, SITE, answers=True, unreadable=[SITE["kind"]])
 
 
 def test_the_endpoint_of_a_cluster_that_we_start_or_that_another_provider_runs_may_answer():

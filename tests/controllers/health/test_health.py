@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from capyard.api import conditions, keys
 from capyard.api.health import RemediationTrigger
 from capyard.controllers.health.decide import allowance, decide
-from capyard.engine.knowledge import Unknown
+from capyard.engine.knowledge import Unknown, Unreadable
 from capyard.engine.steps import Create, Delete, SetConditions
 from capyard.kube.objects import to_json
 from capyard.kube.patches import merge_patch
@@ -36,9 +36,9 @@ def member(name="m", **changes):
     return merge_patch(machine(name, metadata={"labels": {"pool": "a"}}, status={"nodeRef": {"name": name}}), changes)
 
 
-def run(*objects, workload, subject=None, of=None, now=NOW):
+def run(*objects, subject=None, of=None, now=NOW, **options):
     subject = subject or check()
-    return decide(model_of(subject), view_of(subject, of or cluster(), *objects, workload=workload), now, 0)
+    return decide(model_of(subject), view_of(subject, of or cluster(), *objects, **options), now, 0)
 
 
 def marks(outcome):
@@ -104,6 +104,12 @@ def test_a_machine_that_came_up_during_a_pause_or_an_outage_does_not_time_out():
     assert marks(run(starting(condition("Paused")), workload=[node()])) == {}
     resumed = run(starting(condition("Paused", "False", age=100)), workload=[node()])
     assert (marks(resumed), resumed.wake_at) == ({}, at(501))
+
+
+def test_a_machine_does_not_time_out_while_the_object_that_has_its_provider_id_cannot_be_read():
+    starting = member(spec={"providerID": None}, status={"nodeRef": None, "conditions": []})
+    with pytest.raises(Unreadable):
+        run(starting, host(), workload=[node()], unreadable=[host()["kind"]])
 
 
 def test_a_machine_from_an_old_snapshot_is_known_by_the_ready_node_that_points_at_it():

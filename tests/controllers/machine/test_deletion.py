@@ -43,9 +43,9 @@ def vacated(**changes):
     return doomed("DrainingSucceeded", "VolumeDetachSucceeded", **changes)
 
 
-def run(subject, *objects, workload=(CORDONED,), around=None, now=NOW, last_failure=""):
+def run(subject, *objects, workload=(CORDONED,), around=None, now=NOW, **options):
     around = [cluster(), control_plane_machine()] if around is None else around
-    view = view_of(subject, *around, *objects, workload=workload, last_failure=last_failure)
+    view = view_of(subject, *around, *objects, workload=workload, **options)
     return decide(model_of(subject), view, now, 0)
 
 
@@ -132,9 +132,12 @@ def test_the_control_planes_hook_is_ignored_once_nobody_is_left_to_release_it():
         assert deleted(run(subject, host(), around=around)) == ["TestMachine"]
 
 
-def test_a_managed_control_plane_needs_no_machines_for_a_drain():
+@pytest.mark.parametrize("is_readable", [True, False])
+def test_a_managed_control_plane_needs_no_machines_for_a_drain(is_readable):
     around = control_plane(status={"externalManagedControlPlane": True})
-    assert evicted(run(doomed(), host(), around=around, workload=[CORDONED, pod("a")])) == ["a"]
+    unreadable = [] if is_readable else [around[1]["kind"]]
+    outcome = run(doomed(), host(), around=around, workload=[CORDONED, pod("a")], unreadable=unreadable)
+    assert evicted(outcome) == ["a"]
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ class ServesKubernetes(Observation[bool]):
 def answers_at_its_endpoint(view: View, cluster: Cluster) -> bool:
     endpoint, ref = cluster.spec.control_plane_endpoint, cluster.spec.infrastructure_ref
     if not contract.is_endpoint(endpoint):
-        infrastructure = view.resolve(cluster.namespace, ref) if ref else None
+        infrastructure = view.resolve_or_wait(cluster.namespace, ref) if ref else None
         if not isinstance(infrastructure, ProviderObject) or infrastructure.endpoint is None:
             return False
         endpoint = infrastructure.endpoint

@@ -118,7 +118,7 @@ def _provider_id(view: View, machine: Machine) -> str:
     """After an outage, the Machine's own controller may not yet have copied it."""
     if machine.spec.provider_id:
         return machine.spec.provider_id
-    host = view.resolve(machine.namespace, machine.spec.infrastructure_ref)
+    host = view.resolve_or_wait(machine.namespace, machine.spec.infrastructure_ref)
     return "" if isinstance(host, Missing) else host.provider_id
 
 

@@ -93,6 +93,8 @@ def _cluster_lives_on(facts: Facts, view: View) -> bool:
         return False
     ref = cluster.spec.control_plane_ref
     control_plane = view.resolve(cluster.namespace, ref) if ref else None
+    if isinstance(control_plane, Missing) and not control_plane.absent:
+        return True
     if isinstance(control_plane, ProviderObject):
         if control_plane.obj.deleting:
             return False
