@@ -88,3 +88,11 @@ def test_a_clone_that_names_only_its_maker_goes_with_the_cluster():
         return [step.obj.kind for step in steps_of(outcome, Delete)]
 
     assert (deleted(PLANE), deleted(FIRST)) == (["SimMachine"], ["SimCluster"])
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("SimMachine", []), ("OtherMachine", ["SimCluster"])])
+def test_the_infrastructure_stays_while_its_providers_hosts_cannot_be_listed(kind, expected):
+    host = m.manifest(m.SIM, kind, "unowned", {}, labels={m.CLUSTER_LABEL: "c"})
+    outcome = decide(CONTROLLER, having(CLUSTER, deletionTimestamp=DELETED), SITE, host, unreadable=[kind])
+    assert [step.obj.kind for step in steps_of(outcome, Delete)] == expected
+    assert ("cannot be read" in reported(outcome, "Deleting").message) == (not expected)

@@ -26,7 +26,8 @@ _Pending = tuple[Steps, Sequence[str]]
 def decide(known: Facts, view: View) -> tuple[Steps, Condition]:
     cluster = known.cluster
     for stage in table.TEARDOWN:
-        if pending := _referenced(cluster, stage, view) or _swept(cluster, stage, view):
+        pending = _referenced(cluster, stage, view) or _strays(cluster, stage, view) or _swept(cluster, stage, view)
+        if pending:
             steps, lines = pending
             message = "\n".join(["Waiting for these to go:", *(f"* {line}" for line in lines)])
             return steps, conditions.true("Deleting", stage.reason, message)
@@ -48,8 +49,6 @@ def _referenced(cluster: Cluster, stage: Stage, view: View) -> _Pending | None:
 
 
 def _swept(cluster: Cluster, stage: Stage, view: View) -> _Pending | None:
-    if strays := list(_strays(cluster, stage, view)):
-        return [Independent([_delete(each) for each in strays])], [_with_finalizers(each) for each in strays[:10]]
     if not (objects := teardown.members(view, cluster.key, stage)):
         return None
     machines = [each for each in objects if isinstance(each, Machine)]
@@ -71,11 +70,23 @@ def _swept(cluster: Cluster, stage: Stage, view: View) -> _Pending | None:
     return [Independent([chain for each in objects if (chain := steps(each))])], lines
 
 
-def _strays(cluster: Cluster, stage: Stage, view: View) -> Iterator[Resource]:
+def _strays(cluster: Cluster, stage: Stage, view: View) -> _Pending | None:
     """An incomplete restore leaves these, and so does `--cascade=orphan` on a pool."""
+    strays: list[Resource] = []
+    unseen = []
     for kind in view.derive(_kinds_ending, stage.strays) if stage.strays else ():
         if not isinstance(found := view.watch(feed_of(kind)), Unknown):
-            yield from found.lookup(_unowned_by_cluster, cluster.key)
+            strays += found.lookup(_unowned_by_cluster, cluster.key)
+        elif _is_of_its_provider(kind, cluster):
+            unseen.append(f"Any {kind.kind} of this cluster. They cannot be read: {found.reason}")
+    lines = [*map(_with_finalizers, strays[:10]), *unseen]
+    return ([Independent([_delete(each) for each in strays])], lines) if lines else None
+
+
+def _is_of_its_provider(kind: Kind, cluster: Cluster) -> bool:
+    """By name, since providers share one group. Another's CRD that was left behind must not stop every deletion."""
+    ref = cluster.spec.infrastructure_ref
+    return ref is not None and kind.group == ref.api_group and kind.kind.startswith(ref.kind.removesuffix("Cluster"))
 
 
 def _kinds_ending(view: View, endings: tuple[str, ...]) -> list[Kind]:
