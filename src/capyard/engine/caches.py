@@ -13,6 +13,7 @@ import msgspec
 from capyard.engine.connections import Connections
 from capyard.engine.dependencies import Dependencies
 from capyard.engine.knowledge import Feed, Known, NotLoaded, Observation, Reachable, Target, Unknown
+from capyard.engine.pacing import Pacer
 from capyard.engine.view import Derived
 from capyard.kube import decoding
 from capyard.kube.api import Query
@@ -29,7 +30,6 @@ T = TypeVar("T")
 _SWEEP_SECONDS = 10
 _LONGEST_RETRY = 5.0
 _LONGEST_READ = 60
-_REDIALS_A_SECOND = 20
 
 
 class _Watch:
@@ -63,7 +63,7 @@ class Caches:
         self._by_kind: dict[tuple[Target | None, str, str], dict[Feed, _Watch]] = {}
         self._followers: dict[Feed, list[Callable[[Resource, bool], None]]] = {}
         self._polls: dict[Observation[Any], _Poll] = {}
-        self._redialling = asyncio.Lock()
+        self._pacer = Pacer()
 
     def store(self, feed: Feed) -> Store[Any] | Unknown:
         watch = self._watches.get(feed) or self._start_watch(feed)
@@ -204,14 +204,8 @@ class Caches:
                 self.dependencies.changed(observation)
             if wait is None:
                 return
-            await asyncio.sleep(wait)
-            if failures and isinstance(observation, Reachable):
-                await self._turn_to_redial()
-
-    async def _turn_to_redial(self) -> None:
-        """A fleet that comes back all at once would keep the process so busy that its probes time out again."""
-        async with self._redialling:
-            await asyncio.sleep(1 / _REDIALS_A_SECOND)
+            pause = self._pacer.until_retry if failures else self._pacer.until_renewal
+            await pause(type(observation), wait)
 
     def _unknown(self, reason: str, before: object) -> Unknown:
         return Unknown(reason, before.since if isinstance(before, Unknown) else self.clock().replace(microsecond=0))

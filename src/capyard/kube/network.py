@@ -1,9 +1,7 @@
 """How connections to an API server are made, and what to tell a user when one fails."""
 
-import ctypes
 import ipaddress
 import os
-import platform
 import resource
 import socket
 import ssl
@@ -13,11 +11,11 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 import aiohttp
 from yarl import URL
 
+from capyard.kube import heap
 from capyard.kube.api import Unreachable
 
 # A host that died sends nothing, just like a quiet watch. These find it out in 25 s.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
-_M_MMAP_THRESHOLD = -3
 
 
 def connector() -> aiohttp.TCPConnector:
@@ -29,9 +27,7 @@ def allow_many_connections() -> None:
     """Each cluster takes four or more, so the usual limit of 1,024 open files is reached before 250."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    # Each TLS connection has a buffer of 256 KiB. In pages of its own, only the part that is used takes memory.
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 200 << 10)
+    heap.tune()
 
 
 def is_loopback(host: str) -> bool:

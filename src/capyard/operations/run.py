@@ -20,6 +20,7 @@ from capyard.engine.manager import Manager
 from capyard.engine.outside import Outside
 from capyard.engine.shard import WHOLE, Shard
 from capyard.errors import Failure
+from capyard.kube import heap
 from capyard.kube.api import Api
 from capyard.kube.client import Client
 from capyard.kube.kubeconfig import Config
@@ -106,6 +107,7 @@ class _Replica:
         await _require_crds(self._api, selection)
         if selection.controllers:
             allow_many_connections()
+            self._tasks.create_task(heap.keep_trimmed())
             await upstream.check_is_gone(self._api)
         await home_namespace.ensure(self._api)
         if selection.guards:  # First, since the controllers' own reads and writes pass through them.
