@@ -22,6 +22,7 @@ from tests.support.plane import Plane
 
 NAMESPACES = ("east", "west")
 _WAVE, _CHANGES, _QUIET_SECONDS, _IDLE_SECONDS, _PATIENCE = 50, 5, 5, 60, 1800
+_DECISIONS = "capyard_reconciles_total"
 
 Row = tuple[str, str]
 
@@ -37,20 +38,20 @@ class Controllers:
         return f"{peak_megabytes(self.pid):.0f} MB"
 
     def come_to_rest(self) -> None:
-        """Until nothing has been decided for some seconds."""
+        """Until nothing has been decided for some seconds, and nothing waits to be, as it may while a cache fills."""
 
         def is_at_rest() -> bool:
-            before = self._decisions()
+            before = self._total(_DECISIONS)
             time.sleep(_QUIET_SECONDS)
-            return 0 < before == self._decisions()
+            return 0 < before == self._total(_DECISIONS) and not self._total("capyard_queue_depth")
 
         wait_until(is_at_rest, "the controllers to come to rest", timeout=_PATIENCE)
 
-    def _decisions(self) -> float:
+    def _total(self, metric: str) -> float:
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request("GET", "/metrics")
             lines = connection.getresponse().read().decode().splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith("capyard_reconciles_total"))
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(metric))
 
 
 class Fleet:
