@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, ConfirmLive, Create, Delete, Patch, Repair
+from capyard.engine.steps import ConfirmGone, ConfirmLive, ConfirmSpec, Create, Delete, Patch, Repair
 from capyard.providers.contract import pools, scaling
 from capyard.providers.contract.calls import DestroyHost
 from capyard.providers.contract.roster import Member
@@ -74,6 +74,16 @@ def test_names_are_recorded_before_members_are_made_and_finished_after_a_crash()
     assert (sorted(created(again)), steps_of(again, Patch)) == (sorted(created(first)), [])
     assert steps_of(first, ConfirmGone) == []
     assert sorted(step.key.name for step in steps_of(again, ConfirmGone)) == sorted(created(first))
+
+
+def test_a_recorded_name_is_given_up_only_by_the_latest_spec_and_if_it_has_no_member():
+    *specs, absence, record = steps_of(decide(hosts(annotations={CREATING: "b"}), pool(replicas=0)))
+    assert [(type(each), each.obj.kind) for each in specs] == [
+        (ConfirmSpec, "MachinePool"),
+        (ConfirmSpec, "SimMachinePool"),
+    ]
+    assert (type(absence), absence.kind.kind, absence.key.name) == (ConfirmGone, "SimMachine", "b")
+    assert record.patch["metadata"]["annotations"] == {CREATING: None}
 
 
 def test_a_recorded_name_is_not_used_again_while_its_machine_is_on_its_way_out():

@@ -157,7 +157,10 @@ def _bring_up(
         for name, domain in zip(names, domains, strict=True)
     )
     changes = [*admissions, *dismissals, *_sweep(scene)]
-    checks = [confirm_spec(pool), confirm_spec(obj)] if changes else []
+    given_up = found.unborn[count:]
+    checks = [confirm_spec(pool), confirm_spec(obj)] if changes or given_up else []
+    # Another process may have made these. Off the record and not yet in the cache, they would leave vacancies.
+    checks += [_confirm_no_member(scene.driver, Key(obj.namespace, name)) for name in given_up]
     if any(dismissals):
         checks += _confirm_count(found.members)
     return _Verdict([*checks, *_record(scene, names), Independent([*repairs, *changes])], ready)
