@@ -11,7 +11,6 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 import aiohttp
 from yarl import URL
 
-from capyard.kube import heap
 from capyard.kube.api import Unreachable
 
 # A host that died sends nothing, just like a quiet watch. These find it out in 25 s.
@@ -27,7 +26,6 @@ def allow_many_connections() -> None:
     """Each cluster takes four or more, so the usual limit of 1,024 open files is reached before 250."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    heap.tune()
 
 
 def is_loopback(host: str) -> bool:

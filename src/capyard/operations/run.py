@@ -107,6 +107,7 @@ class _Replica:
         await _require_crds(self._api, selection)
         if selection.controllers:
             allow_many_connections()
+            heap.tune()
             self._tasks.create_task(heap.keep_trimmed())
             await upstream.check_is_gone(self._api)
         await home_namespace.ensure(self._api)

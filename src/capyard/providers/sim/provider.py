@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
-from capyard.kube import network
+from capyard.kube import heap, network
 from capyard.providers.api import Changed, Host, HostRequest, Provider, ProviderError, Site, SiteRequest
 from capyard.providers.sim import commands, control, disk
 from capyard.providers.sim.commands import Command, Reply
@@ -34,6 +34,7 @@ class Sim(Provider[SiteSpec, HostSpec]):
 
     async def run(self, changed: Changed) -> None:
         network.allow_many_connections()
+        heap.tune()
         self._changed = changed
         try:
             await asyncio.Event().wait()
