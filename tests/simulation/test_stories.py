@@ -131,10 +131,11 @@ def test_a_snapshot_from_before_the_first_host_does_not_run_a_second_init():
     keeps_every_promise(story)
 
 
-def test_the_first_machine_of_a_snapshot_from_before_its_init_was_seen_waits_for_a_successor():
+@pytest.mark.parametrize("known", ["configRef", "dataSecretName"])
+def test_the_first_machine_of_a_snapshot_from_before_its_init_was_seen_waits_for_a_successor(known):
     async def story(stage):
         await history.create(stage, shapes.plain(workers=None))
-        while not any(dig(each, "spec", "bootstrap", "dataSecretName") for each in stage.plane.objects("Machine")):
+        while not any(dig(each, "spec", "bootstrap", known) for each in stage.plane.objects("Machine")):
             await stage.writes(1, patience=60)
         await restores.back_up(stage)
         await rest.come_to_rest(stage)

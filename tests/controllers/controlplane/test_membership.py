@@ -162,6 +162,14 @@ def test_the_last_machine_waits_for_a_successor_unless_the_cluster_never_ran():
     assert changes(scene.decide()) == ([], [], [], ["a"])
 
 
+def test_the_control_plane_says_what_holds_up_the_successor_of_its_last_machine():
+    scene = Scene.of("a")
+    scene["a"].wait_at_hook()
+    scene["a"].up = False
+    scaling = said(scene.decide(), "ScalingUp")
+    assert (scaling.status, "No Machine has a healthy control plane" in scaling.message) == ("True", True)
+
+
 @pytest.mark.parametrize(("recorded", "is_forgotten"), [("unmade", False), ("a", True)])
 def test_a_successor_that_is_held_up_keeps_its_name_for_a_manager_that_may_be_making_it(recorded, is_forgotten):
     scene = Scene.of("a")

@@ -186,7 +186,8 @@ def _initialized(
         return True, None
     if cluster is None or not machines:
         return False, None
-    if not any(machine.spec.provider_id for machine in machines):
+    # A Machine that is being deleted is no longer told of its host or its data, so its spec proves nothing.
+    if not any(machine.spec.provider_id or machine.deleting for machine in machines):
         due = min(each.metadata.creation_timestamp or now for each in machines) + _DIAL_WITHOUT_PROVIDER_ID
         if now < due or not any(machine.spec.bootstrap.data_secret_name for machine in machines):
             return False, due if now < due else None

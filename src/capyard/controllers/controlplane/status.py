@@ -133,7 +133,8 @@ def _beyond_comparison(facts: Facts) -> str:
 
 
 def _scaling_up(facts: Facts, obstacles: Sequence[str]) -> Condition:
-    condition = fleet.scaling_up(len(facts.replicas), facts.desired, obstacles)
+    # The last Machine waits for its successor, and no other condition says what that one waits for.
+    condition = fleet.scaling_up(len(facts.replicas) if facts.staying else 0, facts.desired, obstacles)
     if condition.status == conditions.FALSE and isinstance(facts.template, Missing) and facts.desired:
         return replace(condition, message=f"No Machine could be added: {facts.template.message}")
     return condition
