@@ -183,6 +183,20 @@ def test_the_only_control_plane_machine_of_a_cluster_that_is_still_held_waits_fo
     keeps_every_promise(story)
 
 
+def test_a_manager_that_has_yet_to_see_a_restored_cluster_does_not_let_its_only_control_plane_machine_go():
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=None))
+        await rest.come_to_rest(stage)
+        late = await restores.restore_all_but(stage, "Cluster", "c")
+        await asyncio.sleep(10)
+        stage.plane.leaders["manager"].lags["Cluster"] = 30
+        await restores.deliver(stage, late)
+        await edits.delete(stage, *stage.plane.objects("Machine"))
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
 def test_a_snapshot_from_before_the_first_host_had_its_data_is_taken_over_once():
     async def story(stage):
         others = [each for each in shapes.plain(workers=None) if each["kind"] not in ("Cluster", "KubeadmControlPlane")]

@@ -14,7 +14,7 @@ from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.controllers.common import identity
 from capyard.engine.controller import Controller, Outcome
-from capyard.engine.steps import ConfirmLive, Independent, Repair, Step, Steps
+from capyard.engine.steps import ConfirmGone, ConfirmLive, Independent, Repair, Step, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import FOREGROUND, Model, Resource, dig
 from capyard.ownership import graph, indexes, repair, table
@@ -70,7 +70,14 @@ def foreign_finalizers(obj: Resource) -> str:
 
 
 def _under_hold(view: View, obj: Resource, outcome: Outcome) -> Outcome:
-    return dataclasses.replace(outcome, hold=why) if (why := identity.restraint(view, obj)) else outcome
+    if why := identity.restraint(view, obj):
+        return dataclasses.replace(outcome, hold=why)
+    name = contract.cluster_name(obj)
+    if obj.deleting and outcome.steps and name and view.cluster_of(obj) is None:
+        # With no Cluster a deletion knows no pause, no hold, no drain and no quorum.
+        gone = ConfirmGone(Cluster.KIND, indexes.cluster_key(obj), why=f"check that Cluster {name} does not exist")
+        return dataclasses.replace(outcome, steps=[gone, *outcome.steps])
+    return outcome
 
 
 def _with(status: Any, condition: Condition, obj: Resource, now: datetime) -> Model | None:
