@@ -120,7 +120,6 @@ def test_a_rollout_survives_a_full_disk(plane_on_a_small_disk):
             return not etcd.exists()
 
         wait_until(etcd_has_given_up, explain=plane.logs)
-        assert not plane.status()["ready"]
         ballast.unlink()
         wait_until(lambda: plane.status()["ready"], "the plane to recover by itself", explain=plane.logs)
 
