@@ -158,6 +158,14 @@ def test_a_deleted_set_deletes_only_what_bears_its_uid_and_needs_no_cluster():
     assert steps_of(decide(CONTROLLER, going, orphan))[0].remove_finalizer == "cluster.x-k8s.io/machineset"
 
 
+@pytest.mark.parametrize(("recorded", "lists"), [("unmade", True), ("a", False)])
+def test_a_name_with_no_machine_is_given_up_only_if_the_machines_that_fill_its_place_are_still_there(recorded, lists):
+    outcome = decide(CONTROLLER, having(sized(1), annotations={CREATING: recorded}), *AROUND, machine("a", SET))
+    whys = [step.why for step in steps_of(outcome)]
+    checks = whys[: whys.index("forget the names of the last batch")]
+    assert ("check that every Machine has been seen" in checks) == lists
+
+
 def test_a_part_that_has_a_host_keeps_its_name_open_rather_than_have_another_drawn():
     host = having(m.standalone_machine("b")[1], spec={"providerID": "sim://s/b"}, ownerReferences=[owner(SET)])
     outcome = decide(CONTROLLER, having(sized(1), annotations={CREATING: "b"}), *AROUND, host)

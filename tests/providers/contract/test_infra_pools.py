@@ -86,6 +86,13 @@ def test_a_recorded_name_is_given_up_only_by_the_latest_spec_and_if_it_has_no_me
     assert record.patch["metadata"]["annotations"] == {CREATING: None}
 
 
+def test_a_recorded_name_is_given_up_only_if_the_members_that_fill_its_place_are_still_there():
+    *checks, record = steps_of(decide(hosts("a", annotations={CREATING: "b"}), pool(replicas=1), *member("a")))
+    counted = [(each.obj.kind, each.obj.name) for each in checks if type(each) is ConfirmLive]
+    assert counted == [("SimMachine", "a"), ("Machine", "a")]
+    assert record.patch["metadata"]["annotations"] == {CREATING: None}
+
+
 def test_a_recorded_name_is_not_used_again_while_its_machine_is_on_its_way_out():
     subject = hosts("a", annotations={CREATING: "b"})
     (name,) = created(decide(subject, pool(), *member("a"), member("b", deletionTimestamp=GONE)[1]))

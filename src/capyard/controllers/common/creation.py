@@ -155,11 +155,13 @@ def grow(
         ]
 
     # A name is given up only if its Machine is in the cache, or known not to be on its way there.
-    dropped = (Key(parent.namespace, name) for name in recorded if name not in names)
-    steps: list[Step | Independent] = [_confirm_no_machine(key) for key in dropped if not view.get(Machine, key)]
-    if unwanted := [part for name in unfinished[count:] for part in parts(name) if not part.provider_id]:
+    unmade = [key for name in recorded if not view.get(Machine, key := Key(parent.namespace, name))]
+    steps: list[Step | Independent] = [_confirm_no_machine(key) for key in unmade if key.name not in names]
+    if unmade:
+        # Whether these are finished or given up rests on a count, and another manager may have a later one.
         steps += [lag.confirm_batch(parent), lag.confirm_children(view, parent, Machine)]
-        steps += [Delete(part.obj, why=f"delete {part}, whose Machine was never made") for part in unwanted]
+    unwanted = (part for name in unfinished[count:] for part in parts(name) if not part.provider_id)
+    steps += [Delete(part.obj, why=f"delete {part}, whose Machine was never made") for part in unwanted]
     steps += _sweep(view, parent, part_kinds, spared=[*recorded, *names])
     if names != recorded:
         note = f"record the names {', '.join(names)}" if names else "forget the names of the last batch"

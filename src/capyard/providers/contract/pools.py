@@ -161,6 +161,9 @@ def _bring_up(
     checks = [confirm_spec(pool), confirm_spec(obj)] if changes or given_up else []
     # Another process may have made these. Off the record and not yet in the cache, they would leave vacancies.
     checks += [_confirm_no_member(scene.driver, Key(obj.namespace, name)) for name in given_up]
+    if given_up:  # A member that has gone may still be counted here, while that process is making its successor.
+        counted = (each for member in found.members for each in (member.obj, member.machine) if each)
+        checks += [ConfirmLive(each, why=f"check that {each.kind} {each.name} is as it was seen") for each in counted]
     if any(dismissals):
         checks += _confirm_count(found.members)
     return _Verdict([*checks, *_record(scene, names), Independent([*repairs, *changes])], ready)
