@@ -164,6 +164,8 @@ class ConfirmNeverRan(Step):
             raise Stale(f"{self.cluster} has been deleted")
         if identity.has_run(live):
             raise Stale(f"{self.cluster} has been initialised")
+        if custody.of(live) != custody.of(self.cluster):
+            raise Stale(f"{self.cluster} has been seen to run")
 
 
 @dataclass(frozen=True)
