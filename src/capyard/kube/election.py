@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -37,6 +38,22 @@ class Lease(Resource):
         spec = self.spec
         lasts = timedelta(seconds=spec.lease_duration_seconds)
         return bool(spec.holder_identity and spec.renew_time and now < spec.renew_time + lasts)
+
+
+@dataclass(frozen=True)
+class Term:
+    """One unbroken spell of holding a Lease."""
+
+    lease: Key
+    number: int
+    """The Lease's `spec.leaseTransitions`. Every win raises it."""
+    holder: str
+
+    def is_current(self, lease: Lease | None) -> bool:
+        """Whether the stored Lease still shows this term. A Lease that is gone shows none."""
+        if lease is None:
+            return False
+        return lease.spec.lease_transitions == self.number and lease.spec.holder_identity == self.holder
 
 
 class Election:
