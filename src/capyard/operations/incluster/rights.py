@@ -47,7 +47,7 @@ def _rules(registrations: Sequence[str]) -> list[Json]:
         _rule(*crds, _READ),
         # To put the webhooks' authority into our own, and nobody else's.
         _rule(*crds, ["patch"], sorted(f"{model.KIND.plural}.{model.KIND.group}" for model in MODELS)),
-        _rule(*hooks, ["get", "patch"], sorted(set(registrations))),
+        _rule(*hooks, ["get", "watch", "patch"], sorted(set(registrations))),
         # To see whether upstream's controllers, or another shard, are at work.
         _rule(*hooks, ["list"]),
         _rule(["apps"], ["deployments"], ["list"]),
