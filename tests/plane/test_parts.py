@@ -36,6 +36,19 @@ async def test_a_part_that_dies_is_reported_with_its_last_words(home):
         await part.stop()
 
 
+async def test_an_own_part_is_told_the_real_path_of_its_home(home, tmp_path_factory):
+    link = tmp_path_factory.mktemp("elsewhere") / "link"
+    link.symlink_to(home.path)
+    part = Part(Home(link), Command("toy", ("sh", "-c", 'echo "$CAPYARD_PLANE_HOME"')), lambda: None)
+    part.start()
+    try:
+        with pytest.raises(Failure):
+            await part.wait_until_ready()
+    finally:
+        await part.stop()
+    assert logs.last_words(home.log("toy")) == str(home.path)
+
+
 async def test_stopping_a_part_spares_what_it_started(home, tmp_path):
     # The child is in the part's own process group, and writes only after the part has gone.
     script = "(while kill -0 $$; do sleep 0.05; done; touch survived) & touch started; wait"

@@ -108,7 +108,10 @@ class Part:
         with ExitStack() as stack:
             output = stack.enter_context(self._home.log(self.name).open("ab"))
             arguments, inherited = list(self._command.arguments), []
+            # These would override flags, or point a part at some other cluster.
+            environment = {name: value for name, value in os.environ.items() if not name.startswith(("ETCD_", "KUBE"))}
             if not self._command.port:
+                environment["CAPYARD_PLANE_HOME"] = str(self._home.path.resolve())  # Tells a home from its copy.
                 inherited.append(stack.enter_context(health.listen(self._home, self.name)).fileno())
                 arguments.append(f"--ready-fd={inherited[0]}")
             return await asyncio.create_subprocess_exec(
@@ -118,8 +121,7 @@ class Part:
                 stderr=output,
                 pass_fds=inherited,
                 cwd="/",
-                # These would override flags, or point a part at some other cluster.
-                env={name: value for name, value in os.environ.items() if not name.startswith(("ETCD_", "KUBE"))},
+                env=environment,
                 start_new_session=True,
                 # etcd's snapshots are state. A provider makes nodes' files, for which that mask is too strict.
                 preexec_fn=partial(_prepare_child, os.getpid(), 0o077 if self._command.port else 0o022),
