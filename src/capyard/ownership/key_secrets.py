@@ -1,0 +1,61 @@
+"""The Secrets that hold a cluster's keys. Whoever generated them generates new ones where they are missing."""
+
+import re
+from collections.abc import Sequence
+
+from capyard.api import keys
+from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.cluster import Cluster
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.machine import Machine
+from capyard.kube.objects import Resource, dig
+
+_K3S = (keys.CLUSTER_CA, "cca", keys.ETCD_CA, "token")
+_RKE2 = (*_K3S, "peer-etcd")
+_RKE2_LEGACY = (keys.CLUSTER_CA, "cca", "token")
+_TALOS = ("talos",)  # One bundle, from which the provider makes the same CA Secret again.
+
+# By the kind of the control plane, or of its Machines' bootstrap configs: either generates what it does not find.
+_GENERATED = {
+    KubeadmControlPlane.KIND.kind: keys.KEY_SECRETS,
+    KubeadmConfig.KIND.kind: keys.KEY_SECRETS,
+    "KThreesControlPlane": _K3S,
+    "KThreesConfig": _K3S,
+    "RKE2ControlPlane": _RKE2,
+    "RKE2Config": _RKE2,
+    "TalosControlPlane": _TALOS,
+    "TalosConfig": _TALOS,
+}
+
+_LEGACY = "controlplane.cluster.x-k8s.io/legacy"
+
+
+def required(
+    cluster: Cluster, control_plane: Resource | None, control_plane_machines: Sequence[Machine]
+) -> tuple[str, ...]:
+    """The purposes of the Secrets, `<cluster>-<purpose>`, without which a cluster that has run would get new keys.
+
+    Of a provider that is not known here only the CA is asked, which the contract has it keep in that Secret, and only
+    if it runs on Machines or is known to have had one. A managed control plane keeps its keys to itself.
+    """
+    ref = cluster.spec.control_plane_ref
+    configs = sorted({each.kind for machine in control_plane_machines if (each := machine.spec.bootstrap.config_ref)})
+    for kind in (ref.kind, *configs) if ref else configs:
+        if kind in _GENERATED:
+            return _as_configured(_GENERATED[kind], control_plane) if control_plane else _GENERATED[kind]
+    runs_on_machines = bool(configs or dig(control_plane, "spec", "machineTemplate"))
+    return (keys.CLUSTER_CA,) if runs_on_machines or _had_a_ca(cluster) else ()
+
+
+def _as_configured(purposes: tuple[str, ...], control_plane: Resource) -> tuple[str, ...]:
+    if purposes == _RKE2 and _LEGACY in control_plane.annotations:
+        return _RKE2_LEGACY
+    generates = dig(control_plane, "spec", "controlPlaneConfig", "controlplane", "generateType")
+    # Then the keys are in the control plane's own spec.
+    return () if purposes == _TALOS and generates == "none" else purposes
+
+
+def _had_a_ca(cluster: Cluster) -> bool:
+    """By any plane's stamp. That is all that tells a control plane hosted in Pods from a managed one."""
+    stamps = (value.partition("/") for key, value in cluster.annotations.items() if key.startswith(keys.STAMP))
+    return any(name == cluster.name and re.fullmatch("[0-9a-f]{16}", ca_hash) for name, _, ca_hash in stamps)
