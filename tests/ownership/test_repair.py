@@ -105,6 +105,14 @@ def test_in_a_restore_no_host_gets_its_signal_to_start():
     assert ("SimMachine", "a") in held(machine("a"), CLUSTER, having(host, spec={"providerID": "x"}), restoring=True)
 
 
+def test_a_machine_that_is_deleted_while_its_cluster_does_not_exist_adopts_no_host():
+    config, host, _ = m.standalone_machine("a")
+    leaving = having(machine("a"), deletionTimestamp=DELETED)
+    assert held(leaving, config, host).keys() == {("KubeadmConfig", "a")}
+    assert ("SimMachine", "a") in held(leaving, CLUSTER, host)
+    assert ("SimMachine", "a") in held(machine("a"), host)
+
+
 @pytest.mark.parametrize(
     "victim", [kept(m.machine_template("t"), CLUSTER), kept(m.infra_cluster("t"), CLUSTER)], ids=lambda obj: obj["kind"]
 )

@@ -89,6 +89,7 @@ def _referenced(objects: Objects, holder: Resource, cluster: Cluster | None, res
             graph.is_anothers(child, holder)
             or not _adopts(holder, cluster)
             or (restoring and _would_start_a_host(holder, ref, found))
+            or _leaves_its_host_behind(holder, ref, cluster)
         ):
             yield Fix(child, owners)
         else:
@@ -103,10 +104,18 @@ def _adopts(holder: Resource, cluster: Cluster | None) -> bool:
     return not holder.deleting or isinstance(holder, Machine) or cluster is None or cluster.deleting
 
 
+def _is_its_host(holder: Resource, ref: object) -> bool:
+    return isinstance(holder, Machine) and ref is holder.spec.infrastructure_ref
+
+
 def _would_start_a_host(holder: Resource, ref: object, child: ProviderObject) -> bool:
     """An owner reference is a provider's signal to start."""
-    is_infrastructure = isinstance(holder, Machine) and ref is holder.spec.infrastructure_ref
-    return is_infrastructure and not child.provider_id and not graph.bears_uid(child.obj, holder)
+    return _is_its_host(holder, ref) and not child.provider_id and not graph.bears_uid(child.obj, holder)
+
+
+def _leaves_its_host_behind(holder: Resource, ref: object, cluster: Cluster | None) -> bool:
+    """With no Cluster nothing says whose the host is, and an owner reference would hand it to the collector."""
+    return _is_its_host(holder, ref) and holder.deleting and cluster is None
 
 
 def _named(objects: Objects, holder: Resource, cluster: Cluster | None) -> Iterator[Fix]:
