@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 
 _DUTY, _NAMESPACE, _FILTER = (f"{keys.OURS}{name}" for name in ("duty", "namespace", "watch-filter"))
 
-Work = Callable[[asyncio.Event], Coroutine[object, object, None]]
-"""Runs until cancelled, and sets the event once it is under way. It starts afresh in each term of office."""
+Work = Callable[[asyncio.Event], Coroutine[object, object, str]]
+"""Sets the event once it is under way. Runs until cancelled, or returns why it needs a new term to start afresh in."""
 
 
 class Duty:
@@ -43,23 +43,28 @@ class Duty:
         try:
             while True:
                 await self._election.win(self._stand_by)
-                log.warning("Lost the Lease %s: %s", self._election.key, await self._serve_term())
+                log.warning("%s", await self._serve_term())
         finally:
             await self._election.resign()
 
     async def _serve_term(self) -> str:
+        """Returns how it ended."""
         log.info("Holding the Lease %s", self._election.key)
         self.is_leading = True
         try:
             async with asyncio.TaskGroup() as term:
                 work = term.create_task(self._check_and_work())
-                why = await self._election.keep()
+                keeping = term.create_task(self._election.keep())
+                await asyncio.wait([work, keeping], return_when=asyncio.FIRST_COMPLETED)
                 work.cancel()
+                keeping.cancel()
         finally:
             self.is_leading = False
-        return why
+        if keeping.cancelled():
+            return f"Starting a new term on the Lease {self._election.key}: {work.result()}"
+        return f"Lost the Lease {self._election.key}: {keeping.result()}"
 
-    async def _check_and_work(self) -> None:
+    async def _check_and_work(self) -> str:
         """The check comes after the election, so that of two that start together at least one sees the other."""
         for item in (await self._api.list(Query(Lease.KIND, home_namespace.NAME, f"{_DUTY}={self.name}"))).items:
             lease = msgspec.json.decode(item, type=Lease)
@@ -70,7 +75,7 @@ class Duty:
                     f"Another capyard ({lease.spec.holder_identity}) runs the {self.name} part for {other}, which "
                     f"overlaps with {self._shard}. Stop it first, or give the two different shards."
                 )
-        await self._work(self.settled)
+        return await self._work(self.settled)
 
     def _stand_by(self, holder: str) -> None:
         log.info("Standing by: %s holds the Lease %s", holder, self._election.key)

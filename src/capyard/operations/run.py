@@ -29,6 +29,7 @@ from capyard.kube.objects import Kind
 from capyard.operations import home_namespace, inventory, probes, upstream, webhooks
 from capyard.operations.duties import Duty, Work
 from capyard.operations.metrics import Gauges, Metrics
+from capyard.operations.plane_id.check import PlaneId
 from capyard.operations.selection import CONTROLLERS, GUARDS, Selection
 from capyard.operations.stored_crds import is_served
 from capyard.providers import kinds
@@ -61,9 +62,9 @@ async def run(config: Config, selection: Selection, options: Options) -> None:
         Client(config, on_warning=log.debug, on_answer=partial(metrics.answered, "management")) as api,
         asyncio.TaskGroup() as tasks,
     ):
-        replica = _Replica(api, _Surroundings(config, metrics), options, metrics, tasks)
+        replica = _Replica(api, _Surroundings(config, metrics), selection, options, metrics, tasks)
         try:
-            await replica.start(selection)
+            await replica.start()
             await asyncio.Event().wait()
         finally:  # The group's tasks still run here, so the last steps find the webhooks served.
             await replica.drain()
@@ -88,17 +89,25 @@ def routed(workload: Config, management: Config) -> Config:
 
 class _Replica:
     def __init__(
-        self, api: Api, outside: Outside, options: Options, metrics: Metrics, tasks: asyncio.TaskGroup
+        self,
+        api: Api,
+        outside: Outside,
+        selection: Selection,
+        options: Options,
+        metrics: Metrics,
+        tasks: asyncio.TaskGroup,
     ) -> None:
         self._api, self._outside, self._options, self._metrics, self._tasks = api, outside, options, metrics, tasks
+        self._selection = selection
+        self._plane = PlaneId(api, tasks, has_controllers=selection.controllers)
         self._duties: list[Duty] = []
         self._terms: list[asyncio.Task[Any]] = []
         self._managers: dict[str, Manager] = {}
         self._takes_calls = False
         metrics.registry.register(Gauges(self._duties, self._managers))
 
-    async def start(self, selection: Selection) -> None:
-        ready, options = asyncio.Event(), self._options
+    async def start(self) -> None:
+        ready, selection, options = asyncio.Event(), self._selection, self._options
         if options.ready_socket:
             self._tasks.create_task(probes.answer_supervisor(options.ready_socket, ready))
         if options.diagnostics:
@@ -111,6 +120,7 @@ class _Replica:
             self._tasks.create_task(heap.keep_trimmed())
             await upstream.check_is_gone(self._api)
         await home_namespace.ensure(self._api)
+        self._tasks.create_task(self._plane.run())
         if selection.guards:  # First, since the controllers' own reads and writes pass through them.
             await self._start_webhooks(alone=not selection.controllers)
             self._start_controllers(only_relinking=not selection.controllers)
@@ -148,7 +158,7 @@ class _Replica:
         handlers = {**await guards.handlers(), **({} if alone else admission.handlers(api))}
         server = await serving.start(api, endpoint, listener, handlers, options.webhook_client_ca, self._tasks)
 
-        async def register(done: asyncio.Event) -> None:
+        async def register(done: asyncio.Event) -> str:
             """Where replicas have addresses of their own, this is what sends the calls to one that lives."""
             async with asyncio.TaskGroup() as term:
                 published = await server.publish(term)
@@ -158,6 +168,7 @@ class _Replica:
                 await guards.keep_registered(published, term)
                 await webhooks.confirm_reached(api, published)
                 done.set()
+            raise AssertionError("the guards are kept registered until the term ends")
 
         await self._take_on(GUARDS if alone else "webhooks", register).settled.wait()
 
@@ -182,19 +193,30 @@ class _Replica:
     ) -> None:
         shard, metrics = self._options.shard, self._metrics
 
-        async def manage(ready: asyncio.Event) -> None:
+        async def manage(ready: asyncio.Event) -> str:
             """With new caches each time: those of an earlier term have missed what the last leader did."""
+            plane = await self._plane.check()
             made(manager := Manager(self._api, chosen, outside=self._outside, shard=shard, meter=metrics.reconciled))
             self._managers[name] = manager
             try:
-                async with asyncio.TaskGroup() as term:
-                    term.create_task(manager.run())
-                    await manager.ready.wait()
-                    ready.set()
+                async with asyncio.TaskGroup() as tasks:
+                    jobs = [manager.run(), _relay(manager.ready, ready)]
+                    if name == CONTROLLERS:
+                        jobs.append(self._plane.keep_nodes_listed(self._api))
+                    started = [tasks.create_task(job) for job in jobs]
+                    await self._plane.outdated(plane)
+                    for task in started:
+                        task.cancel()
             finally:
                 del self._managers[name]
+            return "the plane's ID has changed"
 
         self._take_on(name, manage, shard)
+
+
+async def _relay(source: asyncio.Event, target: asyncio.Event) -> None:
+    await source.wait()
+    target.set()
 
 
 async def _require_crds(api: Api, selection: Selection) -> None:

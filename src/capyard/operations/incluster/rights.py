@@ -52,6 +52,9 @@ def _rules(registrations: Sequence[str]) -> list[Json]:
         _rule(*hooks, ["list"]),
         _rule(["apps"], ["deployments"], ["list"]),
         _rule(["coordination.k8s.io"], ["leases"], ["list"]),
+        # To see which Nodes' kubelets renew their Leases, which tells this plane from a copy of its etcd.
+        _rule(["coordination.k8s.io"], ["leases"], ["watch"]),
+        _rule([""], ["nodes"], ["list", "watch"]),
     ]
 
 
