@@ -10,6 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from capyard import conda, places
+from capyard.cache import DownloadFailed
 
 
 @pytest.fixture
@@ -51,20 +52,20 @@ async def test_concurrent_and_later_callers_share_one_download(channel):
 
 
 async def test_other_bytes_than_the_pinned_ones_are_discarded(channel):
-    with pytest.raises(conda.DownloadFailed, match="does not have the pinned sha256"):
+    with pytest.raises(DownloadFailed, match="does not have the pinned sha256"):
         await conda.fetch(replace(channel.package, sha256="0" * 64))
     assert cached_folders() == []
 
 
 async def test_a_missing_package_is_named(channel):
-    with pytest.raises(conda.DownloadFailed, match=r"Cannot download other 2\.0 .*404"):
+    with pytest.raises(DownloadFailed, match=r"Cannot download other 2\.0 .*404"):
         await conda.fetch(replace(channel.package, file_name="other-2.0-0.tar.bz2"))
 
 
 async def test_a_stalled_download_ends(channel, monkeypatch):
     monkeypatch.setattr(conda, "_STALL_SECONDS", 0.1)
     channel.stalled = True
-    with pytest.raises(conda.DownloadFailed, match="nothing arrived"):
+    with pytest.raises(DownloadFailed, match="nothing arrived"):
         await conda.fetch(channel.package)
     assert cached_folders() == []
 

@@ -5,16 +5,13 @@ Nothing is solved and no package script is run: the programs that we need depend
 
 import asyncio
 import hashlib
-import os
-import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from capyard import places
+from capyard import cache, places
+from capyard.cache import DownloadFailed, Progress
 from capyard.errors import Failure
-from capyard.files import locked
 
 _STALL_SECONDS = 60
 
@@ -22,7 +19,7 @@ _STALL_SECONDS = 60
 @dataclass(frozen=True, slots=True)
 class Package:
     file_name: str
-    """As conda-forge lists it, such as `etcd-3.4.16-ha8f183a_0.tar.bz2`."""
+    """As conda-forge lists it, such as `coredns-1.8.4-ha8f183a_0.tar.bz2`."""
     sha256: str
     size: int
     subdir: str = "linux-64"
@@ -37,32 +34,15 @@ class Package:
         return places.cache() / "conda" / f"{str(self).replace(' ', '-')}-{self.sha256[:12]}"
 
 
-class DownloadFailed(Failure):
-    """conda-forge could not be reached, or did not send the pinned bytes."""
-
-
-Progress = Callable[[Package, int], None]
-"""Told how many bytes of a package have arrived."""
-
-
 async def fetch(package: Package, progress: Progress | None = None) -> Path:
     """The package's folder. Uses the network only if it is not cached; concurrent callers share one download."""
-    folder = package.folder
-    if folder.exists():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    async with locked(folder.with_name(f"{folder.name}.lock")):
-        if not folder.exists():
-            work = folder.with_name(f"{folder.name}.partial")
-            shutil.rmtree(work, ignore_errors=True)  # Left by a caller that was killed.
-            work.mkdir()
-            try:
-                await _download(package, work / package.file_name, progress)
-                await asyncio.to_thread(_unpack, work / package.file_name, work / "unpacked")
-                (work / "unpacked").rename(folder)
-            finally:
-                shutil.rmtree(work, ignore_errors=True)
-    return folder
+
+    async def make(work: Path) -> Path:
+        await _download(package, work / package.file_name, progress)
+        await asyncio.to_thread(_unpack, work / package.file_name, work / "unpacked")
+        return work / "unpacked"
+
+    return await cache.fill(package.folder, make)
 
 
 class _Receiver:
@@ -130,7 +110,3 @@ def _unpack(archive: Path, folder: Path) -> None:
             f"Cannot unpack {archive.name} into {places.cache()} ({error}). "
             "Free some disk space, or point $XDG_CACHE_HOME at a larger disk."
         ) from None
-    for path in folder.rglob("*"):
-        if path.is_file():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())  # Else a power cut could leave empty programs in a folder that counts as whole.

@@ -21,7 +21,10 @@ def failing_programs(tmp_path):
     folder = tmp_path / "programs"
     folder.mkdir()
     for name in SERVERS:
-        (folder / name).write_text("#!/bin/sh\necho 'flag provided but not defined' >&2; exit 2\n")
+        (folder / name).write_text(
+            '#!/bin/sh\n[ "$1" = --version ] && exec echo "etcd Version: 3.5.16"\n'
+            "echo 'flag provided but not defined' >&2; exit 2\n"
+        )
         (folder / name).chmod(0o755)
     return folder
 
@@ -85,6 +88,7 @@ def test_no_network_names_the_offline_way(tmp_path, home):
         proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
         offline = {
             "XDG_CACHE_HOME": tmp_path,
+            "CAPYARD_DEBIAN_MIRROR": proxy,
             "HTTPS_PROXY": proxy,
             "https_proxy": proxy,
             "NO_PROXY": None,

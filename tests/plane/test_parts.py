@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from capyard.errors import Failure
-from capyard.plane import logs
+from capyard.errors import BadInput, Failure
+from capyard.plane import binaries, logs, parts
 from capyard.plane.home import FORMAT, Home, Settings
 from capyard.plane.newkinds import bursts
 from capyard.plane.parts import Command
@@ -16,6 +16,35 @@ def home(tmp_path):
     home = Home(tmp_path)
     home.save(Settings(version=FORMAT, port=1, hosts=""))
     return home
+
+
+def programs_with_etcd(folder, script):
+    (folder / "etcd").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "etcd").chmod(0o755)
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    ("version", "prefix"), [("3.5.16", "--experimental-"), ("3.6.0", "--"), ("3.7.1", "--"), ("3.10.0-rc.1", "--")]
+)
+def test_etcds_flags_follow_its_version(home, tmp_path, version, prefix):
+    folder = programs_with_etcd(tmp_path, f"echo 'etcd Version: {version}'")
+    _, *flags = parts.etcd(home, Settings(version=FORMAT, port=1, hosts="", binaries=folder), 2, 3).arguments
+    assert [flag for flag in flags if "progress" in flag] == [f"{prefix}watch-progress-notify-interval=5s"]
+
+
+@pytest.mark.parametrize("version", ["3.4.37", "3.5.9"])
+async def test_an_etcd_that_can_lose_data_is_refused(tmp_path, version):
+    with pytest.raises(BadInput, match=rf"is etcd {version}, and the plane needs 3\.5\.16"):
+        await binaries.obtain(["etcd"], programs_with_etcd(tmp_path, f"echo 'etcd Version: {version}'"))
+
+
+async def test_a_pinned_etcd_that_cannot_run_here_names_what_it_needs(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (folder := binaries.path_of("etcd", "").parent).mkdir(parents=True)
+    programs_with_etcd(folder, "echo 'version GLIBC_2.34 not found' >&2; exit 1")
+    with pytest.raises(Failure, match=r"GLIBC_2\.34 not found.*needs glibc 2\.34.*--binaries"):
+        await binaries.obtain(["etcd"], "")
 
 
 def test_restarts_back_off_to_a_limit_and_start_over_after_a_long_life():

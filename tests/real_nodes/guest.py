@@ -10,7 +10,8 @@ from pathlib import Path
 
 import capyard
 from capyard import places
-from capyard.providers.local.image import layout, mirror
+from capyard.debian import mirror
+from capyard.providers.local.image import layout
 
 TOOLS = ("debootstrap", "mke2fs", "qemu-system-x86_64")
 _LOCK = Path(__file__).parents[2] / "requirements.lock"

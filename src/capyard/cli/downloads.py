@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from capyard import conda
+from capyard import cache
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 class _Downloads:
     def __init__(self) -> None:
         self._bars: Progress | None = None
-        self._tasks: dict[conda.Package, TaskID] = {}
+        self._tasks: dict[cache.Download, TaskID] = {}
 
-    def report(self, package: conda.Package, received: int) -> None:
+    def report(self, package: cache.Download, received: int) -> None:
         self._bars = self._bars or _new_bars()
         if package not in self._tasks:
             self._tasks[package] = self._bars.add_task(f"Downloading {package}", total=package.size)
@@ -34,7 +34,7 @@ class _Downloads:
 
 
 @contextmanager
-def download_progress() -> Iterator[conda.Progress]:
+def download_progress() -> Iterator[cache.Progress]:
     downloads = _Downloads()
     try:
         yield downloads.report

@@ -11,9 +11,9 @@ from capyard.cli.downloads import download_progress
 from capyard.cli.flags import DEFAULT_TIMEOUT, Binaries, Files, Namespace, Output, Timeout, V1Beta1, Yes, folder_of
 from capyard.cli.target import Target
 from capyard.cli.text import columns, print_data, say
-from capyard.errors import BadInput
+from capyard.errors import BadInput, Failure
 from capyard.kube.objects import Json
-from capyard.plane import lifecycle
+from capyard.plane import lifecycle, migration
 from capyard.plane.home import Home
 
 
@@ -76,7 +76,13 @@ async def down(*, purge: bool = False, force: bool = False) -> None:
             if (settings := home.settings()) and purge:
                 from capyard.plane.purge import purge as remove
 
-                await remove(home, settings, force, say)
+                was_due = migration.is_due(home)
+                try:
+                    await remove(home, settings, force, say)
+                except Failure:
+                    if was_due and home.old_data.exists():  # It has started the store, and then left the home.
+                        say(migration.notice(home))
+                    raise
                 print(f"Removed the plane in {home.path}.")
                 return
             if settings:
@@ -107,6 +113,8 @@ async def status(*, output: Output = None) -> None:
         print_data(report, output)
     else:
         print(_as_text(report))
+        if home.old_data.exists():
+            print(f"\n{migration.notice(home)}")
 
 
 def _as_text(report: Json) -> str:

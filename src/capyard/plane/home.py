@@ -20,7 +20,8 @@ from capyard.errors import Failure
 from capyard.files import try_lock, write_private
 from capyard.kube.objects import Model
 
-FORMAT = 1
+FORMAT = 2
+"""From 2 on, etcd 3.5 or later has the data, and 3.4 must not start on it."""
 HOST = "127.0.0.1"
 
 
@@ -80,12 +81,25 @@ class Home:
         return self.path / "plane"
 
     @property
+    def settings_file(self) -> Path:
+        return self.state / "settings.json"
+
+    @property
     def pki(self) -> Path:
         return self.state / "pki"
 
     @property
     def etcd(self) -> Path:
         return self.state / "etcd"
+
+    @property
+    def old_data(self) -> Path:
+        """A copy of etcd's data and of the settings, as they were in format 1. It exists only once it is whole."""
+        return self.state / "before-etcd-3.5"
+
+    @property
+    def partial_old_data(self) -> Path:
+        return self.state / f"{self.old_data.name}.partial"
 
     @property
     def logs(self) -> Path:
@@ -101,7 +115,7 @@ class Home:
 
     def settings(self) -> Settings | None:
         """None if no plane was ever made here."""
-        return self._read(self.state / "settings.json", Settings)
+        return self._read(self.settings_file, Settings)
 
     def save(self, settings: Settings) -> None:
         if not self.state.exists():
@@ -109,7 +123,7 @@ class Home:
                 self.path.chmod(0o700)
             self.state.mkdir(0o700)
         self.state.chmod(0o700)
-        write_private(self.state / "settings.json", msgspec.json.encode(settings))
+        write_private(self.settings_file, msgspec.json.encode(settings))
         for folder in (self.pki, self.logs, self.run):
             folder.mkdir(0o700, exist_ok=True)
 
@@ -172,10 +186,11 @@ class Home:
 
     def erase(self, settings: Settings) -> None:
         self.kubeconfig.unlink(missing_ok=True)
-        for folder in (self.etcd, self.pki, self.logs, self.run):  # Settings last: with them, this can be run again.
+        # Settings last: with them, this can be run again.
+        for folder in (self.old_data, self.partial_old_data, self.etcd, self.pki, self.logs, self.run):
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
-        (self.state / "settings.json").unlink()
+        self.settings_file.unlink()
         with suppress(OSError):  # Not empty: the user keeps something here.
             self.state.rmdir()
             if settings.made_home:

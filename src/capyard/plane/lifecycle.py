@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from capyard import __version__, conda, places
+from capyard import __version__, cache, places
 from capyard.errors import Failure
-from capyard.plane import binaries, health, logs
+from capyard.plane import binaries, health, logs, migration
 from capyard.plane.home import FORMAT, HOST, Home, Runtime, Settings
 from capyard.plane.parts import PYTHON
 from capyard.plane.ports import free_ports, is_free
@@ -36,11 +36,11 @@ class Wishes:
     v1beta1: bool | None = None
 
 
-async def up(home: Home, wishes: Wishes, say: Callable[[str], None], progress: conda.Progress) -> Runtime:
+async def up(home: Home, wishes: Wishes, say: Callable[[str], None], progress: cache.Progress) -> Runtime:
     """Returns once every part is ready, whether or not the plane was running."""
     earlier = home.settings()
     # Before the home is touched, so that a failed download leaves nothing behind.
-    await binaries.obtain(binaries.SERVERS, _choose(earlier, wishes, made_home=False).binaries, progress)
+    await binaries.obtain(binaries.SERVERS, _choose(earlier, wishes, made_home=False).binaries, progress, say)
     made_home = not home.path.exists()
     home.path.mkdir(0o700, parents=True, exist_ok=True)
     async with home.turn():
@@ -57,6 +57,8 @@ async def _start(home: Home, wishes: Wishes, made_home: bool, say: Callable[[str
     runtime = await _introduction(home)
     if runtime and (settings, __version__) == (earlier, runtime.release):
         return await _wait_until_ready(home, None, say)
+    if earlier:
+        migration.check_step(home, earlier, settings)
     await _check_room(home, settings, port_is_ours=bool(runtime and earlier and earlier.port == settings.port))
     if runtime:
         say("Restarting the plane, since its settings or capyard's version have changed")
@@ -65,6 +67,7 @@ async def _start(home: Home, wishes: Wishes, made_home: bool, say: Callable[[str
         say(
             f"Starting the plane in {home.path}" + (settings.binaries and f", with the programs in {settings.binaries}")
         )
+    await migration.migrate(home, say)
     home.save(settings)
     with home.supervisor_lock() as lock:
         supervisor = _start_supervisor(home, settings, lock)
@@ -109,6 +112,7 @@ def _choose(earlier: Settings | None, wishes: Wishes, made_home: bool) -> Settin
     )
     return replace(
         settings,
+        version=FORMAT,
         port=wishes.port or settings.port,
         binaries=settings.binaries if wishes.binaries is None else wishes.binaries,
         # Remembered, or every host would seem lost after an `up` from a shell that lacks the variable.
@@ -117,9 +121,11 @@ def _choose(earlier: Settings | None, wishes: Wishes, made_home: bool) -> Settin
 
 
 async def _check_room(home: Home, settings: Settings, port_is_ours: bool) -> None:
-    if (free := shutil.disk_usage(home.path).free) < _NEEDED_DISK:
+    copy = migration.room_needed(home)
+    if (free := shutil.disk_usage(home.path).free) < _NEEDED_DISK + copy:
         raise Failure(
-            f"The disk under {home.path} has {free >> 20} MiB of free space, and the plane needs {_NEEDED_DISK >> 20}. "
+            f"The disk under {home.path} has {free >> 20} MiB of free space, and the plane needs {_NEEDED_DISK >> 20}"
+            f"{f', and {copy >> 20} more for a copy of the data that etcd 3.4 wrote' if copy else ''}. "
             "Free some space, or set $CAPYARD_HOME to a folder on another disk."
         )
     # An API server that died with its supervisor a moment ago may not have let go yet.

@@ -29,12 +29,14 @@ def etcd(home: Home, settings: Settings, port: int, peer_port: int) -> Command:
         f"--listen-peer-urls={peer}",
         f"--initial-advertise-peer-urls={peer}",
         f"--initial-cluster=default={peer}",
-        "--snapshot-count=5000",  # The default keeps 100,000 writes in memory.
         f"--quota-backend-bytes={8 << 30}",  # An etcd that reaches its quota refuses every write.
-        # A long list waits up to 3 s for the cache to hear this. Each round of it costs 70 ms of processor time.
-        "--experimental-watch-progress-notify-interval=2500ms",
-        "--logger=zap",
     ]
+    # As kubeadm sets it. It keeps the watches of quiet kinds current, so that they can resume after a compaction.
+    progress = "watch-progress-notify-interval=5s"
+    if binaries.etcd_version(settings.binaries) >= (3, 6):
+        flags += [f"--{progress}"]
+    else:
+        flags += [f"--experimental-{progress}", "--snapshot-count=5000"]  # 3.5 would keep 100,000 writes in memory.
     for side in ("", "peer-"):
         flags += [
             f"--{side}cert-file={home.pki / 'etcd.crt'}",
@@ -62,7 +64,6 @@ def api_server(home: Home, settings: Settings, etcd_port: int) -> Command:
         "--service-cluster-ip-range=10.96.0.0/24",  # Only ever written into Service objects.
         "--disable-admission-plugins=ServiceAccount",
         f"--admission-control-config-file={home.pki / 'admission.json'}",
-        "--feature-gates=WatchList=false",  # etcd 3.4 cannot back it, and it then breaks ordinary watches too.
         "--shutdown-watch-termination-grace-period=1s",  # Else one open watch holds up the exit.
     ]
     return Command(API_SERVER, (binaries.path_of(API_SERVER, settings.binaries), *flags), settings.port)
@@ -75,7 +76,6 @@ def controller_manager(home: Home, settings: Settings, port: int) -> Command:
         f"--kubeconfig={home.pki / 'controller-manager.kubeconfig'}",
         "--leader-elect=false",
         "--controllers=garbage-collector-controller,namespace-controller,clusterrole-aggregation-controller",
-        "--feature-gates=WatchListClient=false",
         "--kube-api-qps=500",  # The default of 20 throttles cascading deletions.
         "--kube-api-burst=1000",
     ]

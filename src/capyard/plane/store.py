@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from capyard.kube import kubeconfig
 from capyard.kube.client import Client
-from capyard.plane import parts
+from capyard.plane import migration, parts
 from capyard.plane.home import Home, Settings
 from capyard.plane.ports import free_ports
 from capyard.plane.process import Part
@@ -19,6 +19,7 @@ async def running_store(
     home: Home, settings: Settings, started: dict[str, Part], changed: Callable[[], None]
 ) -> AsyncIterator[Client]:
     """Adds both to `started`. Stops the API server first, since it cannot finish without etcd."""
+    await migration.migrate(home, log.info)
     port, peer_port = free_ports(2, but=settings.port)
     async with AsyncExitStack() as stack:
         for command in (parts.etcd(home, settings, port, peer_port), parts.api_server(home, settings, port)):

@@ -8,9 +8,9 @@ import stat
 
 import pytest
 
+from capyard.debian import mirror
 from capyard.providers.api import Endpoint, HostRequest, HostState, ProviderError, SiteRequest
 from capyard.providers.local import disk, requirements
-from capyard.providers.local.image import mirror
 from capyard.providers.local.provider import Local
 from capyard.providers.local.specs import HostSpec, SiteSpec
 

@@ -12,9 +12,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from capyard.debian import mirror
 from capyard.providers.api import ProviderError
 from capyard.providers.local import cgroups, linux, processes, state
-from capyard.providers.local.image import layout, mirror
+from capyard.providers.local.image import layout
 
 _CONTROLLERS = {"cpu", "cpuset", "memory", "pids"}
 _OUT_OF_A_CONTAINER = "Run capyard outside any container, or use the Sim provider."

@@ -15,9 +15,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from capyard import conda
+from capyard.debian import archive as debian
+from capyard.debian import mirror
 from capyard.errors import Failure
 from capyard.providers.local import linux
-from capyard.providers.local.image import debian, layout, mirror, releases, root
+from capyard.providers.local.image import layout, releases, root
 from capyard.providers.local.image.oci import Shelf
 
 _NEEDED_GIB = 2

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from capyard.debian import archive as debian
 from capyard.errors import Failure
 from capyard.providers.local import linux
-from capyard.providers.local.image import debian
 
 Report = Callable[[str], None]
 

@@ -1,4 +1,4 @@
-"""Reads Debian's archive with Python alone, so that the node image builds on any distribution.
+"""Reads Debian's archive with Python alone, so that it works on any distribution.
 
 Trust runs from a pinned key to the release, from the release to its index, and from the index to each package.
 """
@@ -10,17 +10,22 @@ import io
 import lzma
 import re
 import tarfile
+import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from capyard.errors import Failure
-from capyard.providers.local.image.signature import signed_text
+from capyard.cache import DownloadFailed
+from capyard.debian.signature import signed_text
 
 Package = Mapping[str, str]
 """The fields of one entry in an index."""
+
+
+class Absent(DownloadFailed):
+    """The mirror answers, and has no such file."""
 
 
 class Release(NamedTuple):
@@ -44,8 +49,8 @@ def index(mirror: str, release: Release) -> dict[str, Package]:
     text = signed_text(_get(url), release.key)
     listed = re.search(rf"^ ([0-9a-f]{{64}}) +\d+ {_INDEX}$", text or "", re.MULTILINE)
     if not listed:
-        raise Failure(f"{_shown(url)} is not a release signed by Debian. {_WAY_OUT}")
-    entries = lzma.decompress(_get_exactly(f"{mirror}/dists/{release.name}/{_INDEX}", listed[1])).decode()
+        raise DownloadFailed(f"{_shown(url)} is not a release signed by Debian. {_WAY_OUT}")
+    entries = lzma.decompress(get_exactly(f"{mirror}/dists/{release.name}/{_INDEX}", listed[1])).decode()
     packages = (dict(_FIELD.findall(entry)) for entry in entries.strip().split("\n\n"))
     return {package["Package"]: package for package in packages}
 
@@ -87,7 +92,7 @@ def download(mirror: str, package: Package, folder: Path) -> Path:
     """The package's file in the folder. One that an interrupted build left there is used if it is whole."""
     file = folder / f"{package['Package']}.deb"
     if not file.exists() or hashlib.sha256(file.read_bytes()).hexdigest() != package["SHA256"]:
-        file.write_bytes(_get_exactly(f"{mirror}/{package['Filename']}", package["SHA256"]))
+        file.write_bytes(get_exactly(f"{mirror}/{package['Filename']}", package["SHA256"]))
     return file
 
 
@@ -110,23 +115,33 @@ def read(package: Path, name: str) -> bytes:
         return file.read()
 
 
-def _get_exactly(url: str, sha256: str) -> bytes:
-    data = _get(url)
+def get_exactly(url: str, sha256: str, arrived: Callable[[int], None] | None = None) -> bytes:
+    data = _get(url, arrived)
     if hashlib.sha256(data).hexdigest() != sha256:
-        raise Failure(f"{_shown(url)} does not have the sha256 that Debian signed, so it was discarded. {_WAY_OUT}")
+        raise DownloadFailed(
+            f"{_shown(url)} does not have the sha256 that Debian signed, so it was discarded. {_WAY_OUT}"
+        )
     return data
 
 
-def _get(url: str) -> bytes:
+def _get(url: str, arrived: Callable[[int], None] | None = None) -> bytes:
     try:
         request = urllib.request.Request(_shown(url))
         if login := _LOGIN.search(url):
             basic = base64.b64encode(urllib.parse.unquote_to_bytes(login[1])).decode()
             request.add_unredirected_header("Authorization", f"Basic {basic}")
         with urllib.request.urlopen(request, timeout=60) as response:
-            return bytes(response.read())
+            data = bytearray()
+            while chunk := response.read1(1 << 18):
+                data += chunk
+                if arrived:
+                    arrived(len(data))
+            if missing := getattr(response, "length", None):
+                raise http.client.IncompleteRead(b"", missing)
+            return bytes(data)
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise Failure(f"Cannot download {_shown(url)} ({getattr(error, 'reason', error)}). {_WAY_OUT}") from None
+        kind = Absent if isinstance(error, urllib.error.HTTPError) and error.code in (404, 410) else DownloadFailed
+        raise kind(f"Cannot download {_shown(url)} ({getattr(error, 'reason', error)}). {_WAY_OUT}") from None
 
 
 def _shown(url: str) -> str:

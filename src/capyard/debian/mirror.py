@@ -1,4 +1,4 @@
-"""Finds a Debian mirror. Nothing that it sends is trusted, so any will do, but capyard names none itself."""
+"""Finds a Debian mirror. Nothing that it sends is trusted, so any will do, but capyard names no mirror itself."""
 
 import os
 import re
@@ -7,11 +7,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from capyard.errors import Failure
+from capyard.cache import DownloadFailed
 
 SETTING = "CAPYARD_DEBIAN_MIRROR"
 NONE_KNOWN = (
-    "The node image is built from Debian's packages, and this computer names no Debian mirror. "
+    "capyard needs some of Debian's packages, and this computer names no Debian mirror. "
     f"Set ${SETTING} to the address of one, or install debootstrap, whose default is then used."
 )
 
@@ -23,7 +23,7 @@ def findable() -> bool:
 def find() -> str:
     mirror = os.environ.get(SETTING) or in_apt_sources(Path("/etc/apt")) or _debootstrap_default()
     if not mirror:
-        raise Failure(NONE_KNOWN)
+        raise DownloadFailed(NONE_KNOWN)
     return mirror.rstrip("/")
 
 
@@ -71,7 +71,7 @@ def _download_debootstrap() -> bytes:
             subprocess.run(["dpkg-deb", "--extract", package, "files"], cwd=folder, capture_output=True, check=False)
         for script in Path(folder).glob("files/usr/sbin/debootstrap"):
             return script.read_bytes()
-    raise Failure(
+    raise DownloadFailed(
         "Cannot learn of a Debian mirror, since `apt-get download debootstrap` failed. "
         f"Check the network, or set ${SETTING} to the address of a mirror."
     )

@@ -1,41 +1,13 @@
-import base64
-import functools
-import hashlib
-import http.server
 import lzma
 import socket
-import struct
-import threading
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from capyard.debian import archive as debian
+from capyard.debian import mirror
 from capyard.errors import Failure
-from capyard.providers.local.image import debian, mirror
-
-KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
-RELEASE = debian.Release("test", KEY.public_key().public_bytes_raw())
-INDEX = "dists/test/main/binary-amd64/Packages.xz"
-
-
-def sha256(data):
-    return hashlib.sha256(data).hexdigest()
-
-
-def clear_signed(text, key=KEY):
-    hashed = bytes([4, 1, 22, 8, 0, 0])
-    digest = hashlib.sha256(text.replace("\n", "\r\n").encode() + hashed + struct.pack(">BBI", 4, 255, 6)).digest()
-    signature = key.sign(digest)
-    body = hashed + b"\0\0" + digest[:2] + b"\1\0" + signature[:32] + b"\1\0" + signature[32:]
-    packet = base64.b64encode(bytes([0x88, len(body)]) + body).decode()
-    return (
-        f"-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{text}\n"
-        f"-----BEGIN PGP SIGNATURE-----\n\n{packet}\n-----END PGP SIGNATURE-----\n"
-    )
-
-
-def release_of(index):
-    return f"Codename: test\nSHA256:\n {sha256(index)} {len(index)} main/binary-amd64/Packages.xz"
+from tests.support.debian import INDEX, RELEASE, clear_signed, release_of, served, sha256
 
 
 @pytest.fixture
@@ -47,11 +19,8 @@ def archive(tmp_path, monkeypatch):
     (folder / INDEX).write_bytes(index)
     (folder / "dists/test/InRelease").write_text(clear_signed(release_of(index)))
     (folder / "a.deb").write_bytes(b"real")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield f"http://127.0.0.1:{server.server_port}", folder
-        server.shutdown()
+    with served(folder) as address:
+        yield address, folder
 
 
 def fetch(address, folder):

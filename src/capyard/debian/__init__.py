@@ -1,0 +1,1 @@
+"""Packages from Debian's archive, on any distribution and without root."""
