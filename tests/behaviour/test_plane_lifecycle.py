@@ -17,8 +17,8 @@ from capyard.plane import binaries, lifecycle
 from capyard.plane.home import FORMAT, Home, Settings
 from capyard.plane.ports import free_ports
 from capyard.plane.supervisor import Supervisor
-from tests.support import manifests
-from tests.support.kube import Kube, wait_until
+from tests.support import etcd, manifests
+from tests.support.kube import Kube, names, wait_until
 from tests.support.plane import Plane, temporary_plane
 
 CRD = "CustomResourceDefinition"
@@ -108,6 +108,35 @@ def test_a_plane_keeps_its_state_through_crashes_until_it_is_purged(odd_plane, t
     assert not any(map(alive, pids(status)[1:]))
     assert [path.name for path in plane.home.iterdir()] == ["notes.txt"]
     assert (site_exists(plane, site), stranger.exists()) == (False, True)
+
+
+def test_no_cache_outlives_an_etcd_that_comes_back_with_older_data(own_plane, tmp_path):
+    plane, data = own_plane, own_plane.home / "plane/etcd"
+    plane.up()
+    kube = plane.kube()
+
+    def create(name, **metadata):
+        return kube.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, **metadata}})
+
+    def cached():
+        return names(kube.request("GET", kube.path("ConfigMap"), resourceVersion="0")["items"])
+
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": create("owner")["metadata"]["uid"]}
+    create("child", ownerReferences=[owner])
+    with plane.frozen("etcd"):
+        shutil.copytree(data, tmp_path / "snapshot")
+    kube.delete("ConfigMap", "owner")
+    etcd.write_often(plane, 2000)  # So that the caches are far ahead of the snapshot.
+    create("later")
+    kube.wait(lambda: cached() == ["later"])
+
+    data.rename(tmp_path / "replaced")
+    shutil.move(tmp_path / "snapshot", data)
+    plane.restart("etcd")
+
+    assert cached() == ["child", "owner"]
+    kube.delete("ConfigMap", "owner")
+    kube.wait_gone("ConfigMap", "child")
 
 
 @pytest.mark.e2e

@@ -1,4 +1,6 @@
 import asyncio
+import os
+import signal
 import sys
 
 import pytest
@@ -76,6 +78,41 @@ async def test_an_own_part_is_told_the_real_path_of_its_home(home, tmp_path_fact
     finally:
         await part.stop()
     assert logs.last_words(home.log("toy")) == str(home.path)
+
+
+async def test_the_parts_that_cache_a_dead_one_end_with_it_and_wait_for_it(home, monkeypatch):
+    ready, asked, changed = {"store", "server"}, asyncio.Queue(), asyncio.Event()
+
+    async def is_ready(_, name, record):
+        asked.put_nowait((name, record.exits))
+        return name in ready and record.pid
+
+    async def until(condition):
+        while not condition():
+            changed.clear()
+            await changed.wait()
+
+    monkeypatch.setattr("capyard.plane.health.is_ready", is_ready)
+    chain = [None]
+    for name in "store", "server", "collector":
+        chain.append(Part(home, Command(name, ("sleep", "600"), port=1), changed.set, caches=chain[-1]))
+        chain[-1].start()
+    _, store, server, collector = chain
+    try:
+        async with asyncio.timeout(30):
+            await until(lambda: collector.record.pid)
+            ready.remove("store")
+            os.kill(store.record.pid, signal.SIGKILL)
+            for _ in range(2):
+                while await asked.get() != ("store", 1):
+                    pass
+            assert {(p.record.pid, p.record.last_exit) for p in (server, collector)} == {
+                (None, "was ended because store had died")
+            }
+            ready.add("store")
+            await until(lambda: collector.record.pid)
+    finally:
+        await asyncio.gather(store.stop(), server.stop(), collector.stop())
 
 
 async def test_stopping_a_part_spares_what_it_started(home, tmp_path):

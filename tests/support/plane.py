@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from capyard.kube import kubeconfig
+from capyard.plane.binaries import SERVERS
 from tests.support.kube import Kube, Refused, wait_until
 
 PROGRAM = (sys.executable, "-m", "capyard")
@@ -74,13 +75,14 @@ class Plane:
         return Kube(kubeconfig.load([self.kubeconfig]), namespace, self.logs)
 
     def restart(self, part, how=signal.SIGKILL):
-        """End a part, and wait until the supervisor's next one is ready."""
+        """End a part, and wait until it is back, with the parts that end with it."""
         old = self.pid(part)
         os.kill(old, how)
 
         def replaced():
-            new = self.status()["parts"][part]
-            return new["pid"] != old and new["ready"]
+            parts = self.status()["parts"]
+            ended = SERVERS[SERVERS.index(part) :] if part in SERVERS else [part]
+            return parts[part]["pid"] != old and all(parts[name]["ready"] for name in ended)
 
         wait_until(replaced, f"{part} to come back", explain=self.logs)
 

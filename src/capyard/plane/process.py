@@ -34,8 +34,17 @@ def restart_delay(previous: float, lived: float) -> float:
 
 
 class Part:
-    def __init__(self, home: Home, command: Command, changed: Callable[[], None]) -> None:
+    """One that `caches` another is killed when that one dies, and starts again only once that one is ready.
+
+    What comes back may hold older data, such as a snapshot. Neither the API server nor the collector would notice,
+    and no revision can tell: a restore may raise it, and new writes soon do.
+    """
+
+    def __init__(self, home: Home, command: Command, changed: Callable[[], None], caches: "Part | None" = None) -> None:
         self._home, self._command, self._changed = home, command, changed
+        self._source = caches
+        self._cached_by: set[Part] = set()
+        self._killed_for = ""
         self._process: Process | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._exits, self._last_exit = 0, ""
@@ -50,6 +59,8 @@ class Part:
         return PartRecord(pid=pid, port=self._command.port, exits=self._exits, last_exit=self._last_exit)
 
     def start(self) -> None:
+        if self._source:
+            self._source._cached_by.add(self)
         self._keeper = asyncio.create_task(self._keep_running())
 
     async def wait_until_ready(self) -> None:
@@ -64,6 +75,8 @@ class Part:
 
     async def stop(self) -> None:
         """Signals the part alone, never its group: what it has detached, such as Local's machines, lives on."""
+        if self._source:
+            self._source._cached_by.discard(self)
         if self._keeper:
             self._keeper.cancel()
             await asyncio.wait([self._keeper])
@@ -83,13 +96,24 @@ class Part:
     async def _keep_running(self) -> None:
         delay = 0.0
         while True:
-            started = time.monotonic()
+            while self._source and not await health.is_ready(self._home, self._source.name, self._source.record):
+                await asyncio.sleep(0.25)
+            started, self._killed_for = time.monotonic(), ""
             self._last_exit = await self._run_once()
             self._process, self._exits = None, self._exits + 1
+            self._kill_caches(self._killed_for or self.name)
             self._changed()
             delay = restart_delay(delay, time.monotonic() - started)
             log.warning("%s %s (starting it again in %g s)", self.name, self._last_exit, delay)
             await asyncio.sleep(delay)
+
+    def _kill_caches(self, cause: str) -> None:
+        for part in self._cached_by:
+            part._kill_caches(cause)
+            if part._process:
+                part._killed_for = cause
+                with suppress(ProcessLookupError):
+                    part._process.kill()  # It could not finish a gentler stop without its source.
 
     async def _run_once(self) -> str:
         """Says how it ended."""
@@ -98,6 +122,8 @@ class Part:
             log.info("%s started as process %d", self.name, self._process.pid)
             self._changed()
             status = await self._process.wait()
+            if self._killed_for:
+                return f"was ended because {self._killed_for} had died"
             if status < 0:
                 return f"was ended by signal {-status} ({signal.strsignal(-status)})"
             return f"exited with status {status}: {logs.last_words(self._home.log(self.name))}".removesuffix(": ")

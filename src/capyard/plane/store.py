@@ -22,8 +22,9 @@ async def running_store(
     await migration.migrate(home, log.info)
     port, peer_port = free_ports(2, but=settings.port)
     async with AsyncExitStack() as stack:
+        part = None
         for command in (parts.etcd(home, settings, port, peer_port), parts.api_server(home, settings, port)):
-            part = started[command.part] = Part(home, command, changed)
+            part = started[command.part] = Part(home, command, changed, caches=part)
             stack.push_async_callback(part.stop)
             part.start()
             await part.wait_until_ready()

@@ -23,7 +23,7 @@ from capyard.operations.foreground import configure_logging, until_signalled
 from capyard.operations.selection import select
 from capyard.operations.versions import definitions
 from capyard.plane import credentials, logs, parts
-from capyard.plane.binaries import CONTROLLER_MANAGER, SERVERS
+from capyard.plane.binaries import API_SERVER, CONTROLLER_MANAGER, SERVERS
 from capyard.plane.home import FORMAT, Home, PartRecord, Runtime, Settings
 from capyard.plane.newkinds import bursts, watch_kinds
 from capyard.plane.ports import free_ports
@@ -60,10 +60,11 @@ class Supervisor:
             if (await definitions.ensure(api, self._everything, trust_hashes=True)).changed:
                 self._quick_from = int(time.time()) + _NEW_CRD_SECONDS
             # After the CRDs, so that the garbage collector's first discovery finds them.
-            commands = [self._controller_manager(), *(parts.own_part(self._home, p) for p in self._own_parts)]
-            for command in commands:
-                self._parts[command.part] = Part(self._home, command, self._publish)
-                self._parts[command.part].start()
+            later = [self._collector()]
+            later += [Part(self._home, parts.own_part(self._home, name), self._publish) for name in self._own_parts]
+            for part in later:
+                self._parts[part.name] = part
+                part.start()
             try:
                 async with asyncio.TaskGroup() as tasks:
                     more_kinds = asyncio.Event()
@@ -73,10 +74,11 @@ class Supervisor:
                     watcher.cancel()
                     replacer.cancel()
             finally:
-                await asyncio.gather(*(self._parts[command.part].stop() for command in commands))
+                await asyncio.gather(*(self._parts[part.name].stop() for part in later))
 
-    def _controller_manager(self) -> parts.Command:
-        return parts.controller_manager(self._home, self._settings, *free_ports(1, but=self._settings.port))
+    def _collector(self) -> Part:
+        command = parts.controller_manager(self._home, self._settings, *free_ports(1, but=self._settings.port))
+        return Part(self._home, command, self._publish, caches=self._parts[API_SERVER])
 
     async def _show_new_kinds_to_collector(self, more_kinds: asyncio.Event) -> None:
         """The collector looks for new kinds only as it starts and every 30 s.
@@ -85,7 +87,7 @@ class Supervisor:
         """
         async for _ in bursts(more_kinds):
             log.info("Other kinds or versions are served: replacing %s", CONTROLLER_MANAGER)
-            spare = Part(self._home, self._controller_manager(), self._publish)
+            spare = self._collector()
             spare.start()
             try:
                 await spare.wait_until_ready()
