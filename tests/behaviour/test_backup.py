@@ -182,7 +182,7 @@ def test_encrypted_backups_rotate_in_a_bucket_and_are_read_from_it(plane, kube, 
 
         denied = plane.run(*backup, env=env | {"AWS_SECRET_ACCESS_KEY": "hunter2"}, check=False)
         assert denied.returncode == 1 and "SignatureDoesNotMatch" in denied.stderr and "hunter2" not in denied.stderr
-        lost = plane.run("backup", "s3://absent/b", "-n", kube.namespace, env=env, check=False)
+        lost = plane.run("backup", "s3://absent/b", "--allow-unencrypted", "-n", kube.namespace, env=env, check=False)
         assert lost.returncode == 1 and "NoSuchBucket" in lost.stderr
 
 

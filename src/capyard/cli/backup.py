@@ -27,6 +27,7 @@ async def backup(
     *,
     which: Which = EVERYTHING,
     encrypt_to: Annotated[Sequence[str], Parameter(metavar="RECIPIENT", show_default=False)] = (),
+    allow_unencrypted: bool = False,
     every: Annotated[float | None, Parameter(converter=seconds, metavar="DURATION")] = None,
     keep: Annotated[int | None, Parameter(metavar="N")] = None,
     output: Output = None,
@@ -41,6 +42,8 @@ async def backup(
         each archive's name holds its time.
     encrypt_to
         An age recipient, an SSH public key, or a file of them. May be repeated. Without it, Secrets are readable.
+    allow_unencrypted
+        Upload to a bucket without --encrypt-to. Whoever can read the bucket then has every cluster's CA keys.
     every
         Stay, and back up again this often, as in 30m or 6h.
     keep
@@ -53,6 +56,11 @@ async def backup(
     recipients = encryption.recipients(encrypt_to)
     which.scope()  # Bad usage is reported before a missing server is.
     shelf, name = storage.shelf_for(file)
+    if isinstance(shelf, storage.Bucket) and not (recipients or allow_unencrypted):
+        raise BadInput(
+            f"A backup holds every cluster's CA keys, and {shelf.where(name)} would have them in the clear. "
+            "Add --encrypt-to RECIPIENT, or --allow-unencrypted if all who can read the bucket may have those keys."
+        )
     config = target.resolve()
     scope = which.scope(config.namespace)
     announce(config)
