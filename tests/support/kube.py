@@ -77,11 +77,17 @@ class Kube:
     def request(self, method, path, body=None, content_type="application/json", **query):
         """The answer, decoded if it is JSON. Raises Refused."""
         query = urlencode({name: value for name, value in query.items() if value})
-        with self._kept_connection() as connection:
-            payload = None if body is None else json.dumps(body)
-            connection.request(method, f"{path}?{query}" if query else path, payload, {"Content-Type": content_type})
-            response = connection.getresponse()
-            text = response.read().decode()
+        payload, headers = None if body is None else json.dumps(body), {"Content-Type": content_type}
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            with self._kept_connection() as connection:
+                connection.request(method, f"{path}?{query}" if query else path, payload, headers)
+                response = connection.getresponse()
+                text = response.read().decode()
+            # A list waits for its kind's cache to fill, as with any client.
+            if response.status != 429 or "(re)initializing" not in text or time.monotonic() > deadline:
+                break
+            time.sleep(0.15)
         self.warnings += response.headers.get_all("Warning", [])
         answer = json.loads(text) if "json" in response.headers.get("Content-Type", "") else text
         if response.status >= 400:
