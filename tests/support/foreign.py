@@ -1,6 +1,8 @@
 """Kinds of providers that capyard has never heard of."""
 
+from tests.support import manifests as m
 from tests.support.account import aggregated_role
+from tests.support.objects import secret
 from tests.support.views import crd_of
 
 
@@ -12,3 +14,28 @@ def install(kube, api_version, kind, contract):
     kube.apply(aggregated_role(crd["spec"]["group"]), crd)
     kube.wait(lambda: kube.list(f"{api_version}/{kind}") == [])
     return crd["metadata"]["name"]
+
+
+PLANES, CONFIGS = "controlplane.cluster.x-k8s.io/v1beta2", "bootstrap.cluster.x-k8s.io/v1beta2"
+K3S_KEYS = ("ca", "cca", "etcd", "token")
+
+
+def k3s_cluster(planes=PLANES, configs=CONFIGS, hosts=m.SIM, host_kind="SimMachine"):
+    """What k3s's provider leaves of a cluster that has run, but without owners. The Cluster is last."""
+    labels = {m.CLUSTER_LABEL: "c"}
+    spec = {
+        "clusterName": "c",
+        "providerID": "far://1",
+        "bootstrap": {"configRef": m.ref(configs, "KThreesConfig", "first"), "dataSecretName": "first"},
+        "infrastructureRef": m.ref(hosts, host_kind, "first"),
+    }
+    marks = {m.CONTROL_PLANE_LABEL: "", f"{m.CONTROL_PLANE_LABEL}-name": ""}
+    return [
+        *(secret(f"c-{purpose}") for purpose in (*K3S_KEYS, "kubeconfig")),
+        secret("first"),
+        m.manifest(configs, "KThreesConfig", "first", {}, labels=labels),
+        m.manifest(hosts, host_kind, "first", {"providerID": "far://1"}, labels=labels),
+        m.manifest(m.CORE, "Machine", "first", spec, labels=labels | marks),
+        m.manifest(planes, "KThreesControlPlane", "p", {"replicas": 1}, labels=labels),
+        m.manifest(m.CORE, "Cluster", "c", {"controlPlaneRef": m.ref(planes, "KThreesControlPlane", "p")}),
+    ]

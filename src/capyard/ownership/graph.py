@@ -16,7 +16,7 @@ from capyard.kube.objects import ORPHAN, Key, Kind, OwnerReference, Resource, di
 from capyard.kube.selectors import selector_of
 from capyard.kube.store import Index
 from capyard.ownership import indexes, record, table
-from capyard.ownership.table import Flags, Member
+from capyard.ownership.table import Flags, Made, Member
 
 R = TypeVar("R", bound=Resource)
 S = TypeVar("S", Secret, ConfigMap)
@@ -157,6 +157,36 @@ def claimants(objects: Objects, child: Resource, *, restoring: bool = False) -> 
             parents = named
         return [parent for parent in parents if _selects(row, parent, child, cluster)]
     return []
+
+
+def foreign_ref(holder: Resource | None, path: tuple[str, ...]) -> ContractRef | None:
+    """The reference at `path`, unless it is to one of the table's own kinds, which have rows of their own."""
+    ref: ContractRef | None = dig(holder, *path)
+    return ref if ref and contract.group_kind(ref) not in table.OWNERS else None
+
+
+def foreign_maker(objects: Objects, child: Resource) -> tuple[Made, ContractRef] | None:
+    """The foreign control plane that made a Machine. It may not exist."""
+    for row in table.MADE:
+        if isinstance(child, row.child) and (ref := foreign_ref(objects.cluster_of(child), row.path)):
+            host = objects.resolve(child.namespace, child.spec.infrastructure_ref)
+            if row.evidence(child, ref.name, host.obj if isinstance(host, ProviderObject) else None):
+                return row, ref
+    return None
+
+
+def foreign_adopter(objects: Objects, holder: Resource, ref: ContractRef) -> Resource | None:
+    """What the holder refers to, if it may be given children.
+
+    One that is deleted by itself may be setting them free. One that goes with its Cluster waits for them all to go,
+    and deletes only its own.
+    """
+    found = objects.resolve(holder.namespace, ref)
+    if not isinstance(found, ProviderObject) or is_orphaning(found.obj) or is_being_removed(found.obj):
+        return None
+    if found.obj.deleting and not (isinstance(holder, Cluster) and holder.deleting):
+        return None
+    return None if is_anothers(found.obj, holder) or is_garbage(found.obj, holder) else found.obj
 
 
 def _recorded_name(child: Resource, row: Member) -> str:

@@ -29,6 +29,9 @@ _GENERATED = {
 
 _LEGACY = "controlplane.cluster.x-k8s.io/legacy"
 
+PURPOSES = tuple(dict.fromkeys(purpose for purposes in _GENERATED.values() for purpose in purposes))
+"""All that `required` can give."""
+
 
 def required(
     cluster: Cluster, control_plane: Resource | None, control_plane_machines: Sequence[Machine]
@@ -44,7 +47,7 @@ def required(
         if kind in _GENERATED:
             return _as_configured(_GENERATED[kind], control_plane) if control_plane else _GENERATED[kind]
     runs_on_machines = bool(configs or dig(control_plane, "spec", "machineTemplate"))
-    return (keys.CLUSTER_CA,) if runs_on_machines or _had_a_ca(cluster) else ()
+    return (keys.CLUSTER_CA,) if runs_on_machines or had_a_ca(cluster) else ()
 
 
 def _as_configured(purposes: tuple[str, ...], control_plane: Resource) -> tuple[str, ...]:
@@ -55,7 +58,7 @@ def _as_configured(purposes: tuple[str, ...], control_plane: Resource) -> tuple[
     return () if purposes == _TALOS and generates == "none" else purposes
 
 
-def _had_a_ca(cluster: Cluster) -> bool:
+def had_a_ca(cluster: Resource) -> bool:
     """By any plane's stamp. That is all that tells a control plane hosted in Pods from a managed one."""
     stamps = (value.partition("/") for key, value in cluster.annotations.items() if key.startswith(keys.STAMP))
     return any(name == cluster.name and re.fullmatch("[0-9a-f]{16}", ca_hash) for name, _, ca_hash in stamps)

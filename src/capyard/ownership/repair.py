@@ -11,7 +11,7 @@ from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import Key, OwnerReference, Resource, dig
-from capyard.ownership import graph, indexes, table
+from capyard.ownership import graph, indexes, record, table
 from capyard.ownership.graph import Objects
 from capyard.ownership.table import Flags
 
@@ -46,6 +46,12 @@ def fix_own(objects: Objects, obj: Resource, *, restoring: bool) -> Fix:
     if parent is not None and not graph.is_orphaning(parent):
         flags = next(row.flags for row in rows if isinstance(parent, row.parent))
         return _claim(obj, owners, parent, flags, labels=labels)
+    if cluster and obj.controller is None and (made := graph.foreign_maker(objects, obj)):
+        maker = graph.foreign_adopter(objects, cluster, made[1])
+        # A reference that is there is the provider's, which would put back whatever was corrected in it.
+        if maker is None or graph.bears_uid(obj, maker):
+            return Fix(obj, owners, labels)
+        return _claim(obj, owners, maker, made[0].flags, labels=labels)
     standalone = obj.controller is None and not any(row.label in obj.labels for row in rows)
     if isinstance(obj, table.IN_CLUSTER) and standalone and cluster and not graph.is_orphaning(cluster):
         return _claim(obj, owners, cluster, Flags.PLAIN, labels=labels)
@@ -63,7 +69,7 @@ def fix_held(objects: Objects, holder: Resource, *, restoring: bool) -> list[Fix
     if graph.is_orphaning(holder) or not graph.serves(holder, cluster):
         return []
     fixes = [*_referenced(objects, holder, cluster, restoring), *_named(objects, holder, cluster)]
-    fixes += _shared(objects, holder)
+    fixes += [*_generated(objects, holder), *_shared(objects, holder)]
     if isinstance(holder, Cluster):
         # The table does not know every Secret that carries the cluster's label, but all must stay collectable.
         for model in (Secret, ConfigMap):
@@ -132,6 +138,26 @@ def _named(objects: Objects, holder: Resource, cluster: Cluster | None) -> Itera
             owners = _refreshed(objects, child)
             ours = not isinstance(child, Secret) or child.type == keys.SECRET_TYPE
             yield _claim(child, owners, holder, row.flags) if ours and _adopts(holder, cluster) else Fix(child, owners)
+
+
+def _generated(objects: Objects, holder: Resource) -> Iterator[Fix]:
+    for row in table.GENERATED:
+        if not isinstance(holder, row.holder) or (ref := graph.foreign_ref(holder, row.path)) is None:
+            continue
+        for name in row.names(holder):
+            secret = objects.get(Secret, Key(holder.namespace, name))
+            if (
+                secret
+                and _has_lost_its_maker(secret, holder)
+                and (maker := graph.foreign_adopter(objects, holder, ref))
+            ):
+                yield _claim(secret, (), maker, row.flags)
+
+
+def _has_lost_its_maker(secret: Secret, holder: Resource) -> bool:
+    """One whose owners are on record gets those back instead."""
+    is_generated = secret.type == keys.SECRET_TYPE and contract.cluster_name(secret) == contract.cluster_name(holder)
+    return is_generated and not secret.metadata.owner_references and record.ANNOTATION not in secret.annotations
 
 
 def _shared(objects: Objects, holder: Resource) -> Iterator[Fix]:

@@ -3,6 +3,7 @@
 Evidence is only what survives a restore: specs, names, labels and a Secret's type. Never a status.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
@@ -19,7 +20,8 @@ from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.api.pool import MachinePool
 from capyard.kube.core import ConfigMap, Secret
-from capyard.kube.objects import Resource
+from capyard.kube.objects import Resource, dig
+from capyard.ownership import key_secrets
 
 
 class Flags(Enum):
@@ -43,6 +45,32 @@ class Member:
     marker: str = ""
     eligible: Callable[[Any, Any], bool] = lambda child, parent: True
     flags: Flags = Flags.BLOCKING
+
+
+@dataclass(frozen=True)
+class Made:
+    """The child belongs to the foreign provider's object that its Cluster refers to at `path`, if that made it.
+
+    `evidence` is given the child, that object's name, and the child's InfraMachine if it is there.
+    """
+
+    child: type[Machine]
+    path: tuple[str, ...]
+    evidence: Callable[[Machine, str, Resource | None], bool]
+    flags: Flags = Flags.BLOCKING
+
+
+@dataclass(frozen=True)
+class Generated:
+    """The Secrets that `holder` gives the `names` of belong to the foreign provider's object at `path`.
+
+    Providers differ in whom they give these to, so only one that has no owner at all is claimed.
+    """
+
+    holder: type[Resource]
+    path: tuple[str, ...]
+    names: Callable[[Any], list[str]]
+    flags: Flags
 
 
 @dataclass(frozen=True)
@@ -123,6 +151,30 @@ def _fits_control_plane(machine: Machine, control_plane: KubeadmControlPlane) ->
     return has.major == wanted.major and abs(has.minor - wanted.minor) <= 1
 
 
+def _is_made_by_control_plane(machine: Machine, name: str, host: Resource | None) -> bool:
+    """Rather than by hand: a control plane that is given a Machine counts it, and may delete it as one too many."""
+    labels = machine.labels
+    if keys.CONTROL_PLANE not in labels or keys.SET_NAME in labels or keys.POOL_NAME in labels:
+        return False
+    if keys.CONTROL_PLANE_NAME in labels:
+        return labels[keys.CONTROL_PLANE_NAME] in ("", keys.label_value(name))  # k3s leaves it empty.
+    # Talos sets no such label. Kubernetes generates a name from a stem of up to 58 characters and these.
+    is_generated = re.fullmatch(re.escape(f"{name}-"[:58]) + "[bcdfghjklmnpqrstvwxz24-9]{5}", machine.name)
+    return bool(is_generated or (host and keys.CLONED_FROM_NAME in host.annotations))
+
+
+def _control_planes_secrets(cluster: Cluster) -> list[str]:
+    purposes = (*key_secrets.PURPOSES, keys.KUBECONFIG, f"user-{keys.KUBECONFIG}")
+    return [keys.named_after(cluster.name, purpose) for purpose in purposes]
+
+
+def _bootstrap_data(holder: Machine | MachinePool) -> list[str]:
+    name = dig(
+        holder.spec.template if isinstance(holder, MachinePool) else holder, "spec", "bootstrap", "dataSecretName"
+    )
+    return [name] if name else []
+
+
 def _has_no_control_plane(cluster: Cluster) -> bool:
     return cluster.spec.control_plane_ref is None
 
@@ -171,6 +223,14 @@ REFERENCED = (
     Referenced(MachineSet, (*_TEMPLATE, *_INFRASTRUCTURE), template=True),
     Referenced(MachineSet, (*_TEMPLATE, *_BOOTSTRAP), template=True),
     Referenced(KubeadmControlPlane, ("spec", "machineTemplate", *_INFRASTRUCTURE), template=True),
+)
+
+MADE = (Made(Machine, _CONTROL_PLANE, _is_made_by_control_plane),)
+
+GENERATED = (
+    Generated(Cluster, _CONTROL_PLANE, _control_planes_secrets, Flags.BLOCKING),
+    Generated(Machine, _BOOTSTRAP, _bootstrap_data, Flags.CONTROLLER),
+    Generated(MachinePool, (*_TEMPLATE, *_BOOTSTRAP), _bootstrap_data, Flags.CONTROLLER),
 )
 
 _CLUSTER_SECRETS = (*keys.KEY_SECRETS, keys.KUBECONFIG)

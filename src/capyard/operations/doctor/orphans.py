@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from capyard.api import keys
+from capyard.api import contract, keys
 from capyard.api.cluster import Cluster
 from capyard.api.clusterclass import ClusterClass
+from capyard.api.common import ContractRef
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.kube.core import Secret
 from capyard.kube.objects import GroupKind, Key, Resource, dig
@@ -55,6 +56,8 @@ def _stray(records: Records, obj: Resource) -> Finding | None:
     if len(rivals := graph.claimants(records, obj, restoring=True)) > 1:
         message = f"{' and '.join(map(short, rivals))} have an equal claim to it."
         return Finding(Code.ORPHAN, subject, message, "Label it with its parent's name, or narrow their selectors.")
+    if made := graph.foreign_maker(records, obj):
+        return _without_maker(records, obj, made[1])
     row = next((row for row in graph.member_rows(obj) if row.label in obj.labels), None)
     if row is None:
         return None if obj.metadata.owner_references else _unowned(obj, "its Cluster")
@@ -64,12 +67,30 @@ def _stray(records: Records, obj: Resource) -> Finding | None:
     edge = Edge(Ref(kind, Key(obj.namespace, name)), subject, Flaw.MISSING)
     if any(ref.group_kind == kind for ref in obj.metadata.owner_references):
         return None
-    if kind not in table.OWNERS or not (records.covers(kind) and records.covers(CLUSTER)):
+    if not name:
+        return None if obj.metadata.owner_references else _unowned(obj, f"its {kind.kind if cluster else 'parent'}")
+    if not (records.covers(kind) and records.covers(CLUSTER)):
         return _unowned(obj, f"{kind.kind} {name}", edge)
     cause = "does not adopt it" if edge.owner in records.saved else records.absence
     message = f"It has no controller, and {kind.kind} {name}, which its label names, {cause}."
     cure = f"Make a {kind.kind} of that name that selects it, remove its label {row.label}, or delete it."
     return Finding(Code.ORPHAN, subject, message, cure, edges=(edge,))
+
+
+def _without_maker(records: Records, machine: Resource, ref: ContractRef) -> Finding | None:
+    maker = Ref(contract.group_kind(ref), Key(machine.namespace, ref.name))
+    if any(owner.group_kind == maker.kind for owner in machine.metadata.owner_references):
+        return None
+    edge = Edge(maker, ref_of(machine), Flaw.MISSING)
+    if not records.covers(maker.kind):
+        return _unowned(machine, f"{ref.kind} {ref.name}", edge)
+    if maker not in records.saved:
+        cause = records.absence
+    else:
+        cause = "is being deleted" if records.at(maker).deleting else "is not its Cluster's"
+    message = f"It has no controller, and {ref.kind} {ref.name}, which made it, {cause}."
+    cure = f"Restore that {ref.kind} and run `capyard doctor --fix`, or delete this Machine."
+    return Finding(Code.ORPHAN, edge.child, message, cure, edges=(edge,))
 
 
 def _unused(records: Records, saved: Saved, part_kinds: set[GroupKind]) -> Finding | None:
