@@ -6,8 +6,9 @@ from tests.support.objects import secret
 from tests.support.views import crd_of
 
 
-def install(kube, api_version, kind, contract):
+def install(kube, api_version, kind, contract, scope="Namespaced"):
     crd = crd_of(api_version, kind, contract)
+    crd["spec"]["scope"] = scope
     del crd["status"]
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     crd["spec"]["versions"][0] |= {"schema": schema, "subresources": {"status": {}}}
@@ -17,6 +18,7 @@ def install(kube, api_version, kind, contract):
 
 
 PLANES, CONFIGS = "controlplane.cluster.x-k8s.io/v1beta2", "bootstrap.cluster.x-k8s.io/v1beta2"
+FAR, IPAM = "infrastructure.cluster.x-k8s.io/v1alpha1", "ipam.cluster.x-k8s.io/v1beta2"
 K3S_KEYS = ("ca", "cca", "etcd", "token")
 
 
@@ -38,4 +40,27 @@ def k3s_cluster(planes=PLANES, configs=CONFIGS, hosts=m.SIM, host_kind="SimMachi
         m.manifest(m.CORE, "Machine", "first", spec, labels=labels | marks),
         m.manifest(planes, "KThreesControlPlane", "p", {"replicas": 1}, labels=labels),
         m.manifest(m.CORE, "Cluster", "c", {"controlPlaneRef": m.ref(planes, "KThreesControlPlane", "p")}),
+    ]
+
+
+def far_cluster(name, api=FAR):
+    """With its InfraCluster first, which names the Secret `cloud`."""
+    infrastructure = m.manifest(api, "FarCluster", name, {"farSecretRef": {"name": "cloud"}})
+    return [infrastructure, m.manifest(m.CORE, "Cluster", name, {"infrastructureRef": m.ref(api, "FarCluster", name)})]
+
+
+def credential(token="YQ==", **metadata):
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "cloud", **metadata}, "data": {"token": token}}
+
+
+def pool(kind="FarPool", api=IPAM):
+    return m.manifest(api, kind, "pool", {})
+
+
+def address(name, cluster, ip, kind="FarPool", api=IPAM):
+    """A claim, and what the pool has answered."""
+    source = {"poolRef": m.ref(api, kind, "pool")}
+    return [
+        m.manifest(IPAM, "IPAddressClaim", name, source | {"clusterName": cluster}),
+        m.manifest(IPAM, "IPAddress", name, source | {"address": ip, "prefix": 8, "claimRef": {"name": name}}),
     ]

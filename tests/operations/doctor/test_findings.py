@@ -121,6 +121,8 @@ def test_a_cluster_that_has_run_misses_each_of_its_secrets(patient, purpose):
     assert patient.found() == [("ClusterSecretMissing", "Secret", f"c-{purpose}")]
     for machine in patient.all("Machine"):
         del machine["spec"]["providerID"], machine["status"]
+    assert bool(patient.found()) == (purpose != "kubeconfig"), "the stamp says that it has run"
+    del patient.one("Cluster")["metadata"]["annotations"]
     assert patient.found() == []
 
 

@@ -8,10 +8,12 @@ from capyard.api import keys
 from capyard.errors import BadInput, Failure
 from capyard.kube.objects import Kind
 from capyard.operations.snapshots.model import Saved
-from capyard.operations.transfer import cargo, cleaning, managers, marks
+from capyard.operations.transfer import cargo, cleaning, gaps, managers, marks
 from tests.support import manifests as m
 from tests.support.backups import snapshot_of
+from tests.support.foreign import K3S_KEYS, k3s_cluster
 from tests.support.transfer import ACME, owner
+from tests.support.views import stored
 
 
 def saved(api_version, kind, name, spec=None, owners=(), namespace="prod", **metadata):
@@ -23,7 +25,7 @@ CLUSTER = saved(m.CORE, "Cluster", "c")
 
 
 def pack(*objects, namespaces=None):
-    kinds = {(o["apiVersion"], o["kind"]): Kind(*o["apiVersion"].split("/"), o["kind"], "") for o in objects}
+    kinds = {(o["apiVersion"], o["kind"]): Kind(*o["apiVersion"].rpartition("/")[::2], o["kind"], "") for o in objects}
     return cargo.pack(snapshot_of(objects), kinds, namespaces or {}, lambda kind: None)
 
 
@@ -130,3 +132,38 @@ def test_a_mark_of_format_1_is_read():
 def test_a_mark_that_cannot_be_read_is_refused(text, cause):
     with pytest.raises(Failure, match=cause):
         marks.mark_of(Saved.of(saved(m.CORE, "Cluster", "c", annotations={marks.ANNOTATION: text})).head)
+
+
+def without(purpose, objects):
+    return [stored(obj, "prod") for obj in objects if obj["metadata"]["name"] != f"c-{purpose}"]
+
+
+@pytest.mark.parametrize("purpose", K3S_KEYS)
+def test_another_providers_cluster_that_has_run_needs_each_key_from_the_backup_or_the_target(purpose):
+    packed = pack(*without(purpose, k3s_cluster()))
+    (problem,) = gaps.judge(packed, (), ()).fatal
+    assert problem.startswith(f"Secret prod/c-{purpose} is neither")
+    assert gaps.judge(packed, gaps.needed(packed), ()).fatal == []
+
+
+def test_a_cluster_whose_machines_are_missing_too_has_run_if_its_stamp_says_so():
+    *_, control_plane, cluster = without("ca", k3s_cluster())
+    assert gaps.judge(pack(control_plane, cluster), (), ()).fatal == []
+    cluster["metadata"]["annotations"] = {f"{keys.STAMP}old": "c/0123456789abcdef"}
+    assert len(gaps.judge(pack(control_plane, cluster), (), ()).fatal) == len(K3S_KEYS)
+
+
+def test_a_managed_control_plane_needs_no_key():
+    control_plane = saved(ACME, "ManagedPlane", "p")
+    cluster = saved(m.CORE, "Cluster", "c", {"controlPlaneRef": m.ref(ACME, "ManagedPlane", "p")})
+    worker = saved(m.CORE, "Machine", "w", m.standalone_machine("w")[-1]["spec"] | {"providerID": "far://1"})
+    assert gaps.judge(pack(cluster, control_plane, worker), (), ()).fatal == []
+
+
+def test_a_key_that_the_user_supplied_with_no_label_is_the_clusters_only_if_its_provider_reads_it():
+    token = stored({"kind": "Secret", "metadata": {"name": "c-token"}}, "prod")
+
+    def home(*objects):
+        return next(item.cluster for item in pack(token, *objects).items.values() if item.ref.key.name == "c-token")
+
+    assert (home(*without("token", k3s_cluster())), home(CLUSTER)) == (("prod", "c"), None)

@@ -9,7 +9,17 @@ from capyard.api.cluster import Cluster
 from capyard.files import local_path
 from capyard.kube.objects import Key
 from capyard.operations.catalog import each
-from capyard.operations.doctor import deletions, expiry, finalizers, nodes, orphans, owners, references, spelling
+from capyard.operations.doctor import (
+    addresses,
+    deletions,
+    expiry,
+    finalizers,
+    nodes,
+    orphans,
+    owners,
+    references,
+    spelling,
+)
 from capyard.operations.doctor.findings import Code, Finding
 from capyard.operations.doctor.records import Records
 from capyard.operations.snapshots.links import SECRET, Ref, ref_of
@@ -65,6 +75,7 @@ def examine(snapshot: Snapshot, scope: Scope, now: datetime) -> Audit:
         *finalizers.check(records),
         *orphans.check(records),
         *references.check(records),
+        *addresses.check(records),
         *expiry.check(records, now),
         *spelling.check(records),
         *deletions.check(records),

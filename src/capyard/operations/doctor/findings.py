@@ -71,12 +71,17 @@ class Code(Enum):
     KEYS_MISSING = (
         "ClusterSecretMissing",
         Severity.ERROR,
-        "The cluster cannot be managed without it. After a restore, upstream makes new keys that no machine trusts.",
+        "The cluster cannot be managed without it. Its provider may make new keys, which no machine trusts.",
     )
     SECRET_MISSING = (
         "SecretMissing",
         Severity.ERROR,
         "Whatever needs it next, such as a new machine, an add-on or a call to the provider, fails.",
+    )
+    ADDRESS_DUPLICATE = (
+        "AddressDuplicate",
+        Severity.ERROR,
+        "Two hosts answer at one address, so connections to either can fail.",
     )
     CERTIFICATE_EXPIRED = (
         "CertificateExpired",

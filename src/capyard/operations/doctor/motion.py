@@ -36,8 +36,9 @@ def is_let_go(records: Records, child: Saved, gone: OwnerReference) -> bool:
         return True
     if records.live:
         return False
-    # A backup of one cluster has the templates and add-ons that it shares, but not their other owners.
-    if not gone.controller and any(records.web.owners(child)):
+    # A backup of one cluster has the templates, add-ons and credentials that it shares, but not their other owners.
+    has_such_a_user = any(user.ref.kind == gone.group_kind for user in records.users.get(child.ref, ()))
+    if not gone.controller and (has_such_a_user or any(records.web.owners(child))):
         return True
     # The collector takes bootstrap data a moment after its config.
     is_unused = all(user.head.deleting for user in records.users.get(child.ref, ()))

@@ -13,6 +13,7 @@ from capyard.kube.objects import dig, spelled
 from capyard.operations.doctor import motion
 from capyard.operations.doctor.findings import Code, Edge, Finding, Flaw
 from capyard.operations.doctor.records import KUBEADM_CONFIG, Records, short
+from capyard.operations.snapshots import cluster_keys
 from capyard.operations.snapshots.links import SECRET, Link, Ref, cluster_secret, ref_of
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import indexes
@@ -76,25 +77,23 @@ def _missing_secret(records: Records, secret: Ref, uses: list[tuple[Saved, Link]
 
 
 def _missing_cluster_secrets(records: Records, cluster: Cluster) -> Iterator[Finding]:
-    for purpose in (*keys.KEY_SECRETS, keys.KUBECONFIG):
-        secret = cluster_secret(cluster.key, purpose)
-        if secret in records.saved or cluster.deleting or not _relies_on(records, cluster, purpose):
-            continue
-        if not records.covers(SECRET):
-            return
-        cure = "Restore it from a backup, or from /etc/kubernetes/pki on a control-plane host. Until then, pause."
-        if purpose == keys.KUBECONFIG:
-            cure = "Restore it, or unpause the Cluster: with the CA, the control plane's controller makes another."
-        message = f"It {records.absence}, and Cluster {cluster.name} has run with it."
-        edge = Edge(ref_of(cluster), secret, Flaw.MISSING)
-        yield Finding(Code.KEYS_MISSING, secret, message, cure, edges=(edge,), about=edge.owner)
+    for secret, cure in () if cluster.deleting else _relied_on(records, cluster):
+        if secret not in records.saved and records.covers(SECRET):
+            message = f"It {records.absence}, and Cluster {cluster.name} has run with it."
+            edge = Edge(ref_of(cluster), secret, Flaw.MISSING)
+            yield Finding(Code.KEYS_MISSING, secret, message, cure, edges=(edge,), about=edge.owner)
 
 
-def _relies_on(records: Records, cluster: Cluster, purpose: str) -> bool:
-    machines = records.lookup(Machine, indexes.by_cluster, cluster.key)
-    has_hosts = any(machine.spec.provider_id for machine in machines)
-    if purpose != keys.KUBECONFIG:
-        return has_hosts and has_our_keys(records, cluster)
-    return (has_hosts and identity.has_kubeadm_control_plane(cluster)) or any(
-        dig(records.status(ref_of(machine)), "nodeRef") for machine in machines
-    )
+def _relied_on(records: Records, cluster: Cluster) -> Iterator[tuple[Ref, str]]:
+    """Each with what to do if it is missing."""
+    saved, machines = records.saved[ref_of(cluster)], records.web.machines.get(cluster.key, [])
+    if cluster_keys.has_run(saved, machines):
+        place = "/etc/kubernetes/pki on " if has_our_keys(records, cluster) else ""
+        cure = f"Restore it from a backup, or from {place}a control-plane host. Until then, pause."
+        yield from ((secret, cure) for secret in records.web.key_secrets(saved))
+    has_hosts = any(dig(records.at(machine.ref), "spec", "providerID") for machine in machines)
+    if (has_hosts and identity.has_kubeadm_control_plane(cluster)) or any(
+        dig(records.status(machine.ref), "nodeRef") for machine in machines
+    ):
+        cure = "Restore it, or unpause the Cluster: with the CA, the control plane's controller makes another."
+        yield cluster_secret(cluster.key, keys.KUBECONFIG), cure

@@ -125,7 +125,7 @@ class _Census:
             if home in residents and ref.kind != ClusterClass.KIND.group_kind:
                 residents[home].append(ref)
         self.own = {key: self._belonging(key, refs) for key, refs in residents.items()}
-        self._owned = set[Ref]().union(*self.own.values())
+        self._owned = Counter(ref for refs in self.own.values() for ref in refs)
         self._provider_groups = provider_groups(snapshot.definitions.values())
         self._portable = [ref for ref, saved in web.objects.items() if ref not in self._owned and self._moves(saved)]
 
@@ -146,7 +146,7 @@ class _Census:
             for owner in web.owners(web.objects[ref])
             if owner.ref not in self._owned and self._is_ours(owner.ref.kind.group)
         )
-        return _closure([*own, *addons, *portable, *owners], self._used_by)
+        return _closure([*own, *addons, *portable, *owners, *self._co_owned(cluster)], self._used_by)
 
     def within(self, namespace: str) -> set[Ref]:
         """Orphans and unused templates too."""
@@ -160,6 +160,17 @@ class _Census:
     def _belonging(self, cluster: Key, residents: list[Ref]) -> set[Ref]:
         homes, parts = self.web.homes, self.web.parts
         return _closure(residents, lambda ref: [p for p in parts.get(ref, ()) if homes.get(p, cluster) == cluster])
+
+    def _co_owned(self, cluster: Key) -> Iterator[Ref]:
+        """What bears another cluster's label, but has no controller and is owned by something of this one too."""
+        web = self.web
+        for owner in (ref for ref in self.own[cluster] if self._owned[ref] == 1):
+            for ref in web.parts.get(owner, ()):
+                saved = web.objects[ref]
+                if ref in self.own[cluster] or ref.kind.group == CORE_GROUP or saved.head.controller:
+                    continue
+                if any(each.ref == owner for each in web.owners(saved)):
+                    yield ref
 
     def _used_by(self, ref: Ref) -> Iterator[Ref]:
         for target in self.web.targets(self.web.objects[ref]):

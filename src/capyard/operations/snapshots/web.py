@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 import msgspec
 
@@ -14,9 +15,10 @@ from capyard.kube.objects import Key, Model, OwnerReference
 from capyard.kube.selectors import Selector, selector_of
 from capyard.operations.catalog import CORE_GROUP
 from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import SECRET, Link, Ref, ref_of_owner
+from capyard.operations.snapshots import cluster_keys
+from capyard.operations.snapshots.links import MACHINE, SECRET, Link, Ref, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
-from capyard.ownership import table
+from capyard.ownership import key_secrets, table
 
 _STATE_THEIR_CLUSTER = {
     CORE_GROUP,
@@ -31,6 +33,7 @@ _OLD_NAMES = {"infrastructureTemplate": "infrastructureRef"}
 _POINT_AT_HOLDER = ("claimRef", "consumerRef")
 _SAME_NAME = {row.holder.KIND.group_kind: row.child.KIND.group_kind for row in table.NAMED if not row.purposes}
 _PURPOSES = {(row.child.KIND.group_kind, purpose) for row in table.NAMED for purpose in row.purposes}
+_KEY_ENDINGS = [keys.named_after("", purpose) for purpose in key_secrets.PURPOSES]
 
 
 class _Placement(Model):
@@ -55,6 +58,8 @@ class Web:
         """The Cluster that an object itself names, which may not exist."""
         self.parts: dict[Ref, list[Ref]] = defaultdict(list)
         """What belongs to an object, by an owner reference or by the ownership table's evidence."""
+        self.machines: dict[Key, list[Saved]] = defaultdict(list)
+        """By their Cluster."""
         self._secrets: dict[str, list[Saved]] = defaultdict(list)
         for saved in snapshot.objects:
             if saved.ref.kind == SECRET:
@@ -62,6 +67,7 @@ class Web:
         for saved in snapshot.objects:
             self._place(saved)
             self._tie(saved)
+        self._place_foreign_keys()
 
     def target(self, holder: Saved, link: Link) -> Saved | None:
         if link.target.kind == SECRET and not link.target.key.namespace:
@@ -83,6 +89,9 @@ class Web:
             for link in holder.links:
                 if link.certain and not self.target(holder, link) and link.target not in self.snapshot.unread:
                     yield holder, link
+
+    def key_secrets(self, cluster: Saved) -> list[Ref]:
+        return cluster_keys.required(cluster, [*self.targets(cluster), *self.machines.get(cluster.head.key, ())])
 
     def provider_of(self, namespace: str) -> str:
         """The provider whose controller runs there, by the label that its installation gives the Namespace."""
@@ -118,6 +127,8 @@ class Web:
         name = name or head.labels.get(keys.CLUSTER_NAME) or self._namesake(saved)
         if name and head.namespace:
             self.homes[saved.ref] = Key(head.namespace, name)
+            if kind == MACHINE:
+                self.machines[Key(head.namespace, name)].append(saved)
 
     def _namesake(self, saved: Saved) -> str:
         """The Cluster that a Secret such as `<cluster>-ca` is named after."""
@@ -127,6 +138,15 @@ class Web:
             if kind == saved.ref.kind and name != saved.head.name and cluster in self.objects:
                 return name
         return ""
+
+    def _place_foreign_keys(self) -> None:
+        """Users may supply these with no label. Only with the provider that reads it is `<cluster>-token` a key."""
+        for name, secrets in self._secrets.items():
+            stems = [name.removesuffix(end) for end in _KEY_ENDINGS if name.endswith(end)]
+            for secret, stem in product(secrets, stems):
+                cluster = self.objects.get(Ref(CLUSTER, Key(secret.head.namespace, stem)))
+                if cluster and secret.ref not in self.homes and secret.ref in self.key_secrets(cluster):
+                    self.homes[secret.ref] = cluster.head.key
 
     def _tie(self, saved: Saved) -> None:
         ref = saved.ref

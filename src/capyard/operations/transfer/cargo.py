@@ -1,7 +1,7 @@
 """What is to be written, at which API version, with which owners and in which order. Pure."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -16,6 +16,7 @@ from capyard.api.machine import Machine
 from capyard.errors import BadInput
 from capyard.kube.objects import GroupKind, Json, Key, Kind, OwnerReference, dig, spelled
 from capyard.operations.references import CLUSTER
+from capyard.operations.snapshots import cluster_keys
 from capyard.operations.snapshots.links import Link, Ref, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Members, clusters
@@ -81,6 +82,12 @@ class Cargo:
     namespaces: Mapping[str, Json]
     absent: Sequence[tuple[Saved, Link]]
     notes: Sequence[str]
+    key_secrets: Mapping[Key, Sequence[Ref]]
+    """What each cluster cannot do without once it has run, whether it is here or not."""
+    uses: Mapping[Ref, Collection[tuple[GroupKind, str]]]
+    """The kind and the field of whatever refers to an object."""
+    saved_in: Mapping[str, str]
+    """The old name of each namespace that has a new one."""
 
     def is_paused(self, cluster: Key) -> bool:
         """By its operator."""
@@ -122,7 +129,27 @@ def pack(
     used = sorted({ref.key.namespace for ref in items} - {""})
     saved_as = {namespaces.get(name, name): saved for name, saved in snapshot.namespaces.items()}
     bodies = {name: _namespace(name, saved_as.get(name)) for name in used}
-    return Cargo(snapshot.origin, items, stages, members, bodies, list(web.absent(web.objects.values())), notes)
+    return Cargo(
+        origin=snapshot.origin,
+        items=items,
+        stages=stages,
+        clusters=members,
+        namespaces=bodies,
+        absent=list(web.absent(web.objects.values())),
+        notes=notes,
+        key_secrets={key: cluster_keys.required(each.cluster, each.own) for key, each in members.items()},
+        uses=_uses(web),
+        saved_in={new: old for old, new in namespaces.items()},
+    )
+
+
+def _uses(web: Web) -> dict[Ref, set[tuple[GroupKind, str]]]:
+    uses: dict[Ref, set[tuple[GroupKind, str]]] = {}
+    for holder in web.objects.values():
+        for link in holder.links:
+            if target := web.target(holder, link):
+                uses.setdefault(target.ref, set()).add((holder.ref.kind, link.path[-1]))
+    return uses
 
 
 def _adapted(

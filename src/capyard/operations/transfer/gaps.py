@@ -1,16 +1,15 @@
 """What the cargo refers to and neither it nor the target has, by what that would cost. Pure."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from capyard.api import keys
-from capyard.api.bootstrap import KubeadmConfig
-from capyard.api.controlplane import KubeadmControlPlane
-from capyard.kube.objects import Key, dig, spelled
+from capyard.kube.objects import Key, spelled
 from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import MACHINE, Ref, cluster_secret
+from capyard.operations.snapshots import cluster_keys
+from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.scope import Members
-from capyard.operations.transfer.cargo import Cargo, Item
+from capyard.operations.transfer import sharing
+from capyard.operations.transfer.cargo import Cargo
 from capyard.ownership import table
 
 _PARENTS = {row.parent.KIND.group_kind for row in table.MEMBERS}
@@ -28,31 +27,27 @@ class Verdict(NamedTuple):
 
 def needed(cargo: Cargo) -> set[Ref]:
     """What the target may supply."""
-    secrets = {ref for key, members in cargo.clusters.items() for ref in _key_secrets(key, members)}
+    secrets = {ref for key in cargo.clusters for ref in _keys_in_use(cargo, key)}
     return secrets | {link.target for _, link in cargo.absent}
 
 
-def is_key_secret(item: Item) -> bool:
-    return item.cluster is not None and item.ref in _secrets_of(item.cluster)
-
-
 def has_run(members: Members) -> bool:
-    return any(saved.ref.kind == MACHINE and dig(saved.spec(), "providerID") for saved in members.own)
+    return cluster_keys.has_run(members.cluster, members.own)
 
 
 def judge(cargo: Cargo, on_target: Collection[Ref], skipped: Collection[Key]) -> Verdict:
     verdict = Verdict([], {}, [])
-    nowhere = f"is neither in {cargo.origin} nor on the target"
+    nowhere = _nowhere(cargo)
     for key, members in cargo.clusters.items():
         if key in skipped:
             continue
         if members.cluster.head.deleting:
             verdict.gaps.setdefault(key, []).append("It was being deleted when the backup was taken")
-        for ref in _key_secrets(key, members):
+        for ref in _keys_in_use(cargo, key):
             if ref not in cargo.items and ref not in on_target:
                 verdict.fatal.append(
                     f"{ref} {nowhere}, and Cluster {key.name} has run with the keys in it; "
-                    "create it on the target first, from another backup or a control-plane host's /etc/kubernetes/pki"
+                    "create it on the target first, from another backup or from a control-plane host"
                 )
     for holder, link in cargo.absent:
         cluster = cargo.items[holder.ref].cluster
@@ -65,26 +60,26 @@ def judge(cargo: Cargo, on_target: Collection[Ref], skipped: Collection[Key]) ->
             verdict.fatal.append(f"{text}; use a backup that has it")
         else:
             verdict.gaps.setdefault(cluster, []).append(text)
+    _judge_owners(cargo, on_target, skipped, verdict)
+    return verdict
+
+
+def _judge_owners(cargo: Cargo, on_target: Collection[Ref], skipped: Collection[Key], verdict: Verdict) -> None:
+    nowhere = _nowhere(cargo)
     for item in cargo.items.values():
-        for owner, saved in item.owners if item.cluster not in skipped else ():
+        for edge in item.owners if item.cluster not in skipped else ():
+            owner, saved = edge
             if owner in cargo.items or owner in on_target or (owner.kind == CLUSTER and item.is_template):
                 continue
             if item.cluster and saved.controller and owner.kind in _PARENTS and not item.saved.head.deleting:
                 verdict.gaps.setdefault(item.cluster, []).append(f"{item}: its owner {owner} {nowhere}")
-            else:
+            elif not sharing.is_anothers_share(cargo, item, edge):
                 verdict.warnings.append(f"{item} loses its owner {owner}, which {nowhere}")
-    return verdict
 
 
-def _secrets_of(cluster: Key) -> list[Ref]:
-    return [cluster_secret(cluster, purpose) for purpose in keys.KEY_SECRETS]
+def _nowhere(cargo: Cargo) -> str:
+    return f"is neither in {cargo.origin} nor on the target"
 
 
-def _key_secrets(key: Key, members: Members) -> Iterator[Ref]:
-    """Any other control plane keeps its keys where it likes."""
-    kinds = {saved.ref.kind for saved in members.own}
-    is_kubeadms = KubeadmControlPlane.KIND.group_kind in kinds or (
-        KubeadmConfig.KIND.group_kind in kinds and not dig(members.cluster.spec(), "controlPlaneRef")
-    )
-    if is_kubeadms and has_run(members):
-        yield from _secrets_of(key)
+def _keys_in_use(cargo: Cargo, cluster: Key) -> Sequence[Ref]:
+    return cargo.key_secrets[cluster] if has_run(cargo.clusters[cluster]) else ()

@@ -1,6 +1,6 @@
 """What the target has of the cargo already, and what of that is in the way. Nothing is written here."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -8,13 +8,13 @@ import msgspec
 
 from capyard.kube.api import ApiError
 from capyard.kube.core import Namespace
-from capyard.kube.objects import Json, Key
+from capyard.kube.objects import Json, Key, OwnerReference
 from capyard.kube.patches import diff
 from capyard.operations.catalog import each
 from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved
-from capyard.operations.transfer import cleaning, gaps, marks
+from capyard.operations.transfer import addresses, cleaning, gaps, marks, sharing
 from capyard.operations.transfer.cargo import BINDING, Cargo, Item
 from capyard.operations.transfer.destination import MANAGER, Destination, refuse
 from capyard.operations.transfer.marks import Mark, Stage
@@ -55,11 +55,14 @@ async def survey(target: Destination, cargo: Cargo, *, reuse_shared: bool, movin
     problems = list(_claim_clusters(target, found, moving))
     if not problems:
         present = [item for ref, item in cargo.items.items() if item.cluster in found.running or ref in found.live]
-        problems = _summed_up(
-            found, present, await each(present, lambda item: _clash(target, found, item, reuse_shared))
-        )
+        problems = list(filter(None, await each(present, lambda item: _problem(target, found, item, reuse_shared))))
     judged = gaps.judge(cargo, found.live, found.running)
     found.gaps, found.warnings = judged.gaps, [*cargo.notes, *judged.warnings]
+    brought, given, unseen = await addresses.compare(target, list(filter(found.concerns, cargo.items.values())))
+    problems += addresses.taken([grant for grant in brought if grant.holder not in found.live], given, cargo.saved_in)
+    found.warnings += unseen
+    if moving:
+        found.warnings += addresses.freed([grant for grant in brought if cargo.items[grant.holder].cluster])
     if problems := problems + judged.fatal:
         refuse(problems)
     return found
@@ -134,38 +137,54 @@ def _claim_clusters(target: Destination, found: Survey, moving: bool) -> Iterato
             yield f"{live} is paused by the restore of another backup; {way_to_remove(key)} removes it and no host"
 
 
-async def _clash(target: Destination, found: Survey, item: Item, reuse_shared: bool) -> str:
-    live, is_key = found.live.get(item.ref), gaps.is_key_secret(item)
+async def _problem(target: Destination, found: Survey, item: Item, reuse_shared: bool) -> str:
+    live = found.live.get(item.ref)
+    is_key = item.cluster is not None and item.ref in found.cargo.key_secrets[item.cluster]
     if item.cluster in found.begun and not is_key:
         return ""
-    # What controllers make comes and goes in a running cluster, which is no less the same one for that.
-    is_generated = bool(item.controller) or item.ref.kind == BINDING or item.saved.head.deleting
-    if item.cluster in found.running and not is_key and (is_generated or (item.owners and not item.kind.group)):
-        return ""
+    if item.cluster and item.cluster in found.running:
+        # What controllers make comes and goes in a running cluster, which is no less the same one for that.
+        is_generated = bool(item.controller) or item.ref.kind == BINDING or item.saved.head.deleting
+        if not is_key and (is_generated or (item.owners and not item.kind.group)):
+            return ""
+        return (clash := await _clash(target, item, live)) and (
+            f"Cluster {item.cluster} exists already, and its {item.saved.head.kind} {item.ref.key.name} {clash}; "
+            f"to replace it, first run {way_to_remove(item.cluster)}"
+        )
+    return await _in_the_way(target, found, item, live, reuse_shared) if live else ""
+
+
+async def _in_the_way(target: Destination, found: Survey, item: Item, live: Saved, reuse_shared: bool) -> str:
+    """No advice here is to remove what a cluster on the target may be using."""
+    exists, strangers = f"{item} exists already, and", _strangers(found, item, live)
+    if live.head.deleting:
+        return f"{exists} is being deleted; wait until it is gone"
+    if sharing.is_shared(found.cargo, item, live, strangers):
+        clash = "" if reuse_shared else await _clash(target, item, live)
+        return clash and f"{exists} {clash}; make the two alike, or pass --reuse-shared to use it as it is"
+    if strangers and not item.is_template:
+        owner = f"{strangers[0].kind} {strangers[0].name}"
+        if sharing.is_left_over(found.cargo, item, strangers):
+            return f"{exists} belongs to an earlier {owner}; remove it"
+        return f"{exists} belongs to {owner}; it cannot serve both, so the cluster needs another namespace or plane"
+    return (clash := await _clash(target, item, live)) and f"{exists} {clash}; remove it"
+
+
+def _strangers(found: Survey, item: Item, live: Saved) -> list[OwnerReference]:
+    """The owners of the target's object that do not come with this one."""
+    ours = {
+        found.live[edge.owner].head.metadata.uid
+        for edge in item.owners
+        if edge.owner in found.live and not sharing.is_anothers_share(found.cargo, item, edge)
+    }
+    return [each for each in live.head.metadata.owner_references if each.uid not in ours]
+
+
+async def _clash(target: Destination, item: Item, live: Saved | None) -> str:
     if live is None:
         return "is missing"
     if live.head.deleting:
         return "is being deleted"
-    if item.cluster and item.cluster not in found.running and not item.is_template:
-        ours = {found.live[edge.owner].head.metadata.uid for edge in item.owners if edge.owner in found.live}
-        if other := next((each for each in live.head.metadata.owner_references if each.uid not in ours), None):
-            return f"belongs to {other.kind} {other.name}"
-    if (reuse_shared and not item.cluster) or not (fields := await _differences(target, item, live)):
+    if not (fields := await _differences(target, item, live)):
         return ""
     return f"differs in {', '.join(fields[:_FIELDS_SHOWN])}{', ...' * (len(fields) > _FIELDS_SHOWN)}"
-
-
-def _summed_up(found: Survey, items: Collection[Item], clashes: Collection[str]) -> list[str]:
-    problems = []
-    for item, clash in zip(items, clashes, strict=True):
-        if not clash:
-            continue
-        if item.cluster and item.cluster in found.running:
-            problems.append(
-                f"Cluster {item.cluster} exists already, and its {item.saved.head.kind} {item.ref.key.name} {clash}; "
-                f"to replace it, first run {way_to_remove(item.cluster)}"
-            )
-        else:
-            advice = "" if item.cluster or "deleted" in clash else ", or pass --reuse-shared to use it as it is"
-            problems.append(f"{item} exists already, and {clash}; remove it{advice}")
-    return problems
