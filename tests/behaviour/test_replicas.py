@@ -17,6 +17,7 @@ from tests.support.bare import running
 from tests.support.kube import names
 from tests.support.objects import having
 from tests.support.plane import Plane
+from tests.support.relay import relayed
 
 FILTER = "cluster.x-k8s.io/watch-filter"
 
@@ -30,6 +31,12 @@ class Fleet:
 
     def start(self, name, *flags, only="controllers"):
         return self._stack.enter_context(running(self.user, self._folder / name, "--only", only, *self.target, *flags))
+
+    def start_relayed(self, name):
+        """Returns the process, and the relay through which its requests go."""
+        relay = self._stack.enter_context(relayed(self.kube.config, self._folder / f"{name}.kubeconfig"))
+        flags = "--only", "controllers", "--kubeconfig", relay.kubeconfig
+        return self._stack.enter_context(running(self.user, self._folder / name, *flags)), relay
 
     def log(self, name):
         return (self._folder / name).read_text()
@@ -79,9 +86,35 @@ def roll(fleet, workers, interrupt):
     assert site.living_hosts() == set(names(kube.list("Machine")))
 
 
-@pytest.mark.e2e
+def are_all_fenced_off(answers):
+    return {(status, "no longer leads" in text) for status, text in answers} == {(403, True)}
+
+
+def test_a_frozen_leaders_late_request_brings_back_no_machine(fleet):
+    kube, (leader, relay) = fleet.kube, fleet.start_relayed("leader")
+    kube.apply(m.sim_cluster(workers=0))
+    m.wait_until_complete(kube)
+    fleet.start("successor")
+    site, before = m.site_of(fleet.user, kube), names(kube.list("Machine"))
+
+    relay.hold("^(PATCH|POST) .*/machines(/c-md[^/]*)?$")
+    kube.scale("MachineDeployment", "c-md", 1)
+    kube.wait(lambda: relay.held, "the leader to ask for a Machine")
+    leader.send_signal(signal.SIGSTOP)
+    kube.wait(lambda: len(site.hosts_with("host-created")) == 2, "the successor to make it", 180)
+    kube.scale("MachineDeployment", "c-md", 0)
+    kube.wait(lambda: names(kube.list("Machine")) == before)
+
+    answers = relay.release()
+    assert names(kube.list("Machine")) == before
+    assert are_all_fenced_off(answers)
+    leader.send_signal(signal.SIGCONT)
+    kube.wait(lambda: "Standing by" in fleet.log("leader"))
+    assert (len(site.hosts_with("host-created")), site.living_hosts()) == (2, set(before))
+
+
 def test_the_standby_finishes_a_rollout_whether_the_leader_is_killed_frozen_or_stopped(fleet):
-    first, second = fleet.start("first"), fleet.start("second")
+    first, (second, relay) = fleet.start("first"), fleet.start_relayed("second")
     fleet.kube.apply(m.sim_cluster(workers=4))
     m.wait_until_complete(fleet.kube)
     assert (fleet.holder(), "create Machine" in fleet.log("second")) == (first.pid, False)
@@ -92,8 +125,11 @@ def test_the_standby_finishes_a_rollout_whether_the_leader_is_killed_frozen_or_s
     third = fleet.start("third")
 
     def freeze_until_the_other_works():
+        relay.hold("^POST .*/events$")  # Unlike most writes, these have no precondition that could stop them.
+        fleet.kube.wait(lambda: relay.held)
         second.send_signal(signal.SIGSTOP)
         fleet.kube.wait(lambda: "create Machine" in fleet.log("third"), timeout=180)
+        assert are_all_fenced_off(relay.release())
         second.send_signal(signal.SIGCONT)
 
     roll(fleet, 4, freeze_until_the_other_works)

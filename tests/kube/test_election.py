@@ -79,19 +79,77 @@ def test_the_next_holder_waits_only_for_one_that_may_live(how, wait):
     assert ("not renewed" if wait else "b has taken it") in why
 
 
-def test_a_holder_that_is_cut_off_gives_up_with_the_cause_and_one_whose_lease_is_deleted_goes_on():
+def test_a_holder_that_is_cut_off_gives_up_with_the_cause_and_wins_a_new_term():
     async def scenario():
         connection = Connection(Server())
+        first = await (election := candidate(connection, "a")).win(print)
+        keeping = asyncio.create_task(election.keep())
+        await asyncio.sleep(61)
+        connection.trouble = unreachable
+        why, when = await keeping, now()
+        connection.trouble = lambda: asyncio.sleep(0)
+        return why, when, [first.number, (await election.win(print)).number]
+
+    why, when, numbers = in_virtual_time(scenario())
+    assert ("no route" in why, when, numbers) == (True, pytest.approx(60 + GIVE_UP_SECONDS), [0, 1])
+
+
+def deleted(server, snapshot):
+    server.lease = None
+
+
+def put_back(server, snapshot):
+    server.lease = snapshot
+
+
+def put_back_and_written(server, snapshot):
+    server.store(snapshot)
+
+
+@pytest.mark.parametrize(
+    ("mishap", "cause"), [(deleted, "is gone"), (put_back, "gone back"), (put_back_and_written, "not as this process")]
+)
+def test_a_term_ends_at_the_next_renewal_if_the_store_forgets_it_and_no_number_comes_twice(mishap, cause):
+    async def scenario():
+        server, breaks = Server(), []
+        election = Election(Connection(server), METADATA, "a", lambda holder: False, lambda: breaks.append(now()))
+        await election.win(print)
+        snapshot = server.lease
+        await election.win(print)
+        mishap(server, snapshot)
+        return await election.keep(), breaks, (await election.win(print)).number
+
+    why, breaks, number = in_virtual_time(scenario())
+    assert (cause in why, breaks, number) == (True, [pytest.approx(3)], 2)
+
+
+def test_a_term_outlasts_a_lost_answer_and_an_edit_of_the_leases_labels():
+    async def scenario():
+        connection = Connection(server := Server())
         await (election := candidate(connection, "a")).win(print)
         keeping = asyncio.create_task(election.keep())
-        connection.server.lease = None
-        await asyncio.sleep(61)
-        assert not keeping.done() and connection.server.lease["spec"]["holderIdentity"] == "a"
-        connection.trouble = unreachable
-        return await keeping, now()
+        connection.trouble = lambda: unreachable() if server.version == 2 and now() < 3.5 else asyncio.sleep(0)
+        await asyncio.sleep(30)
+        server.store(merge_patch(server.lease, {"metadata": {"labels": {"team": "x"}}}))
+        await asyncio.sleep(30)
+        return keeping.done(), server.lease["spec"]["leaseTransitions"]
 
-    why, when = in_virtual_time(scenario())
-    assert ("no route" in why, when) == (True, pytest.approx(60 + GIVE_UP_SECONDS))
+    assert in_virtual_time(scenario()) == (False, 0)
+
+
+def test_a_standby_hears_that_the_store_has_gone_back():
+    async def scenario():
+        server, breaks = Server(), []
+        await (leader := candidate(Connection(server), "a")).win(print)
+        snapshot = server.lease
+        standby = Election(Connection(server), METADATA, "b", lambda holder: False, lambda: breaks.append(now()))
+        tasks = [asyncio.create_task(leader.keep()), asyncio.create_task(standby.win(print))]
+        await asyncio.sleep(30.5)
+        server.lease = snapshot
+        await tasks[0]
+        return breaks
+
+    assert in_virtual_time(scenario()) == [pytest.approx(31)]
 
 
 def test_a_lease_that_is_forbidden_is_no_reason_to_wait():
@@ -104,7 +162,7 @@ def test_a_lease_that_is_forbidden_is_no_reason_to_wait():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_two_never_lead_at_once_however_requests_fail_or_linger(seed):
-    chance, server, leading, terms = random.Random(seed), Server(), set(), []
+    chance, server, leading, terms, numbers = random.Random(seed), Server(), set(), [], []
 
     async def trouble():
         await asyncio.sleep(chance.choice([0, 0, 0, 0, 0.5, 1, 4, 12 * (chance.random() < 0.3)]))
@@ -114,7 +172,7 @@ def test_two_never_lead_at_once_however_requests_fail_or_linger(seed):
     async def contend(name):
         election = candidate(Connection(server, trouble), name)
         while True:
-            await election.win(lambda holder: None)
+            numbers.append((await election.win(lambda holder: None)).number)
             terms.append((name, set(leading)))
             leading.add(name)
             await election.keep()
@@ -127,3 +185,4 @@ def test_two_never_lead_at_once_however_requests_fail_or_linger(seed):
     in_virtual_time(scenario())
     assert len({name for name, _ in terms}) > 1
     assert [others for _, others in terms if others] == []
+    assert len(set(numbers)) == len(numbers)

@@ -72,3 +72,10 @@ def test_a_server_that_has_gone_back_to_a_snapshot_is_believed():
     store.listed([obj("a", 900), obj("b", 950)], "1000")
     store.listed([obj("a", 400)], "500")
     assert list(store) == [obj("a", 400)]
+
+
+def test_an_object_that_has_gone_back_is_believed_though_the_server_has_caught_up():
+    store = Store()
+    store.listed([obj("a", 900)], "1000")
+    store.listed([obj("a", 400)], "2000")
+    assert list(store) == [obj("a", 400)]

@@ -1,6 +1,7 @@
 """The `Api` of a real server, over HTTP. Bodies pass through as bytes: whoever asked decodes them, once."""
 
 import asyncio
+import copy
 import logging
 import random
 import re
@@ -25,6 +26,8 @@ from capyard.kube.paths import collection_path, object_path
 
 log = logging.getLogger(__name__)
 _M = TypeVar("_M", bound=Model)
+
+Headers = tuple[tuple[str, str], ...]
 
 _JSON = "application/json"
 _ANYTHING = f"{_JSON}, */*"
@@ -91,6 +94,9 @@ class Client:
         self.config = config
         self._on_warning, self._on_answer = on_warning, on_answer
         self._credentials = Credentials(config)
+        self._write_headers: Headers = ()
+        self._open_watches: set[aiohttp.ClientResponse] = set()
+        self._expiries = 0
 
     async def __aenter__(self) -> Self:
         server = URL(self.config.server)
@@ -115,6 +121,21 @@ class Client:
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(self._session.close(), self._watches.close())
+
+    def writing_with(self, headers: Headers) -> Self:
+        """A client on the same connections that adds these headers to all but reads. Its watches are its own."""
+        other = copy.copy(self)
+        other._write_headers, other._open_watches = headers, set()
+        return other
+
+    def expire_watches(self) -> None:
+        """Makes every watch raise Expired, so that its informer lists again.
+
+        After a store has gone back, a server accepts a watch from a version that it has yet to reach, and says nothing.
+        """
+        self._expiries += 1
+        for response in self._open_watches:
+            response.content.set_exception(_given_up())
 
     async def kinds(self, api_version: str) -> tuple[Kind, ...]:
         return await discovery.kinds(partial(self._call, "GET"), api_version)
@@ -177,10 +198,14 @@ class Client:
             "resourceVersion": resource_version,
             "timeoutSeconds": seconds,
         }
+        expiries, response = self._expiries, None
         try:
             path = collection_path(query.kind, query.namespace)
             headers = {"Accept": _accept(query, "PartialObjectMetadata")}
             async with await self._open("GET", path, params, None, headers, timeout, _RETRIES) as response:
+                if expiries != self._expiries:
+                    raise _given_up()
+                self._open_watches.add(response)
                 pending = bytearray()
                 async for chunk in response.content.iter_any():
                     pending += chunk
@@ -190,6 +215,8 @@ class Client:
                             yield _event(line)
         except (*_NETWORK_ERRORS, msgspec.DecodeError) as error:
             raise network.unreachable(self.config.server, error) from None
+        finally:
+            self._open_watches.discard(response)
 
     async def create(self, kind: Kind, body: Json, *, manager: str = "", dry_run: bool = False) -> bytes:
         path = collection_path(kind, body.get("metadata", {}).get("namespace", ""))
@@ -293,7 +320,7 @@ class Client:
                     method,
                     url,
                     data=data,
-                    headers=(*credential.headers, *headers.items()),
+                    headers=(*credential.headers, *headers.items(), *(() if method == "GET" else self._write_headers)),
                     ssl=credential.tls,
                     server_hostname=self._server_name,
                     timeout=timeout,
@@ -345,6 +372,10 @@ def _event(line: bytearray) -> WatchEvent:
     if event.type == "ERROR":
         raise _failure(msgspec.json.decode(event.object, type=_Status))
     return WatchEvent(event.type, bytes(event.object))
+
+
+def _given_up() -> Expired:
+    return Expired(410, "Expired", "the store may have gone back since this watch began")
 
 
 def _failure(status: _Status) -> ApiError:

@@ -1,4 +1,4 @@
-"""Leader election by a Lease, as Kubernetes' own components hold it. It keeps standbys idle, and does not fence."""
+"""Leader election by a Lease, as Kubernetes' own components hold it. It keeps standbys idle; `fence` does the rest."""
 
 import asyncio
 import logging
@@ -57,45 +57,58 @@ class Term:
 
 
 class Election:
-    """`metadata` is the Lease's. `has_ended` knows of some holders that they are dead, which spares the wait."""
+    """`metadata` is the Lease's. `has_ended` knows of some holders that they are dead, which spares the wait.
 
-    def __init__(self, api: Api, metadata: Json, identity: str, has_ended: Callable[[str], bool]) -> None:
+    `on_break` is called when the Lease does not continue the term last seen, as after the store has gone back.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        metadata: Json,
+        identity: str,
+        has_ended: Callable[[str], bool],
+        on_break: Callable[[], None] = lambda: None,
+    ) -> None:
         self.key = Key(metadata["namespace"], metadata["name"])
         self._api, self._metadata, self._identity, self._has_ended = api, metadata, identity, has_ended
+        self._on_break = on_break
         self._lease: Lease | None = None
+        self._highest = -1
+        """The highest term ever seen. A Lease that is made again, or has gone back, must not repeat one."""
+        self._renew_times: set[datetime] = set()
+        """Those of the last write that was answered, and of all that were sent since."""
         self._seen_at = self._renewed_at = 0.0
 
-    async def win(self, stand_by: Callable[[str], None]) -> None:
+    async def win(self, stand_by: Callable[[str], None]) -> Term:
         """`stand_by` hears of each other holder. Raises ApiError if the Lease is forbidden from the start."""
         told = ""
         while True:
             try:
-                if (holder := await self._contend()) == self._identity:
-                    return
-                if holder != told:
-                    stand_by(told := holder)
+                if (lease := await self._read()) is None or self._is_free(lease):
+                    return await self._begin_term(lease)
+                if lease.spec.holder_identity != told:
+                    stand_by(told := lease.spec.holder_identity)
             except KubeError as error:
-                if isinstance(error, ApiError) and error.code == 403 and self._lease is None:
+                if isinstance(error, ApiError) and error.code == 403 and self._highest < 0:
                     raise
                 log.debug("cannot contend for the Lease %s: %s", self.key, error)
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def keep(self) -> str:
-        """Returns why it is lost."""
+        """Returns why the term is over."""
         pause, trouble = _RENEW_SECONDS, "this process, or the API server, did not respond"
         while True:
             try:
                 async with asyncio.timeout_at(self._renewed_at + GIVE_UP_SECONDS):
                     await asyncio.sleep(pause)
-                    holder = await self._renew()
+                    if why := await self._renew():
+                        return why
+                pause = _RENEW_SECONDS
             except TimeoutError:
                 return f"it was not renewed for {GIVE_UP_SECONDS} s: {trouble}"
             except KubeError as error:
                 pause, trouble = _LOOK_SECONDS, str(error)
-                continue
-            if holder != self._identity:
-                return f"{holder} has taken it"
-            pause = _RENEW_SECONDS
 
     async def resign(self) -> None:
         """Lets the next holder in at once. If that fails, the Lease runs out."""
@@ -106,20 +119,29 @@ class Election:
                     await self._patch(lease, {"holderIdentity": None})
 
     async def _renew(self) -> str:
-        assert self._lease
-        try:
-            await self._claim(self._lease)
-        except (Conflict, NotFound):
-            return await self._contend()
-        return self._identity
+        """Returns why the term is over, if it is."""
+        last = self._lease
+        assert last
+        with suppress(Conflict, NotFound):
+            await self._claim(last, {})
+            return ""
+        if (lease := await self._read()) is None:
+            return "it is gone"
+        if _version(lease) < _version(last):
+            return "the store has gone back to an earlier state"
+        if lease.spec.holder_identity not in ("", self._identity):
+            return f"{lease.spec.holder_identity} has taken it"
+        is_ours = lease.spec.holder_identity == self._identity and lease.spec.renew_time in self._renew_times
+        if not (is_ours and _continues(last, lease)):
+            return "it is not as this process last wrote it"
+        # The answer to a renewal was lost, or somebody has edited the Lease's metadata.
+        await self._claim(lease, {})
+        return ""
 
-    async def _contend(self) -> str:
-        """Returns the holder."""
-        lease = await self._read()
-        if lease and not self._is_free(lease):
-            return lease.spec.holder_identity
-        await self._claim(lease)
-        return self._identity
+    async def _begin_term(self, lease: Lease | None) -> Term:
+        term = Term(self.key, self._highest + 1, self._identity)
+        await self._claim(lease, {"acquireTime": _written(datetime.now(UTC)), "leaseTransitions": term.number})
+        return term
 
     def _is_free(self, lease: Lease) -> bool:
         holder = lease.spec.holder_identity
@@ -128,32 +150,47 @@ class Election:
         return holder in ("", self._identity) or has_run_out or self._has_ended(holder)
 
     async def _read(self) -> Lease | None:
+        last = self._lease
         try:
-            return self._saw(await self._api.get(Lease.KIND, self.key))
+            self._saw(await self._api.get(Lease.KIND, self.key))
         except NotFound:
-            return None
+            self._lease = None
+        if last and not (self._lease and _continues(last, self._lease)):
+            self._on_break()
+        return self._lease
 
-    async def _claim(self, lease: Lease | None) -> None:
-        asked, now = _clock(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec: Json = {"holderIdentity": self._identity, "leaseDurationSeconds": LASTS_SECONDS, "renewTime": now}
-        if lease is None or lease.spec.holder_identity != self._identity:
-            spec |= {"acquireTime": now, "leaseTransitions": lease.spec.lease_transitions + 1 if lease else 0}
+    async def _claim(self, lease: Lease | None, changes: Json) -> None:
+        asked, now = _clock(), datetime.now(UTC)
+        spec = {"holderIdentity": self._identity, "leaseDurationSeconds": LASTS_SECONDS, "renewTime": _written(now)}
+        self._renew_times.add(now)
         if lease is None:
-            self._saw(await self._api.create(Lease.KIND, {"metadata": self._metadata, "spec": spec}))
+            self._saw(await self._api.create(Lease.KIND, {"metadata": self._metadata, "spec": spec | changes}))
         else:
-            await self._patch(lease, spec)
-        self._renewed_at = asked
+            await self._patch(lease, spec | changes)
+        self._renewed_at, self._renew_times = asked, {now}
 
     async def _patch(self, lease: Lease, spec: Json) -> None:
         patch = {"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec}
         self._saw(await self._api.patch(Lease.KIND, self.key, patch))
 
-    def _saw(self, answer: bytes) -> Lease:
+    def _saw(self, answer: bytes) -> None:
         lease = msgspec.json.decode(answer, type=Lease)
         if self._lease is None or lease.spec != self._lease.spec:
             self._seen_at = _clock()
-        self._lease = lease
-        return lease
+        self._lease, self._highest = lease, max(self._highest, lease.spec.lease_transitions)
+
+
+def _continues(last: Lease, lease: Lease) -> bool:
+    is_same = lease.metadata.uid == last.metadata.uid and lease.spec.lease_transitions == last.spec.lease_transitions
+    return is_same and _version(lease) >= _version(last)
+
+
+def _version(lease: Lease) -> int:
+    return int(lease.metadata.resource_version)
+
+
+def _written(time: datetime) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def _clock() -> float:

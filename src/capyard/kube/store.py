@@ -60,7 +60,8 @@ class Store(Generic[T]):
         self.watched_up_to = version
         self._removed = {key: old for key, old in self._removed.items() if key in listed or _version(old) > version}
         for old in list(self):
-            if old.key not in listed and _version(old) <= version:
+            # One that is listed at an older version has gone back to a snapshot too, though the server has caught up.
+            if _version(old) <= version and (old.key not in listed or _version(listed[old.key]) < _version(old)):
                 self._set(old.key, None)
         for key, obj in listed.items():
             if self._is_news(obj):

@@ -17,44 +17,46 @@ import msgspec
 from capyard.api import keys
 from capyard.engine.shard import WHOLE, Shard
 from capyard.errors import Failure
-from capyard.kube.api import Api, Query
-from capyard.kube.election import Election, Lease
+from capyard.kube.api import Query
+from capyard.kube.client import Client
+from capyard.kube.election import Election, Lease, Term
 from capyard.operations import home_namespace
 
 log = logging.getLogger(__name__)
 
-_DUTY, _NAMESPACE, _FILTER = (f"{keys.OURS}{name}" for name in ("duty", "namespace", "watch-filter"))
+DUTY_LABEL, _NAMESPACE, _FILTER = (f"{keys.OURS}{name}" for name in ("duty", "namespace", "watch-filter"))
 
-Work = Callable[[asyncio.Event], Coroutine[object, object, str]]
+Work = Callable[[Term, asyncio.Event], Coroutine[object, object, str]]
 """Sets the event once it is under way. Runs until cancelled, or returns why it needs a new term to start afresh in."""
 
 
 class Duty:
-    def __init__(self, api: Api, name: str, work: Work, shard: Shard = WHOLE) -> None:
+    def __init__(self, api: Client, name: str, work: Work, shard: Shard = WHOLE) -> None:
         self.name, self._api, self._work, self._shard = name, api, work, shard
         self.settled = asyncio.Event()
         """The work is under way, here or elsewhere."""
         self.is_leading = False
-        labels = {_DUTY: name, _NAMESPACE: shard.namespace, _FILTER: shard.watch_filter}
+        labels = {DUTY_LABEL: name, _NAMESPACE: shard.namespace, _FILTER: shard.watch_filter}
         metadata = {"namespace": home_namespace.NAME, "name": _lease_name(name, shard), "labels": labels}
-        self._election = Election(api, metadata, f"{_computer()}_{os.getpid()}", _has_ended)
+        # Informers that outlast a term, such as those of the webhooks, must not miss that the store has gone back.
+        self._election = Election(api, metadata, f"{_computer()}_{os.getpid()}", _has_ended, api.expire_watches)
 
     async def run(self) -> NoReturn:
         try:
             while True:
-                await self._election.win(self._stand_by)
-                log.warning("%s", await self._serve_term())
+                term = await self._election.win(self._stand_by)
+                log.warning("%s", await self._serve_term(term))
         finally:
             await self._election.resign()
 
-    async def _serve_term(self) -> str:
+    async def _serve_term(self, term: Term) -> str:
         """Returns how it ended."""
-        log.info("Holding the Lease %s", self._election.key)
+        log.info("Holding the Lease %s, in term %d", term.lease, term.number)
         self.is_leading = True
         try:
-            async with asyncio.TaskGroup() as term:
-                work = term.create_task(self._check_and_work())
-                keeping = term.create_task(self._election.keep())
+            async with asyncio.TaskGroup() as tasks:
+                work = tasks.create_task(self._check_and_work(term))
+                keeping = tasks.create_task(self._election.keep())
                 await asyncio.wait([work, keeping], return_when=asyncio.FIRST_COMPLETED)
                 work.cancel()
                 keeping.cancel()
@@ -64,9 +66,9 @@ class Duty:
             return f"Starting a new term on the Lease {self._election.key}: {work.result()}"
         return f"Lost the Lease {self._election.key}: {keeping.result()}"
 
-    async def _check_and_work(self) -> str:
+    async def _check_and_work(self, term: Term) -> str:
         """The check comes after the election, so that of two that start together at least one sees the other."""
-        for item in (await self._api.list(Query(Lease.KIND, home_namespace.NAME, f"{_DUTY}={self.name}"))).items:
+        for item in (await self._api.list(Query(Lease.KIND, home_namespace.NAME, f"{DUTY_LABEL}={self.name}"))).items:
             lease = msgspec.json.decode(item, type=Lease)
             other = Shard(lease.labels.get(_NAMESPACE, ""), lease.labels.get(_FILTER, ""))
             is_live = lease.looks_held(datetime.now(UTC)) and not _has_ended(lease.spec.holder_identity)
@@ -75,7 +77,7 @@ class Duty:
                     f"Another capyard ({lease.spec.holder_identity}) runs the {self.name} part for {other}, which "
                     f"overlaps with {self._shard}. Stop it first, or give the two different shards."
                 )
-        return await self._work(self.settled)
+        return await self._work(term, self.settled)
 
     def _stand_by(self, holder: str) -> None:
         log.info("Standing by: %s holds the Lease %s", holder, self._election.key)

@@ -23,11 +23,13 @@ from capyard.errors import Failure
 from capyard.kube import heap
 from capyard.kube.api import Api
 from capyard.kube.client import Client
+from capyard.kube.election import Term
 from capyard.kube.kubeconfig import Config
 from capyard.kube.network import allow_many_connections, is_loopback
 from capyard.kube.objects import Kind
 from capyard.operations import home_namespace, inventory, probes, upstream, webhooks
 from capyard.operations.duties import Duty, Work
+from capyard.operations.fencing import Fence
 from capyard.operations.metrics import Gauges, Metrics
 from capyard.operations.plane_id.check import PlaneId
 from capyard.operations.selection import CONTROLLERS, GUARDS, Selection
@@ -90,7 +92,7 @@ def routed(workload: Config, management: Config) -> Config:
 class _Replica:
     def __init__(
         self,
-        api: Api,
+        api: Client,
         outside: Outside,
         selection: Selection,
         options: Options,
@@ -100,6 +102,7 @@ class _Replica:
         self._api, self._outside, self._options, self._metrics, self._tasks = api, outside, options, metrics, tasks
         self._selection = selection
         self._plane = PlaneId(api, tasks, has_controllers=selection.controllers)
+        self._fence = Fence(api)
         self._duties: list[Duty] = []
         self._terms: list[asyncio.Task[Any]] = []
         self._managers: dict[str, Manager] = {}
@@ -121,6 +124,7 @@ class _Replica:
             await upstream.check_is_gone(self._api)
         await home_namespace.ensure(self._api)
         self._tasks.create_task(self._plane.run())
+        self._tasks.create_task(self._fence.prepare())
         if selection.guards:  # First, since the controllers' own reads and writes pass through them.
             await self._start_webhooks(alone=not selection.controllers)
             self._start_controllers(only_relinking=not selection.controllers)
@@ -158,7 +162,7 @@ class _Replica:
         handlers = {**await guards.handlers(), **({} if alone else admission.handlers(api))}
         server = await serving.start(api, endpoint, listener, handlers, options.webhook_client_ca, self._tasks)
 
-        async def register(done: asyncio.Event) -> str:
+        async def register(_: Term, done: asyncio.Event) -> str:
             """Where replicas have addresses of their own, this is what sends the calls to one that lives."""
             async with asyncio.TaskGroup() as term:
                 published = await server.publish(term)
@@ -193,16 +197,17 @@ class _Replica:
     ) -> None:
         shard, metrics = self._options.shard, self._metrics
 
-        async def manage(ready: asyncio.Event) -> str:
+        async def manage(term: Term, ready: asyncio.Event) -> str:
             """With new caches each time: those of an earlier term have missed what the last leader did."""
             plane = await self._plane.check()
-            made(manager := Manager(self._api, chosen, outside=self._outside, shard=shard, meter=metrics.reconciled))
+            api = await self._fence.enter(term)
+            made(manager := Manager(api, chosen, outside=self._outside, shard=shard, meter=metrics.reconciled))
             self._managers[name] = manager
             try:
                 async with asyncio.TaskGroup() as tasks:
                     jobs = [manager.run(), _relay(manager.ready, ready)]
                     if name == CONTROLLERS:
-                        jobs.append(self._plane.keep_nodes_listed(self._api))
+                        jobs.append(self._plane.keep_nodes_listed(api))
                     started = [tasks.create_task(job) for job in jobs]
                     await self._plane.outdated(plane)
                     for task in started:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from capyard.api.kinds import MODELS
+from capyard.kube import fence
 from capyard.kube.objects import Json
 from capyard.operations import home_namespace, inventory
 
@@ -20,7 +21,9 @@ def manifests(registrations: Sequence[str]) -> list[Json]:
     """`registrations` are the names of our webhook configurations."""
     selectors = [{"matchLabels": {label: "true"}} for label in _AGGREGATED]
     in_home = [
-        _rule(["coordination.k8s.io"], ["leases"], ["get", "create", "patch"]),
+        _rule(["coordination.k8s.io"], ["leases"], ["create", "patch"]),
+        # A write carries its term by impersonating this same account, with one extra.
+        _rule([""], ["serviceaccounts"], ["impersonate"], [ACCOUNT]),
         _rule([inventory.PROVIDER.group], [inventory.PROVIDER.plural], ["create"]),
     ]
     return [
@@ -55,6 +58,12 @@ def _rules(registrations: Sequence[str]) -> list[Json]:
         # To see which Nodes' kubelets renew their Leases, which tells this plane from a copy of its etcd.
         _rule(["coordination.k8s.io"], ["leases"], ["watch"]),
         _rule([""], ["nodes"], ["list", "watch"]),
+        # The fence. The server lets only those who can get any Lease make Leases a policy's parameter.
+        _rule(
+            [fence.POLICY.group], [fence.POLICY.plural, fence.BINDING.plural], ["get", "create", "patch"], [fence.NAME]
+        ),
+        _rule(["coordination.k8s.io"], ["leases"], ["get"]),
+        _rule(["authentication.k8s.io"], [f"userextras/{fence.EXTRA}"], ["impersonate"]),
     ]
 
 
