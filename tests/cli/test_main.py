@@ -107,6 +107,17 @@ def test_a_full_disk_is_found_before_etcd_meets_it(capyard, failing_programs, mo
     assert (result.status, "has 3 MiB of free space" in result.err) == (1, True)
 
 
+def test_a_home_is_not_migrated_without_room_for_its_copy(capyard, home, failing_programs, monkeypatch):
+    home.path.mkdir()
+    home.save(settings := Settings(version=1, port=1, hosts=""))
+    home.etcd.mkdir()
+    (home.etcd / "data").write_bytes(bytes(2 << 20))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=257 << 20))
+    result = capyard("up", "--binaries", failing_programs)
+    assert (result.status, "2 more for a copy" in result.err) == (1, True)
+    assert (home.settings(), home.old_data.exists()) == (settings, False)
+
+
 def test_an_unsupported_platform_is_told_to_bring_its_own_programs(capyard, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "riscv64")
     result = capyard("up")
