@@ -31,7 +31,7 @@ soak: .venv/installed-dev
 
 bench: .venv/installed-dev
 	@$(BIN)/python -m bench
-	@for each in up conversion doctor plan restore; do echo; $(BIN)/python -m bench.$$each || exit; done
+	@for each in up fence conversion doctor plan restore; do echo; $(BIN)/python -m bench.$$each || exit; done
 
 # Takes about an hour on 2 cores.
 bench-growth: .venv/installed-dev
