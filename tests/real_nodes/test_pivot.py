@@ -42,6 +42,10 @@ def test_a_cluster_is_moved_into_itself_and_scaled_with_the_embedded_plane_stopp
         pods = inside.list("Pod", namespace="capyard-system")
         return sum(is_true(pod, "Ready") for pod in pods) == len(pods) == 2 and pods
 
+    def listing(nodes):
+        record = inside.get("ConfigMap", "capyard-plane", "capyard-system")["data"]
+        return len(record["nodes"].split()) == nodes and record["id"]
+
     inside.wait(ready_pods, "two ready replicas", 300)
     monkeypatch.setenv("CAPYARD_HOSTS", str(plane.hosts))
     try:
@@ -50,12 +54,17 @@ def test_a_cluster_is_moved_into_itself_and_scaled_with_the_embedded_plane_stopp
             assert kube.list("Cluster") == []
             plane.run("down")
 
+            plane_id = inside.wait(lambda: listing(2), "both Nodes to be listed")
             holder = inside.get("Lease", "capyard-controllers", "capyard-system")["spec"]["holderIdentity"]
             inside.delete("Pod", holder.partition("_")[0], namespace="capyard-system")
             inside.scale("MachineDeployment", "self-workers", 2)
             grown = names(clusters.ready_nodes(inside, "self", 3))
             inside.wait_for("KubeadmControlPlane", "self-control-plane", "EtcdClusterHealthy")
             pods = inside.wait(ready_pods, "the deleted replica's successor", 300)
+            assert inside.wait(lambda: listing(3), "the new Node to be listed") == plane_id
+            for pod in names(pods):
+                log = inside.request("GET", f"{inside.path('Pod', pod, 'capyard-system')}/log")
+                assert "without the fence" not in log
         assert sorted(path.name for path in plane.hosts.glob("local/*/machines/*")) == grown
         assert {name: first_process(plane.hosts, name) for name in first} == hosts
         assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods] == [0, 0]
