@@ -141,6 +141,7 @@ def test_an_identitys_secret_is_fetched_from_afar_or_reported_to_a_tenant_who_ma
     result = plane.run("backup", tmp_path / "some", "-n", kube.namespace, "--kubeconfig", tmp_path / "tenant")
     assert f"Secret {far}/keys is not in the backup: you may not read it" in result.stderr
     assert {saved.head.name for saved in load(str(tmp_path / "some")).objects} == {"c", "i"}
+    kube.delete(f"{api}/FarCluster", "c")
     for crd in crds:
         kube.delete("CustomResourceDefinition", crd)
 

@@ -14,6 +14,7 @@ from capyard.world.connection import Connection
 from capyard.world.world import World, running
 from tests.support import manifests as m
 from tests.support.pools import sim_pool
+from tests.support.views import crd_of
 
 NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team"}}
 _SERVER_SET = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
@@ -45,6 +46,19 @@ class Desk:
                 await self.create(obj)
             await asyncio.sleep(seconds)
             yield self
+
+    def install(self, api_version, kind, scope="Namespaced"):
+        crd = crd_of(api_version, kind)
+        self.world.server.install(crd | {"spec": crd["spec"] | {"scope": scope}})
+        return crd
+
+    def load(self, *objects):
+        """With no webhook asked."""
+        for obj in objects:
+            _, key = self._address(obj)
+            self.world.server.load(
+                obj | {"metadata": obj["metadata"] | ({"namespace": key.namespace} if key.namespace else {})}
+            )
 
     def everything(self):
         stored = self.world.server.everything()
@@ -87,4 +101,4 @@ class Desk:
 
     def _address(self, obj):
         kind = self.world.server.kind_of(obj)
-        return kind, Key("team" * kind.namespaced, obj["metadata"]["name"])
+        return kind, Key(obj["metadata"].get("namespace", "team") * kind.namespaced, obj["metadata"]["name"])

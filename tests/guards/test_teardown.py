@@ -63,14 +63,30 @@ async def test_a_teardown_keeps_the_order_and_leaves_nothing(way, seed):
 
 @pytest.mark.parametrize("way", [way for way in WAYS if way != "all objects"])
 @in_the_world
-async def test_a_protected_cluster_loses_no_host(way):
+async def test_a_protected_cluster_loses_nothing(way):
     async with Desk().running(mixed_cluster()) as desk:
         await desk.edit(desk.one("Cluster"), annotations={PROTECT: "true"})
-        ledger = list(desk.world.hosts.ledger)
+        ledger, before = list(desk.world.hosts.ledger), desk.saved()
         await ask(desk, way, random.Random(1))
         await asyncio.sleep(60)
-        assert desk.world.hosts.ledger == ledger
+        assert (desk.world.hosts.ledger, desk.saved()) == (ledger, before)
         assert not [obj for obj in desk.everything() if "deletionTimestamp" in obj["metadata"]]
+
+
+@in_the_world
+async def test_a_namespace_that_ends_takes_only_bootstrap_data_from_a_protected_cluster():
+    async with Desk().running(mixed_cluster()) as desk:
+        await desk.edit(desk.one("Cluster"), annotations={PROTECT: "true"})
+        data = {each["metadata"]["name"] for each in desk.all("KubeadmConfig")}
+        before = {(obj["kind"], obj["metadata"]["name"]) for obj in desk.everything()}
+        server, guarded, ledger = desk.world.server, desk.world.server.webhooks, list(desk.world.hosts.ledger)
+        server.admit(list, {})
+        await desk.delete(NAMESPACE)
+        server.webhooks = guarded
+        await asyncio.sleep(120)
+        left = [obj for obj in desk.everything() if "deletionTimestamp" not in obj["metadata"]]
+        assert before - {(obj["kind"], obj["metadata"]["name"]) for obj in left} == {("Secret", name) for name in data}
+        assert desk.world.hosts.ledger == ledger
 
 
 @pytest.mark.parametrize("seed", SEEDS)

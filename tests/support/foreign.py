@@ -10,6 +10,7 @@ def install(kube, api_version, kind, contract, scope="Namespaced"):
     crd = crd_of(api_version, kind, contract)
     crd["spec"]["scope"] = scope
     del crd["status"]
+    crd["spec"]["scope"] = scope
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     crd["spec"]["versions"][0] |= {"schema": schema, "subresources": {"status": {}}}
     kube.apply(aggregated_role(crd["spec"]["group"]), crd)

@@ -4,6 +4,8 @@ Finalizers order our own kinds, but a provider may start destroying as soon as i
 delete each such object themselves when its turn comes, so a refusal never keeps a teardown from ending.
 """
 
+from collections.abc import Iterable, Sequence
+
 import msgspec
 
 from capyard.api import conditions, contract, keys
@@ -11,11 +13,12 @@ from capyard.api.cluster import Cluster
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
+from capyard.guards import callers, definitions, protection
 from capyard.guards.reading import Reader
 from capyard.kube.admission import Refusal, Request, Verdict
-from capyard.kube.core import Namespace
-from capyard.kube.objects import ORPHAN, Json, Key, Resource, Unstructured, dig
-from capyard.ownership import custody, graph, indexes, table, teardown
+from capyard.kube.core import CustomResourceDefinition, Namespace
+from capyard.kube.objects import COLLECTORS_FINALIZERS, ORPHAN, Json, Key, Resource, Unstructured, dig
+from capyard.ownership import custody, graph, indexes, links, record, table, teardown
 from capyard.ownership.table import Referenced, Stage
 
 MEMBERS = table.WORKERS.models
@@ -26,20 +29,69 @@ _HOLDERS = {row.holder.KIND.group_kind: row.holder for row in _ROWS}
 _HOOKS_PASSED = "PreTerminateDeleteHookSucceeded"
 
 
-async def review(reader: Reader, request: Request, *, alone: bool) -> Verdict:
-    """`alone` means in front of controllers that are not ours, whose requests cannot be told from anybody else's."""
+async def review(reader: Reader, request: Request, *, alone: bool, is_listed: bool = False) -> Verdict:
+    """`alone` means in front of controllers that are not ours, whose requests cannot be told from anybody else's.
+
+    What `is_listed` was lately needed by a protected Cluster, which may be in any namespace.
+    """
     obj = msgspec.convert(request.old_object, Unstructured)  # The request has no name if it is for a collection.
-    if obj.deleting or graph.is_being_removed(obj):
+    if obj.deleting or graph.is_being_removed(obj) or callers.is_routine(request, obj):
         objection = ""
     elif obj.group_kind == Namespace.KIND.group_kind:
-        objection = _protection(*await reader.all(Cluster, obj.name))
+        objection = _protection(*await reader.heads(Cluster.KIND, obj.name))
+        objection = objection or (await protection.of_namespace(reader, obj.name) if is_listed else "")
+    elif obj.group_kind == CustomResourceDefinition.KIND.group_kind:
+        objection = await definitions.objection(reader, msgspec.convert(request.old_object, CustomResourceDefinition))
     elif obj.group_kind == Cluster.KIND.group_kind:
         objection = _protection(obj) or _orphaning(obj, request.options or {})
     elif any(obj.group_kind == model.KIND.group_kind for model in MEMBERS):
         objection = await _to_member(reader, obj)
     else:
-        objection = await _to_provider_object(reader, obj, alone)
+        objection = await _to_provider_object(reader, obj, alone) if _may_be_held(reader, obj) else ""
+        objection = objection or await _to_part(reader, obj, callers.is_collector(request), is_listed)
     return Verdict(Refusal(403, "Forbidden", f"{obj} cannot be deleted: {objection}") if objection else None)
+
+
+def _may_be_held(reader: Reader, obj: Resource) -> bool:
+    """Whether a Cluster, Machine or pool could refer to it for its hosts."""
+    if obj.group_kind in links.OUR_KINDS or not obj.group_kind.group or obj.kind.endswith("Template"):
+        return obj.group_kind == KubeadmControlPlane.KIND.group_kind
+    crd = reader.definition(obj.group_kind)
+    return crd is None or record.has_contract(crd)
+
+
+async def _to_part(reader: Reader, obj: Resource, is_collected: bool, is_listed: bool) -> str:
+    """Whatever stands for no host, but may be needed."""
+    is_template = obj.kind.endswith("Template")
+    owners = [ref.name for ref in obj.metadata.owner_references if ref.group_kind == Cluster.KIND.group_kind]
+    # These two cases come with every teardown, which must not cost a list of all the namespace's Clusters.
+    if is_collected and is_template and owners:  # Every Cluster that uses a template owns it.
+        clusters: Sequence[Resource | None] = [await reader.get(Cluster, Key(obj.namespace, name)) for name in owners]
+    elif obj.group_kind.group and obj.controller and keys.CLUSTER_NAME in obj.labels and not is_template:
+        clusters = [await _cluster_of(reader, obj)]
+    elif is_template:
+        clusters = await reader.all(Cluster, obj.namespace)
+    else:
+        clusters = await reader.heads(Cluster.KIND, obj.namespace)
+    objection = await protection.of(reader, obj, filter(None, clusters))
+    if is_listed or (obj.namespace and obj.kind.endswith("Identity")):
+        objection = objection or await protection.of(reader, obj, await reader.heads(Cluster.KIND))
+    return objection or (await _to_template(reader, obj, filter(None, clusters)) if is_template else "")
+
+
+async def _to_template(reader: Reader, obj: Resource, clusters: Iterable[Resource]) -> str:
+    """Other people's control planes read their machine template even to delete their Machines."""
+    for cluster in clusters:
+        ref = dig(cluster, *table.CONTROL_PLANE.path)
+        if ref is None or contract.group_kind(ref) == KubeadmControlPlane.KIND.group_kind:
+            continue
+        user = (await reader.objects(contract.group_kind(ref), obj.namespace) or {}).get(Key(obj.namespace, ref.name))
+        # With only the collector's finalizers left it has finished, and may itself be waiting for the template.
+        if user is None or (user.deleting and set(user.metadata.finalizers) <= set(COLLECTORS_FINALIZERS)):
+            continue
+        if any(link.target == links.ref_of(obj) for link in links.links_of(user, user.spec)):
+            return f"{user.kind} {user.name} needs it until it has deleted its Machines. {_in_turn(cluster)}"
+    return ""
 
 
 def _protection(*clusters: Resource | None) -> str:
@@ -79,6 +131,8 @@ async def _to_provider_object(reader: Reader, obj: Resource, alone: bool) -> str
             its_cluster = await _cluster_of(reader, pool)
             return _protection(its_cluster) or _in_doubt(its_cluster)
         case None if dig(obj, "spec", "providerID") and (its_cluster := await _cluster_of(reader, obj)):
+            if keys.POOL_NAME not in obj.labels and (objection := _protection(its_cluster)):
+                return objection
             # An incomplete restore leaves a host with no Machine. It is the operator's to delete, if it is ours.
             is_swept = custody.is_anothers(its_cluster) or await _is_ending(reader, obj.namespace)
             return _in_doubt(its_cluster) if is_swept else ""

@@ -1,12 +1,15 @@
 """Reading the API server for one request. A cache could be behind, and a guard must not decide on what is not so."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from http import HTTPStatus
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from capyard.kube import decoding
-from capyard.kube.api import Api, NotFound, Query
+from capyard.kube.api import Api, ApiError, NotFound, Query
 from capyard.kube.core import CustomResourceDefinition
-from capyard.kube.objects import GroupKind, Key, Kind, Resource
+from capyard.kube.objects import GroupKind, Key, Kind, Resource, Unstructured
 from capyard.kube.store import Index
 from capyard.ownership import record
 
@@ -17,6 +20,7 @@ class Reader:
     def __init__(self, api: Api, definitions: Iterable[CustomResourceDefinition]) -> None:
         self._api, self.definitions = api, definitions
         self._listed: dict[type[Resource], list[Any]] = {}
+        self._objects: dict[tuple[GroupKind, str], Mapping[Key, Unstructured] | None] = {}
 
     def definition(self, group_kind: GroupKind) -> CustomResourceDefinition | None:
         return next((crd for crd in self.definitions if crd.defines == group_kind), None)
@@ -48,3 +52,26 @@ class Reader:
     def lookup(self, model: type[R], index: Index[R], value: Hashable) -> list[R]:
         """Among what `all` has read."""
         return [obj for obj in self._listed[model] if value in index(obj)]
+
+    async def objects(self, group_kind: GroupKind, namespace: str = "") -> Mapping[Key, Unstructured] | None:
+        """All of a kind that has a CRD, in one namespace or in any. None if it is not served, or not ours to read."""
+        if (group_kind, namespace) not in self._objects:
+            crd, found = self.definition(group_kind), None
+            if kind := record.served(crd) if crd else None:
+                found = await self._list(Query(kind, namespace if kind.namespaced else ""))
+            self._objects[group_kind, namespace] = found
+        return self._objects[group_kind, namespace]
+
+    async def heads(self, kind: Kind, namespace: str = "", labels: str = "", fields: str = "") -> list[Resource]:
+        """Only the objects' metadata."""
+        found = await self._list(Query(kind, namespace, labels, fields, metadata_only=True)) or {}
+        return [replace(obj, api_version=kind.api_version, kind=kind.kind) for obj in found.values()]
+
+    async def _list(self, query: Query) -> dict[Key, Unstructured] | None:
+        try:
+            items = (await self._api.list(query)).items
+        except ApiError as error:
+            if error.code not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                raise
+            return None
+        return {obj.key: obj for obj in (decoding.stored(item, Unstructured) for item in items)}

@@ -1,4 +1,4 @@
-"""Keeping the guards registered for the kinds that a cluster has, as providers come and go."""
+"""Keeping the guards registered as providers and protected Clusters come and go, and whoever else edits them."""
 
 import asyncio
 import logging
@@ -14,7 +14,9 @@ from capyard.kube.admission import Handler
 from capyard.kube.api import Api, KubeError, NotFound, Query
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.informer import Informer
-from capyard.kube.objects import Json
+from capyard.kube.objects import Json, Resource
+from capyard.kube.queue import backoff
+from capyard.kube.selectors import field_is
 from capyard.kube.store import Store
 from capyard.operations import webhooks
 from capyard.operations.webhooks import Endpoint
@@ -22,14 +24,14 @@ from capyard.operations.webhooks import Endpoint
 log = logging.getLogger(__name__)
 
 _CRDS = Query(CustomResourceDefinition.KIND)
-_RETRY_SECONDS = 2
+_LONGEST_RETRY, _REST_SECONDS = 30, 0.2
 
 
 async def register(api: Api, endpoint: Endpoint) -> None:
     """Once, for the CRDs that there are now. Who the controllers are is left as it is, for them to say."""
     await _user(api)
     crds = [msgspec.json.decode(item, type=CustomResourceDefinition) for item in (await api.list(_CRDS)).items]
-    await _register(api, guards.configurations(endpoint.client_config, crds))
+    await _register(api, guards.configurations(endpoint.client_config, crds, listed=await _listed(api)))
 
 
 class Guards:
@@ -40,6 +42,8 @@ class Guards:
         self._changed = asyncio.Event()
         self._crds = Store[CustomResourceDefinition](lambda old, new: self._changed.set())
         self._user = ""
+        self._checked: list[Json] = []
+        """What is known to be registered."""
 
     async def handlers(self) -> dict[str, Handler]:
         """Returns once the CRDs are known, since an owner of an unknown kind counts as dead."""
@@ -62,8 +66,14 @@ class Guards:
 
     async def keep_registered(self, endpoint: Endpoint, tasks: asyncio.TaskGroup) -> None:
         """Returns after the first time."""
-        await _register(self._api, registered := self._wanted(endpoint))
-        tasks.create_task(self._follow(endpoint, registered))
+        listing = guards.Listing(self._api, self._crds, await _listed(self._api), self._changed.set)
+        await _register(self._api, registered := self._wanted(endpoint, listing))
+        for kind, key in map(webhooks.place_of, registered):
+            query = Query(kind, fields=field_is("metadata.name", key.name), metadata_only=True)
+            store = Store[Resource](self._note_edit)
+            tasks.create_task(Informer(self._api, query, Resource, store, _warn).run())
+        tasks.create_task(listing.run())
+        tasks.create_task(self._follow(endpoint, listing))
         if self._alone:
             kinds = ",".join(each["kind"].lower() for each in registered)
             log.info(
@@ -73,22 +83,41 @@ class Guards:
                 registered[0]["metadata"]["name"],
             )
 
-    async def _follow(self, endpoint: Endpoint, registered: list[Json]) -> NoReturn:
+    def _note_edit(self, old: Resource | None, new: Resource | None) -> None:
+        self._checked = []
+        self._changed.set()
+
+    async def _follow(self, endpoint: Endpoint, listing: guards.Listing) -> NoReturn:
+        failures = 0
         while True:
             await self._changed.wait()
             self._changed.clear()
             try:
-                if (wanted := self._wanted(endpoint)) != registered:
-                    await _register(self._api, wanted)
-                    registered = wanted
-            except KubeError as error:
-                log.warning("Cannot register the guards for the kinds that are now served: %s", error)
-                registered = []
-                self._changed.set()
-                await asyncio.sleep(_RETRY_SECONDS)
+                if (wanted := self._wanted(endpoint, listing)) != self._checked:
+                    self._checked = wanted
+                    # If another address has been published since, two processes would take turns for ever.
+                    if (await webhooks.load(self._api, endpoint.name)).url in ("", endpoint.url):
+                        await _register(self._api, wanted)
+                failures = 0
+            except (KubeError, Failure) as error:
+                log.warning("Cannot bring the webhooks' registrations up to date: %s", error)
+                self._note_edit(None, None)
+                failures += 1
+            await asyncio.sleep(_REST_SECONDS + backoff(failures, _LONGEST_RETRY))
 
-    def _wanted(self, endpoint: Endpoint) -> list[Json]:
-        return guards.configurations(endpoint.client_config, self._crds, self._user)
+    def _wanted(self, endpoint: Endpoint, listing: guards.Listing) -> list[Json]:
+        ours = guards.configurations(endpoint.client_config, self._crds, self._user, listing.names)
+        return ours if self._alone else [*ours, *webhook_configurations(endpoint.client_config)]
+
+
+def _warn(failure: str | None) -> None:
+    if failure:
+        log.warning("An edit of the webhooks' registrations would go unnoticed: %s", failure)
+
+
+async def _listed(api: Api) -> list[str]:
+    present = [await webhooks.registered(api, each) for each in guards.configurations(lambda path: {}, ())]
+    return [name for each in present if each for name in guards.listed_in(each)]
 
 
 async def _register(api: Api, configurations: Iterable[Json]) -> None:
@@ -98,7 +127,7 @@ async def _register(api: Api, configurations: Iterable[Json]) -> None:
 
 async def _has_our_admission(api: Api) -> bool:
     """Guards that ran alone would take the registration from the controllers, and leave it dead when they stop."""
-    return any([await webhooks.is_registered(api, each) for each in webhook_configurations(lambda path: {})])
+    return any([await webhooks.registered(api, each) for each in webhook_configurations(lambda path: {})])
 
 
 async def _user(api: Api) -> str:

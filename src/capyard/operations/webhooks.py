@@ -180,20 +180,26 @@ async def confirm_reached(api: Api, endpoint: Endpoint) -> None:
 
 
 def updated_webhooks(present: list[Json], wanted: list[Json]) -> list[Json]:
-    """Ours are the address, the rules and our own match conditions. Selectors and the rest are the operator's."""
+    """Ours are the address, the rules and our own match conditions. Selectors and the rest are the operator's.
+
+    A webhook called `<something>.<an earlier one>` comes and goes, so it has the selectors and conditions of that one.
+    """
     by_name = {webhook["name"]: webhook for webhook in present}
-    result = []
+    result: dict[str, Json] = {}
     for webhook in wanted:
         rules = [{"scope": "*"} | rule for rule in webhook["rules"]]  # As the server stores them.
         merged = by_name.get(webhook["name"], webhook) | {"clientConfig": webhook["clientConfig"], "rules": rules}
-        conditions = {each["name"]: each for source in (merged, webhook) for each in source.get("matchConditions", ())}
-        result.append(merged | ({"matchConditions": list(conditions.values())} if conditions else {}))
-    return result
+        if extended := result.get(webhook["name"].partition(".")[2]):
+            merged |= {name: extended.get(name, {}) for name in ("namespaceSelector", "objectSelector")}
+        sources = (extended or merged, webhook)
+        conditions = {each["name"]: each for source in sources for each in source.get("matchConditions", ())}
+        result[webhook["name"]] = merged | ({"matchConditions": list(conditions.values())} if conditions else {})
+    return list(result.values())
 
 
 async def register(api: Api, wanted: Json) -> None:
     """Create a webhook configuration, or update what is ours in it. Writes only changes."""
-    kind, key = _place_of(wanted)
+    kind, key = place_of(wanted)
     while True:
         with suppress(Conflict):
             try:
@@ -208,15 +214,15 @@ async def register(api: Api, wanted: Json) -> None:
             return
 
 
-async def is_registered(api: Api, configuration: Json) -> bool:
+async def registered(api: Api, configuration: Json) -> Json | None:
+    """What the server has under that kind and name."""
     try:
-        await api.get(*_place_of(configuration))
+        return msgspec.json.decode(await api.get(*place_of(configuration)), type=Json)
     except NotFound:
-        return False
-    return True
+        return None
 
 
-def _place_of(configuration: Json) -> tuple[Kind, Key]:
+def place_of(configuration: Json) -> tuple[Kind, Key]:
     (group, version), kind = configuration["apiVersion"].split("/"), configuration["kind"]
     return Kind(group, version, kind, f"{kind.lower()}s", namespaced=False), Key("", configuration["metadata"]["name"])
 

@@ -24,10 +24,15 @@ def is_protected(cluster: Resource) -> bool:
 
 
 def protection(cluster: Resource) -> str:
-    return (
-        f"{cluster} is protected from deletion. To lift that, run "
-        f"`kubectl annotate cluster {cluster.name} -n {cluster.namespace} {PROTECT}-`"
-    )
+    return f"{cluster} is protected from deletion. {_lifting(cluster)}"
+
+
+def needed_by(cluster: Resource) -> str:
+    return f"{cluster} needs it, and is protected from deletion. {_lifting(cluster)}"
+
+
+def _lifting(cluster: Resource) -> str:
+    return f"To lift that, run `kubectl annotate cluster {cluster.name} -n {cluster.namespace} {PROTECT}-`"
 
 
 def another_planes(cluster: Resource) -> str:

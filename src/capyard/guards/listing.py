@@ -1,0 +1,111 @@
+"""The namespaces, Secrets and ConfigMaps that protected Clusters need, and of which no label says so.
+
+The API server can tell them from everybody else's only by name. So the names go into a registration, which refuses
+their deletion even while capyard is down.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from capyard.api import keys
+from capyard.api.cluster import Cluster
+from capyard.guards import needs
+from capyard.guards.reading import Reader
+from capyard.kube.api import Api, KubeError, Query
+from capyard.kube.core import ConfigMap, CustomResourceDefinition, Secret
+from capyard.kube.informer import Informer
+from capyard.kube.objects import Resource
+from capyard.kube.store import Store
+from capyard.ownership import links, teardown
+
+log = logging.getLogger(__name__)
+
+# Most new references start a rollout, which changes the Cluster's status. A new login or credential does not.
+_RECOUNT_SECONDS = 300
+_SHORTEST_REST, _REST_FACTOR = 1, 10
+
+
+class Listing:
+    """Names are like `NAMESPACE`, or `Secret/NAMESPACE/NAME`."""
+
+    def __init__(
+        self, api: Api, crds: Iterable[CustomResourceDefinition], earlier: Iterable[str], changed: Callable[[], None]
+    ) -> None:
+        """What was listed `earlier` stays so until everything has been counted."""
+        self._api, self._crds, self._earlier, self._changed = api, crds, set(earlier), changed
+        self._clusters = Store[Resource](self._note)
+        self._counted: dict[str, set[str]] = {}
+        self._due: set[str] = set()
+        self._wake = asyncio.Event()
+
+    @property
+    def names(self) -> set[str]:
+        return self._earlier.union(self._protected(), *self._counted.values())
+
+    async def run(self) -> None:
+        known = asyncio.Event()
+        query = Query(Cluster.KIND, metadata_only=True)
+        informer = Informer(self._api, query, Resource, self._clusters, lambda error: None if error else known.set())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(informer.run())
+            await known.wait()
+            await self._keep_counting()
+
+    def _note(self, old: Resource | None, new: Resource | None) -> None:
+        was, is_now = (each is not None and teardown.is_protected(each) for each in (old, new))
+        if was or is_now:
+            self._due.update(each.namespace for each in (old, new) if each)
+            self._wake.set()
+        if was != is_now:
+            self._changed()
+
+    def _protected(self) -> dict[str, list[Resource]]:
+        by_namespace = defaultdict(list)
+        for cluster in filter(teardown.is_protected, self._clusters):
+            by_namespace[cluster.namespace].append(cluster)
+        return by_namespace
+
+    async def _keep_counting(self) -> NoReturn:
+        clock = asyncio.get_running_loop().time
+        recount_at = clock() + _RECOUNT_SECONDS
+        while True:
+            self._wake.clear()
+            started, before = clock(), self.names
+            if started >= recount_at:
+                self._due.update(self._counted)
+                recount_at = started + _RECOUNT_SECONDS
+            await self._count_what_is_due()
+            if self.names != before:
+                self._changed()
+            # A large fleet's statuses never stop changing.
+            await asyncio.sleep(max(_SHORTEST_REST, min(_REST_FACTOR * (clock() - started), _RECOUNT_SECONDS)))
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(recount_at):
+                    await self._wake.wait()
+
+    async def _count_what_is_due(self) -> None:
+        due, self._due, protected = self._due, set(), self._protected()
+        for namespace in sorted(due):
+            try:
+                self._counted[namespace] = await self._count(namespace, protected.get(namespace, ()))
+            except KubeError as error:
+                log.warning("Cannot find out what the protected Clusters in %s need: %s", namespace, error)
+                self._due.add(namespace)
+                self._wake.set()
+        self._counted = {namespace: names for namespace, names in self._counted.items() if names}
+        if self._counted.keys() >= protected.keys():
+            self._earlier.clear()
+
+    async def _count(self, namespace: str, clusters: Sequence[Resource]) -> set[str]:
+        reader = Reader(self._api, self._crds)
+        needed = await needs.of(reader, clusters)
+        names = {ref.key.namespace for ref in needed if ref.key.namespace}
+        for kind in (Secret.KIND, ConfigMap.KIND):
+            if refs := {ref for ref in needed if ref.kind == kind.group_kind and ref.key.namespace}:
+                refs -= set(map(links.ref_of, await reader.heads(kind, namespace, labels=keys.CLUSTER_NAME)))
+                names |= {f"{kind.kind}/{ref.key}" for ref in refs}
+        return names
