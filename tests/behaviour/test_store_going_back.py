@@ -4,7 +4,9 @@ import asyncio
 import os
 import shutil
 import signal
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+
+import pytest
 
 from capyard.kube.api import Query
 from capyard.kube.client import Client
@@ -29,11 +31,10 @@ def stopped(pid):
         os.kill(pid, signal.SIGCONT)
 
 
-def put_back(plane, snapshot):
-    home, servers = Home(plane.home), [plane.pid(ETCD), plane.pid(API_SERVER)]
-    with stopped(plane.status()["pid"]):  # Or the supervisor would start etcd on half of the files.
-        for pid in servers:
-            os.kill(pid, signal.SIGKILL)
+def put_back(home, status, snapshot):
+    with stopped(status["pid"]):  # Or the supervisor would start etcd on half of the files.
+        for part in (ETCD, API_SERVER):
+            os.kill(status["parts"][part]["pid"], signal.SIGKILL)
         home.etcd.rename(snapshot.with_name("newer"))
         shutil.copytree(snapshot, home.etcd)
 
@@ -46,13 +47,17 @@ def late_crd():
     return m.manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, spec, labels=labels)
 
 
-def test_the_leaders_start_afresh_and_touch_no_host(own_plane, tmp_path):
+@pytest.mark.parametrize("sees_outage", [True, False])
+def test_the_leaders_start_afresh_and_touch_no_host(own_plane, tmp_path, sees_outage):
     plane, snapshot = own_plane, tmp_path / "snapshot"
     plane.up()
     kube = plane.kube()
 
-    def terms():
-        return [kube.get("Lease", f"capyard-{part}", "capyard-system")["spec"]["leaseTransitions"] for part in PARTS]
+    def leases(field):
+        return [kube.get("Lease", f"capyard-{part}", "capyard-system")["spec"][field] for part in PARTS]
+
+    def have_risen(field, before):
+        return lambda: all(now > then for now, then in zip(leases(field), before, strict=True))
 
     def is_guarded():
         return "late.example.com" in str(kube.list("MutatingWebhookConfiguration"))
@@ -62,19 +67,31 @@ def test_the_leaders_start_afresh_and_touch_no_host(own_plane, tmp_path):
     first = set(names(kube.list("Machine")))
     with plane.frozen(ETCD):
         shutil.copytree(Home(plane.home).etcd, snapshot)
+    renewed = leases("renewTime")
     kube.scale("MachineDeployment", "c-md", 2)
     kube.apply(late_crd())
     m.wait_until_complete(kube)
     kube.wait(is_guarded)
     (forgotten,) = set(names(kube.list("Machine"))) - first
     site, workload = m.site_of(plane, kube), kube.workload("c")
-    created, pids, before = site.hosts_with("host-created"), [plane.pid(part) for part in PARTS], terms()
+    created, pids, before = (
+        site.hosts_with("host-created"),
+        [plane.pid(part) for part in PARTS],
+        leases("leaseTransitions"),
+    )
     plane_id = kube.get("ConfigMap", "capyard-plane", "capyard-system")["data"]["id"]
 
-    put_back(plane, snapshot)
+    home, status = Home(plane.home), plane.status()
+    with ExitStack() as frozen:
+        if not sees_outage:  # Then only their Leases can tell them.
+            kube.wait(have_risen("renewTime", renewed))
+            for pid in pids:
+                frozen.enter_context(stopped(pid))
+        put_back(home, status, snapshot)
+        kube.wait(lambda: kube.request("GET", "/readyz"))
     assert forgotten in names(workload.list("Node"))
     kube.wait(lambda: forgotten in condition(kube.get("Cluster", "c"), "Held")["message"])
-    kube.wait(lambda: all(now > then for now, then in zip(terms(), before, strict=True)))
+    kube.wait(have_risen("leaseTransitions", before))
     kube.settle()
     assert set(names(kube.list("Machine"))) == first
     assert (site.hosts_with("host-created"), site.hosts_with("host-destroyed")) == (created, [])

@@ -79,19 +79,26 @@ def test_the_next_holder_waits_only_for_one_that_may_live(how, wait):
     assert ("not renewed" if wait else "b has taken it") in why
 
 
-def test_a_holder_that_is_cut_off_gives_up_with_the_cause_and_wins_a_new_term():
+async def failing():
+    raise ApiError(500, "InternalError", "etcd is slow")
+
+
+@pytest.mark.parametrize(
+    ("trouble", "cause", "wait"), [(unreachable, "no route", 3), (failing, "slow", GIVE_UP_SECONDS)]
+)
+def test_a_holder_that_cannot_renew_gives_up_with_the_cause_and_wins_a_new_term(trouble, cause, wait):
     async def scenario():
         connection = Connection(Server())
         first = await (election := candidate(connection, "a")).win(print)
         keeping = asyncio.create_task(election.keep())
         await asyncio.sleep(61)
-        connection.trouble = unreachable
+        connection.trouble = trouble
         why, when = await keeping, now()
         connection.trouble = lambda: asyncio.sleep(0)
         return why, when, [first.number, (await election.win(print)).number]
 
     why, when, numbers = in_virtual_time(scenario())
-    assert ("no route" in why, when, numbers) == (True, pytest.approx(60 + GIVE_UP_SECONDS), [0, 1])
+    assert (cause in why, when, numbers) == (True, pytest.approx(60 + wait), [0, 1])
 
 
 def deleted(server, snapshot):
@@ -128,7 +135,8 @@ def test_a_term_outlasts_a_lost_answer_and_an_edit_of_the_leases_labels():
         connection = Connection(server := Server())
         await (election := candidate(connection, "a")).win(print)
         keeping = asyncio.create_task(election.keep())
-        connection.trouble = lambda: unreachable() if server.version == 2 and now() < 3.5 else asyncio.sleep(0)
+        losses = [unreachable]
+        connection.trouble = lambda: losses.pop()() if server.version == 2 and losses else asyncio.sleep(0)
         await asyncio.sleep(30)
         server.store(merge_patch(server.lease, {"metadata": {"labels": {"team": "x"}}}))
         await asyncio.sleep(30)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from capyard.kube.api import Api, ApiError, Conflict, KubeError, NotFound
+from capyard.kube.api import Api, ApiError, Conflict, KubeError, NotFound, Unreachable
 from capyard.kube.objects import Json, Key, Kind, Model, Resource
 
 log = logging.getLogger(__name__)
@@ -98,17 +98,23 @@ class Election:
     async def keep(self) -> str:
         """Returns why the term is over."""
         pause, trouble = _RENEW_SECONDS, "this process, or the API server, did not respond"
+        was_away = False
         while True:
             try:
                 async with asyncio.timeout_at(self._renewed_at + GIVE_UP_SECONDS):
                     await asyncio.sleep(pause)
                     if why := await self._renew():
                         return why
-                pause = _RENEW_SECONDS
+                pause, was_away = _RENEW_SECONDS, False
             except TimeoutError:
                 return f"it was not renewed for {GIVE_UP_SECONDS} s: {trouble}"
             except KubeError as error:
-                pause, trouble = _LOOK_SECONDS, str(error)
+                # The server may come back on a snapshot that has this very Lease, but not the writes that followed it.
+                # One broken connection proves nothing, so ask again at once.
+                if was_away and _is_away(error):
+                    return f"the API server is away, and its store may go back meanwhile: {error}"
+                was_away = _is_away(error)
+                pause, trouble = 0 if was_away else _LOOK_SECONDS, str(error)
 
     async def resign(self) -> None:
         """Lets the next holder in at once. If that fails, the Lease runs out."""
@@ -178,6 +184,11 @@ class Election:
         if self._lease is None or lease.spec != self._lease.spec:
             self._seen_at = _clock()
         self._lease, self._highest = lease, max(self._highest, lease.spec.lease_transitions)
+
+
+def _is_away(error: KubeError) -> bool:
+    """A load balancer answers 502 or 503 for a server that is not there."""
+    return isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.code in (502, 503))
 
 
 def _continues(last: Lease, lease: Lease) -> bool:
