@@ -1,4 +1,4 @@
-"""`make demo-disaster`: lose a management plane, and bring it back from a backup without touching a machine.
+"""`make demo-disaster`: drill a backup, lose the management plane, and bring it back without touching a machine.
 
 The demo has a plane and hosts of its own in a temporary folder, so it destroys nothing of yours.
 """
@@ -28,15 +28,20 @@ class Drill:
         step("Backing it up")
         capyard("backup", self.backup, "--cluster", "demo")
 
+        step("A drill: checking the backup on a second plane, and purging that plane")
+        self.rehearse()
+        if self.witnesses(provider) != before:
+            sys.exit("error: The drill changed what was running.")
+
         step("Disaster: killing the management plane, and deleting all of its state")
         self.destroy_plane()
         if provider == "local":
             step("The cluster does not notice")
             self.ask_cluster("get", "nodes,pods", quiet=False)
 
-        step("Starting a new, empty plane, and restoring into it")
+        step("Starting a new, empty plane, and restoring into it. --take-over says that the old one is gone")
         capyard("up", quiet=True)
-        capyard("restore", self.backup, "--yes", "--timeout", "5m")
+        capyard("restore", self.backup, "--take-over", "--yes", "--timeout", "5m")
 
         step("Scaling up by one worker")
         self.scale_up()
@@ -61,6 +66,16 @@ class Drill:
         show_workload(provider)
         self.kubeconfig.write_text(capyard("get", "kubeconfig", "demo", quiet=True))
         return provider
+
+    def rehearse(self) -> None:
+        production = ENVIRONMENT["CAPYARD_HOME"]
+        ENVIRONMENT["CAPYARD_HOME"] = str(self.folder / "drill-plane")
+        try:
+            capyard("up", quiet=True)
+            capyard("restore", self.backup, "--drill", "--yes", "--timeout", "5m")
+        finally:
+            capyard("down", "--purge", "--force")
+            ENVIRONMENT["CAPYARD_HOME"] = production
 
     def destroy_plane(self) -> None:
         plane = status()
@@ -96,7 +111,8 @@ class Drill:
 
     def clean_up(self) -> None:
         """A plane destroys only its own hosts, so after an early end the new one must first take them over."""
-        commands = [["up"], ["restore", str(self.backup), "--yes"]] if self.sites() and self.backup.exists() else []
+        restore = ["restore", str(self.backup), "--take-over", "--yes"]
+        commands = [["up"], restore] if self.sites() and self.backup.exists() else []
         for command in (*commands, ["down", "--purge", "--force"]):
             subprocess.run([CAPYARD, *command], env=ENVIRONMENT, capture_output=True, check=False)
         if self.sites():

@@ -13,6 +13,7 @@ from capyard.providers.local.provider import Local
 from tests.support.account import under_service_account
 from tests.support.bare import bare  # noqa: F401
 from tests.support.kube import Refused, wait_until
+from tests.support.needs import skip_or_fail
 from tests.support.plane import temporary_plane
 from tests.support.upstream import upstream, upstream_programs  # noqa: F401
 
@@ -32,9 +33,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real_nodes") and (reason := Local.unusable()):
-        if os.environ.get("CAPYARD_TEST_REQUIRE_REAL_NODES"):
-            pytest.fail(f"Real nodes are required, and this computer cannot run them: {reason}", pytrace=False)
-        pytest.skip(reason)
+        skip_or_fail(f"this computer cannot run real nodes: {reason}")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -56,7 +55,7 @@ def _isolation(tmp_path_factory):
 def shared_data():
     folder = ROOT.parent / "shared/data"
     if not folder.is_dir():
-        pytest.skip(f"there is no reference data at {folder}")
+        skip_or_fail(f"there is no reference data at {folder}")
     return folder
 
 

@@ -5,7 +5,6 @@ import secrets
 
 import pytest
 
-from capyard.kube.objects import dig
 from tests.behaviour.test_machines import web
 from tests.support import manifests as m
 from tests.support.foreign import install
@@ -15,7 +14,6 @@ from tests.support.restores import everything
 from tests.support.teardown import FOR_MOVE, PRE_DRAIN, PRE_TERMINATE, PROTECT, Marks, annotate, refusal
 
 FOREIGN = "example.com/keep"
-SPARED = ("metadata", "annotations", "capyard.dev/spared")
 
 
 def create(plane, kube, *objects):
@@ -182,24 +180,6 @@ def test_a_cluster_can_leave_the_plane_with_its_hosts_running(plane, kube, how):
     assert everything(kube) == []
     kube.settle()
     assert (site.ledger(), set(names(workload.list("Node")))) == (ledger, site.living_hosts())
-
-
-@pytest.mark.e2e
-def test_a_copy_of_another_planes_cluster_costs_no_host_even_if_its_finalizers_are_torn_off(plane, kube):
-    site = create(plane, kube, m.sim_cluster(workers=1), sim_pool(replicas=1))
-    ledger, uid = site.ledger(), kube.get("Cluster", "c")["metadata"]["uid"]
-    annotate(kube, "Cluster", "c", {f"capyard.dev/custody-{uid}": "replaced"})
-    hosts = ("SimCluster", "SimMachine", "SimMachinePool")
-    kube.wait(lambda: all(dig(obj, *SPARED) == uid for kind in hosts for obj in kube.list(kind)))
-    refused = plane.run("delete", "cluster", "c", "-n", kube.namespace, check=False)
-    assert (refused.returncode, "--keep-hosts" in refused.stderr) == (1, True)
-    assert "--keep-hosts" in refusal(kube, "SimMachinePool", "c-mp")
-
-    kube.delete("Namespace", kube.namespace)
-    kube.wait(lambda: kube.get("Cluster", "c")["metadata"]["deletionTimestamp"] and not kube.list("Secret"))
-    kube.patch("Cluster", "c", {"metadata": {"finalizers": None}})
-    kube.wait(lambda: not everything(kube))
-    assert site.ledger() == ledger
 
 
 def test_nothing_that_is_missing_or_mistyped_holds_up_a_deletion(plane, kube):

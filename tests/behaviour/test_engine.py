@@ -7,6 +7,7 @@ import pytest
 
 from capyard.api.ipam import IPAddressClaim
 from capyard.engine.controller import Controller, Outcome
+from capyard.engine.gate import open_gate
 from capyard.engine.manager import Manager
 from capyard.engine.steps import Create, Patch
 from capyard.kube import kubeconfig
@@ -44,7 +45,7 @@ async def running(plane, kube, decide, client=Client):
         return decide(obj, view) if obj.namespace == kube.namespace else Outcome()
 
     async with client(kubeconfig.load([plane.kubeconfig])) as api:
-        task = asyncio.create_task(Manager(api, [Controller(IPAddressClaim, here_only)]).run())
+        task = asyncio.create_task(Manager(api, [Controller(IPAddressClaim, here_only)], gate=open_gate).run())
         try:
             yield api
         finally:

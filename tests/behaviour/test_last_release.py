@@ -9,20 +9,21 @@ from capyard import __version__
 from tests.support import old_cluster
 from tests.support.kube import condition
 from tests.support.manifests import site_of
+from tests.support.needs import skip_or_fail
 from tests.support.plane import PROGRAM, Plane
 from tests.support.teardown import refusal
 
-LAST_RELEASE = "b77c634"
+FIRST_RELEASE, LAST_RELEASE = "b77c634", "d0b3eaf"
 
 
-@pytest.fixture
-def last_release(own_plane, tmp_path):
+@pytest.fixture(params=[pytest.param(FIRST_RELEASE, marks=pytest.mark.e2e), LAST_RELEASE])
+def last_release(own_plane, tmp_path, request):
     """The same home, driven by the old program."""
     archive = subprocess.run(
-        ["git", "-C", Path(__file__).parents[2], "archive", LAST_RELEASE, "src"], capture_output=True, check=False
+        ["git", "-C", Path(__file__).parents[2], "archive", request.param, "src"], capture_output=True, check=False
     )
     if archive.returncode:
-        pytest.skip(f"this checkout has no commit {LAST_RELEASE}")
+        skip_or_fail(f"this checkout has no commit {request.param}")
     subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
     return Plane(own_plane.home.parent, program=("env", f"PYTHONPATH={tmp_path / 'src'}", *PROGRAM))
 
@@ -37,10 +38,10 @@ def substance(kube):
 def custody(kube):
     """A hold, however brief, would leave its time in the condition."""
     cluster = kube.get("Cluster", "c")
-    return condition(cluster, "Held"), cluster["metadata"]["annotations"]
+    annotations = cluster["metadata"]["annotations"]
+    return condition(cluster, "Held"), {key: value for key, value in annotations.items() if "/manager-" not in key}
 
 
-@pytest.mark.e2e
 def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, last_release):
     plane = own_plane
     assert last_release.run("--version").stdout.strip() not in ("", __version__)

@@ -2,6 +2,7 @@ from dataclasses import dataclass, field
 
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.executor import Executor, Report
+from capyard.engine.gate import Denied
 from capyard.engine.steps import Effect, Independent, Step
 from capyard.errors import Failure
 from capyard.kube.objects import Resource
@@ -19,13 +20,17 @@ class Change(Step):
 
 
 class Mend(Change):
-    effect = Effect.REPAIR
+    is_repair = True
 
 
-async def run(steps, held=False):
+class Destroy(Change):
+    destroys = True
+
+
+async def run(steps, denied=None, check=lambda: None):
     events = []
-    executor = Executor(Resource(), held, lambda obj, event: events.append(event))
-    await executor.run(steps, Effects(None, lambda: None, {}))
+    executor = Executor(Resource(), denied, lambda obj, event: events.append(event))
+    await executor.run(steps, Effects(None, lambda: None, check, {}))
     return executor.report, events
 
 
@@ -47,5 +52,20 @@ async def test_a_stale_step_is_no_failure_and_records_no_event():
 async def test_a_hold_lets_only_repairs_through_and_none_that_rest_on_a_change():
     done = []
     chains = [[Mend(done, why="own a")], [Change(done, why="delete b"), Mend(done, why="forget b")]]
-    report, _ = await run([Independent(chains)], held=True)
-    assert (done, report.withheld) == (["own a"], ["delete b"])
+    report, _ = await run([Independent(chains)], Denied("it is held"))
+    assert (done, report.withheld) == (["own a"], ["Waiting to delete b: it is held"])
+
+
+async def test_a_denial_of_destruction_alone_lets_changes_through():
+    done = []
+    await run([Change(done, why="drain"), Destroy(done, why="destroy")], Denied("no", frozenset({Effect.DESTROY})))
+    assert done == ["drain"]
+
+
+async def test_only_a_step_that_has_premises_is_stopped_by_their_failure():
+    def check():
+        raise Stale("Cluster c has changed")
+
+    done = []
+    report, _ = await run([Change(done, why="label"), Destroy(done, why="destroy")], check=check)
+    assert (done, report.stale) == (["label"], ["Cannot destroy: Cluster c has changed"])

@@ -105,7 +105,7 @@ async def listed(desk):
         await asyncio.sleep(5)
     server.admit(
         lambda: guards.configurations(lambda path: {"url": path}, server.definitions.values(), listed=listing.names),
-        guards.handlers(desk.api, server.definitions.values(), "capyard"),
+        guards.handlers(desk.api, server.definitions.values(), "capyard", lambda: desk.world.plane),
     )
     return listing
 

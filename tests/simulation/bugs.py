@@ -1,13 +1,20 @@
-"""Five bugs that Cluster API's controllers have had, put back by patching the product from outside."""
+"""Bugs that Cluster API's controllers have had, and safeguards taken out, by patching the product from outside."""
 
 from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
 from capyard.api import keys, versions
-from capyard.api.admission import defaults
+from capyard.api.admission import defaults, pausing
 from capyard.api.machine import Machine
+from capyard.controllers.common import supervision
+from capyard.engine import manager
 from capyard.engine.effects import Writer
+from capyard.engine.executor import Executor
+from capyard.engine.validation import Validation
+from capyard.hold import record
+from capyard.kube import fence
+from capyard.kube.admission import Verdict
 from capyard.kube.objects import dig
 from capyard.kube.patches import merge_patch
 from capyard.ownership import graph, repair, table
@@ -65,6 +72,43 @@ def stale_owner_versions():
     return patch.object(repair, "_is_outdated", lambda reference: False)
 
 
+def no_gate():
+    """The executor performs what the gate denies."""
+    return patch.object(manager, "Executor", lambda subject, _, *rest: Executor(subject, None, *rest))
+
+
+def no_fence():
+    """The API server accepts the writes of a former leader."""
+    return patch.object(fence, "refuses", lambda term, lease: False)
+
+
+def no_validation():
+    """A step is performed on what the caches showed."""
+    return patch.object(Validation, "check", lambda self: None)
+
+
+@contextmanager
+def no_pause():
+    """A hold stops only the controllers that know of it."""
+
+    async def admit(request):
+        return Verdict()
+
+    with patch.object(pausing, "admit", admit), patch.object(supervision, "_pause_while_held", lambda *_: []):
+        yield
+
+
+def no_plane_id():
+    """A record counts whichever plane wrote it."""
+    of = record.of
+
+    def of_any_plane(cluster, plane):
+        found = record.stored(cluster)
+        return found._replace(plane=plane) if found else of(cluster, plane)
+
+    return patch.object(record, "of", of_any_plane)
+
+
 ALL = {
     bug.__name__.replace("_", "-"): bug
     for bug in (
@@ -73,5 +117,10 @@ ALL = {
         machine_owned_ca,
         scaling_before_adoption,
         stale_owner_versions,
+        no_gate,
+        no_fence,
+        no_validation,
+        no_pause,
+        no_plane_id,
     )
 }

@@ -30,14 +30,16 @@ def with_version(group, version):
     return {"spec": {"version": version}} if is_control_plane else _in_machine_spec(group, version=version)
 
 
-async def edit(stage, obj, patch, user=o.OPERATOR, **options):
-    stage.trace.note(user, f"patch {o.title(obj)}: {patch}")
-    await stage.plane.patch(obj, patch, user, **options)
+async def edit(stage, obj, patch, user=o.OPERATOR, plane=None, **options):
+    plane = plane or stage.plane
+    stage.trace.note(f"{user} {plane.name}", f"patch {o.title(obj)}: {patch}")
+    await plane.patch(obj, patch, user, **options)
 
 
-async def delete(stage, obj, propagation="Background"):
-    stage.trace.note(o.OPERATOR, f"delete {o.title(obj)} ({propagation.lower()})")
-    await stage.plane.delete(obj, propagation)
+async def delete(stage, obj, propagation="Background", plane=None):
+    plane = plane or stage.plane
+    stage.trace.note(f"{o.OPERATOR} {plane.name}", f"delete {o.title(obj)} ({propagation.lower()})")
+    await plane.delete(obj, propagation)
 
 
 async def scale(stage):
@@ -95,13 +97,8 @@ async def delete_set(stage):
 
 
 async def orphan_and_adopt(stage):
-    """Not while a set waits to be adopted: no write to it can be made on condition of its parent's state."""
     deployment = stage.plane.get("MachineDeployment", "c-md")
-    if (
-        deployment
-        and o.FINALIZER not in o.finalizers(deployment)
-        and all(map(o.owners, stage.plane.objects("MachineSet")))
-    ):
+    if deployment and o.FINALIZER not in o.finalizers(deployment):
         await delete(stage, deployment, "Orphan")
         await asyncio.sleep(stage.rng.uniform(0, 20))
         stage.put_back.append(shapes.placed(m.manifest(m.CORE, "MachineDeployment", "c-md", deployment["spec"])))
@@ -152,16 +149,20 @@ async def add_hook(stage):
 async def tear_down(stage):
     stage.roll.is_torn_down = True
     stage.put_back.clear()
+    await remove_the_cluster(stage, stage.plane)
+
+
+async def remove_the_cluster(stage, plane):
     match stage.rng.choice(["Background", "Foreground", "file", "namespace"]):
         case "namespace":
-            await delete(stage, shapes.NAMESPACE)
+            await delete(stage, shapes.NAMESPACE, plane=plane)
         case "file":
             for obj in stage.rng.sample(stage.manifests, len(stage.manifests)):
                 with suppress(ApiError):
-                    await delete(stage, obj)
+                    await delete(stage, obj, plane=plane)
                 await asyncio.sleep(stage.rng.uniform(0, 0.3))
         case propagation:
-            await delete(stage, stage.plane.get("Cluster", o.CLUSTER), propagation)
+            await delete(stage, shapes.placed(m.cluster()), propagation, plane)
 
 
 WEIGHTS = {

@@ -1,7 +1,7 @@
 """What befalls processes and hosts. Each fault runs beside the others, and is over when it returns."""
 
 import asyncio
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import fields
 
 from tests.simulation.planes import ROLES
@@ -53,6 +53,19 @@ async def crash(stage):
         await asyncio.sleep(downtime)
 
 
+@asynccontextmanager
+async def frozen(stage, role, **lags):
+    leader = stage.plane.leaders[role]
+    leader.lags = lags
+    leader.awake.clear()
+    stage.plane.elect(role)
+    yield
+    await asyncio.sleep(60)
+    leader.awake.set()
+    await asyncio.sleep(30)
+    leader.kill()
+
+
 async def freeze(stage):
     """Another takes the lease. The leader wakes, and goes on until it notices."""
     plane, rng = stage.plane, stage.rng
@@ -71,7 +84,7 @@ async def freeze(stage):
 
 
 async def cut_off(stage):
-    if (site := stage.site) and not stage.keeps_cluster_in_sight:
+    if site := stage.site:
         stage.trace.fault("unreachable cluster")
         site.set_reachable(False)
         await asyncio.sleep(stage.rng.uniform(1, 120))
@@ -81,7 +94,7 @@ async def cut_off(stage):
 
 async def kill_host(stage):
     """Half of them stay dead, until the health check or the operator sees to them."""
-    if not (stage.site and stage.site.cluster.hosts) or stage.keeps_cluster_in_sight:
+    if not (stage.site and stage.site.cluster.hosts):
         return
     name = stage.rng.choice(list(stage.site.cluster.hosts))
     stage.trace.fault("dead host", name)

@@ -13,14 +13,14 @@ from unittest.mock import patch
 from capyard.engine import backlog, manager
 from capyard.kube.api import ApiError
 from capyard.world import clock
-from tests.simulation import edits, faults, rest, restores, shapes
+from tests.simulation import copies, edits, faults, rest, restores, shapes
 from tests.simulation import objects as o
 from tests.simulation.stage import Stage
 from tests.simulation.trace import Broken, Trace
 from tests.simulation.wires import CALM
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
-_OPERATIONS = edits.WEIGHTS | {restores.back_up: 4, restores.restore: 7}
+_OPERATIONS = edits.WEIGHTS | {restores.back_up: 4, restores.restore: 7, copies.drill: 3}
 
 
 class Result(NamedTuple):
@@ -37,11 +37,16 @@ class Result(NamedTuple):
 
 async def random_story(stage):
     rng = stage.rng
+    if rng.random() < 0.25:
+        stage.trace.fault("foreign provider")
+        stage.has_foreign_provider = True
     await create(stage, shapes.draw(rng))
     await _storm(stage, [restores.back_up, *_draw(rng, _OPERATIONS, rng.choice([0, 0, 1, 2]))])
     for _ in range(rng.randint(1, 3)):
         if not await rest.come_to_rest(stage):
             break
+        if rng.random() < 0.08:
+            await copies.take_over_from_a_live_plane(stage)
         await _storm(stage, _draw(rng, _OPERATIONS, rng.randint(1, 4)))
     # Some are deleted in the middle of whatever is going on.
     if rng.random() < 0.7 and await rest.come_to_rest(stage):

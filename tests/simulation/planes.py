@@ -4,13 +4,17 @@ import asyncio
 import logging
 import random
 from functools import partial
+from itertools import count
 
+from capyard.kube.election import Lease, Term
 from capyard.kube.objects import Key
 from capyard.world.world import World
+from tests.simulation import foreign
 from tests.simulation import objects as o
 from tests.simulation.wires import Wire, WiredSim
 
 ROLES = ("manager", "provider")
+_SECONDS_TO_JUDGE = 60
 
 
 class Process:
@@ -20,6 +24,8 @@ class Process:
         self.awake.set()
         self.lags = {}
         """By kind, the seconds for which its watch is to stall at the next event."""
+        self.freezes_before = None
+        """The beginning of a request's description. It freezes with that request on its way."""
         self._task = plane.stage.tasks.create_task(self._run(delay))
 
     def __str__(self):
@@ -30,27 +36,52 @@ class Process:
         self.awake = asyncio.Event()
         self._task.cancel()
 
+    async def _note_judgement(self):
+        awake = self.awake
+        await asyncio.sleep(_SECONDS_TO_JUDGE)
+        if awake is self.awake and awake.is_set():
+            self.plane.has_been_judged.set()
+
     async def _run(self, delay):
         await asyncio.sleep(delay)
+        if self.plane.leaders.get(self.role) is not self:
+            return
+        if self.role == "manager":
+            self.plane.stage.tasks.create_task(self._note_judgement())
         world, wire = self.plane.world, partial(Wire, stage=self.plane.stage, process=self)
         if self.role == "manager":
-            await world.manager(wire, partial(wire, to_workload=True))
+            await world.manager(wire, partial(wire, to_workload=True), term=self.plane.begin_term(self))
+        elif self.plane.stage.has_foreign_provider:
+            await foreign.run(self, wire)
         else:
-            await world.provider(wire, WiredSim(self.plane.stage, self))
+            sim, to_workload = WiredSim(self.plane.stage, self), partial(wire, to_workload=True)
+            await world.provider(wire, sim, self.plane.begin_term(self), to_workload)
 
 
 class Plane:
-    def __init__(self, stage):
-        self.stage, self.leaders = stage, {}
-        self.world = World(random.Random(stage.rng.getrandbits(64)), stage.hosts, self._performed)
+    def __init__(self, stage, name):
+        self.stage, self.leaders, self.name = stage, {}, name
+        self.world = World(random.Random(stage.rng.getrandbits(64)), stage.hosts, self.performed)
         self.restored = set()
         """The UIDs of what came from a backup."""
-        self._processes, self._collector = [], None
+        self.has_route = True
+        """To the workload cluster."""
+        self.has_been_judged = asyncio.Event()
+        """Cleared while a store that was put back, copied or left for a while has yet to be looked at by capyard."""
+        self.has_been_judged.set()
+        self._processes, self._collector, self._terms = [], None, count()
 
     def start(self):
         self._collector = self.stage.tasks.create_task(self.world.collector())
         for role in ROLES:
             self.elect(role)
+
+    def begin_term(self, process):
+        term = Term(Key("kube-system", process.role), next(self._terms), str(process))
+        spec = {"holderIdentity": term.holder, "leaseTransitions": term.number}
+        lease = {"apiVersion": Lease.KIND.api_version, "kind": "Lease", "metadata": term.lease._asdict(), "spec": spec}
+        self.world.server.load(lease)
+        return term
 
     def stop(self):
         self._collector.cancel()
@@ -59,7 +90,7 @@ class Plane:
             process.kill()
 
     def elect(self, role, delay=0):
-        self.leaders[role] = Process(self, role, f"{role} {len(self._processes) + 1}", delay)
+        self.leaders[role] = Process(self, role, f"{self.name}'s {role} {len(self._processes) + 1}", delay)
         self._processes.append(self.leaders[role])
 
     def restart(self, process, delay=0):
@@ -92,9 +123,9 @@ class Plane:
     def _kind(self, obj):
         return self.world.server.discover(obj["apiVersion"], obj["kind"])
 
-    def _performed(self, subject, step):
+    def performed(self, subject, step):
         if step.log_level > logging.DEBUG:
-            self.stage.trace.note("capyard", f"{subject.kind} {subject.name}: {step.why}")
+            self.stage.trace.note(f"capyard {self.name}", f"{subject.kind} {subject.name}: {step.why}")
 
 
 def _key(obj):

@@ -5,6 +5,7 @@ Whatever still waits must say so. Then the operator does what the conditions adv
 
 import asyncio
 import re
+from typing import NamedTuple
 
 from capyard.kube.objects import Key, dig
 from capyard.providers.api import HostState
@@ -143,6 +144,7 @@ async def _follow_advice(stage):
     """The mildest thing that there is to do. Returns whether there was any."""
     for advice in (
         _stand_aside,
+        _take_over,
         _start_control_plane_hosts,
         _resume,
         _init_again,
@@ -160,13 +162,44 @@ async def _follow_advice(stage):
 async def _stand_aside(stage):
     await edits.put_back(stage)
     for obj in stage.plane.objects():
-        if obj["kind"] == "Cluster" and obj["spec"].get("paused"):
+        if obj["kind"] == "Cluster" and _is_paused_by_the_operator(obj):
             await edits.edit(stage, obj, {"spec": {"paused": False}})
         if o.is_deleting(obj) and o.HOOK in o.annotations(obj):
             await edits.edit(stage, obj, {"metadata": {"annotations": {o.HOOK: None}}}, o.BYSTANDER)
         if o.is_deleting(obj) and o.FINALIZER in o.finalizers(obj):
             others = [each for each in o.finalizers(obj) if each != o.FINALIZER]
             await edits.edit(stage, obj, {"metadata": {"finalizers": others}}, o.BYSTANDER)
+
+
+def _is_paused_by_the_operator(cluster):
+    return cluster["spec"].get("paused") and o.annotations(cluster).get("capyard.dev/paused-by-hold", "true") == "true"
+
+
+class Offer(NamedTuple):
+    annotation: str
+    token: str
+    takes_over: bool
+
+
+def offer(plane):
+    last_line = (_held(plane) or {}).get("message", "").rpartition("\n")[2]
+    found = re.search(r"(capyard\.dev/[\w-]+)=(\w+)$", last_line)
+    return found and Offer(found[1], found[2], "--take-over" in last_line)
+
+
+async def accept(stage, offered, plane):
+    patch = {"metadata": {"annotations": {offered.annotation: offered.token}}}
+    await edits.edit(stage, plane.get("Cluster", o.CLUSTER), patch, plane=plane)
+
+
+async def _take_over(stage):
+    """A plane that was put back in place needs that only if nothing can tell it that the cluster is its own."""
+    if (offered := offer(stage.plane)) and offered.takes_over:
+        is_owner = stage.witness.owner == stage.plane.world.plane
+        if is_owner and not stage.has_foreign_provider and stage.has_had_one_plane:
+            raise Broken(8, f"the owner is asked to take its own cluster over: {_held(stage.plane)['message']}")
+        stage.witness.owner = stage.plane.world.plane
+        await accept(stage, offered, stage.plane)
 
 
 async def _start_control_plane_hosts(stage):
@@ -186,19 +219,17 @@ async def _resume(stage):
     is_cut_off = stage.trace.faults["lost plane"] and (stage.roll.is_torn_down or not has_kubeconfig)
     if not held or not (stage.has_lost_objects or is_cut_off or _is_only_for_left_nodes(stage, held)):
         return
-    if offer := re.search(r"(capyard\.dev/resume)=(\w+)$", held["message"]):
+    if (offered := offer(stage.plane)) and offered.annotation == "capyard.dev/resume":
         for host in strays:
             stage.roll.lose(host.name)
-        cluster = stage.plane.get("Cluster", o.CLUSTER)
-        await edits.edit(stage, cluster, {"metadata": {"annotations": {offer[1]: offer[2]}}})
+        await accept(stage, offered, stage.plane)
 
 
 async def _init_again(stage):
-    """capyard may have seen the API server of a first Machine that was deleted before any status told of it."""
-    offer = re.search(r"(capyard\.dev/as-new)=(\w+)$", (_held(stage.plane) or {}).get("message", ""))
-    if offer and stage.witness.may_init_again:
-        cluster = stage.plane.get("Cluster", o.CLUSTER)
-        await edits.edit(stage, cluster, {"metadata": {"annotations": {offer[1]: offer[2]}}})
+    """capyard cannot tell a cluster that has yet to run from one that cannot be reached. The operator can."""
+    offered = offer(stage.plane)
+    if offered and offered.annotation == "capyard.dev/as-new" and stage.witness.may_init():
+        await accept(stage, offered, stage.plane)
 
 
 def _is_only_for_left_nodes(stage, held):

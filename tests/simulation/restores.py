@@ -7,7 +7,7 @@ from typing import NamedTuple
 from capyard.kube.api import Conflict
 from capyard.kube.objects import dig
 from capyard.kube.patches import merge_patch
-from tests.simulation import faults, shapes
+from tests.simulation import edits, shapes
 from tests.simulation import objects as o
 from tests.simulation.roll import stands_for_a_host
 
@@ -20,19 +20,18 @@ class Backup(NamedTuple):
     put_back: list
     restored: set
 
-    @property
-    def shows_it_has_run(self):
-        stamps = (o.annotations(obj).items() for obj in self.objects if obj["kind"] == "Cluster")
-        return any(key.startswith("capyard.dev/seen-") and "/" in value for each in stamps for key, value in each)
-
 
 def _take(stage):
     return Backup(stage.plane.objects(), stage.roll.saved(), list(stage.put_back), set(stage.plane.restored))
 
 
-async def back_up(stage):
+def names_the_site(objects):
     """Nothing ties a backup to the hosts until it names their endpoint."""
-    if dig(stage.plane.get("SimCluster", o.CLUSTER), "spec", "controlPlaneEndpoint"):
+    return any(obj["kind"] == "SimCluster" and dig(obj, "spec", "controlPlaneEndpoint") for obj in objects)
+
+
+async def back_up(stage):
+    if names_the_site(stage.plane.objects()):
         stage.trace.note(o.OPERATOR, f"take backup {len(stage.backups)}")
         stage.backups.append(_take(stage))
 
@@ -45,15 +44,27 @@ async def restore(stage):
     stage.trace.fault("lost plane")
     if is_old:
         backup = _rewind(stage, rng.randrange(len(stage.backups)))
-        # The manual's limits: a cluster with its own stamp runs even if unreachable, and one with none looks new.
-        if is_snapshot or not backup.shows_it_has_run:
-            _keep_in_sight(stage)
     stage.has_lost_objects |= is_old or any(map(o.is_deleting, backup.objects))
     await asyncio.sleep(rng.choice([0, 5, 60]))
+    if in_place := rng.random() < 0.5:
+        stage.trace.fault("restore in place")
+    # With no site there is no cluster to own yet. The plane that makes it adopts it.
+    stage.is_unowned = not any(obj["kind"] == "SimCluster" and dig(obj, "spec", "id") for obj in backup.objects)
     if is_snapshot:
-        _from_snapshot(stage, backup, is_upgraded=rng.random() < 0.5)
+        _from_snapshot(stage, backup, is_upgraded=rng.random() < 0.5, in_place=in_place)
     else:
-        await _object_by_object(stage, backup)
+        await object_by_object(stage, backup.objects, in_place=in_place)
+    if not in_place and rng.random() < 0.7:
+        await asyncio.sleep(rng.choice([0, 5, 60]))
+        await take_over(stage)
+
+
+async def take_over(stage):
+    """As `capyard resume --take-over` does."""
+    for cluster in stage.plane.objects("Cluster"):
+        stage.witness.owner = stage.plane.world.plane
+        request = {"capyard.dev/take-over": cluster["metadata"]["uid"]}
+        await edits.edit(stage, cluster, {"metadata": {"annotations": request}})
 
 
 def _rewind(stage, number):
@@ -66,36 +77,29 @@ def _rewind(stage, number):
     return backup
 
 
-def return_to_the_first_snapshot(stage):
+def return_to_the_first_snapshot(stage, *, in_place=True):
     stage.plane.stop()
-    _from_snapshot(stage, _rewind(stage, 0), is_upgraded=False)
+    _from_snapshot(stage, _rewind(stage, 0), is_upgraded=False, in_place=in_place)
 
 
-async def restore_by_object(stage):
-    backup = _take(stage)
+async def restore_by_object(stage, *, in_place=True):
     stage.plane.stop()
-    await _object_by_object(stage, backup)
+    await object_by_object(stage, stage.plane.objects(), in_place=in_place)
 
 
 async def restore_all_but(stage, kind, prefix):
     """Returns the rest, for `deliver`."""
-    objects = [_saved(obj, keeps_owners=False) for obj in stage.plane.objects()]
+    objects = [saved(obj, keeps_owners=False) for obj in stage.plane.objects()]
     late = [obj for obj in objects if obj["kind"] == kind and o.name(obj).startswith(prefix)]
     stage.plane.stop()
-    await _begin(stage, [obj for obj in objects if obj not in late])
+    await _begin(stage, [obj for obj in objects if obj not in late], in_place=True)
     return late
 
 
 async def upgrade_the_api(stage):
     backup = _take(stage)
     stage.plane.stop()
-    _from_snapshot(stage, backup, is_upgraded=True)
-
-
-def _keep_in_sight(stage):
-    stage.keeps_cluster_in_sight = True
-    stage.site.set_reachable(True)
-    faults.revive(stage, list(stage.site.cluster.hosts))
+    _from_snapshot(stage, backup, is_upgraded=True, in_place=True)
 
 
 def _lose_track(stage, present):
@@ -112,21 +116,27 @@ def _state(condition):
     return {"type": condition["type"], "status": condition["status"]}
 
 
-def _from_snapshot(stage, backup, is_upgraded):
+def _from_snapshot(stage, backup, is_upgraded, in_place):
     stage.trace.fault("etcd snapshot")
     objects = backup.objects
     if is_upgraded:
         stage.trace.fault("API upgrade")
         objects = [_as_an_old_release_wrote(obj) for obj in objects]
-    plane = stage.new_plane()
+    plane = stage.new_plane(in_place=in_place)
     plane.restored = set(backup.restored)
-    for obj in objects:
-        plane.world.server.load(obj)
+    load(plane, objects)
     for obj in filter(o.is_group, objects):
         stage.roll.asked(obj)
     for obj in filter(stands_for_a_host, objects):
         stage.roll.arrived(obj, plane)
     _lose_track(stage, objects)
+
+
+def load(plane, objects):
+    plane.world.server.load(shapes.NAMESPACE)
+    for obj in objects:
+        plane.world.server.load(obj)
+    plane.has_been_judged.clear()
     plane.start()
 
 
@@ -144,45 +154,42 @@ def _as_an_old_release_wrote(obj):
     return obj
 
 
-async def _object_by_object(stage, backup):
+async def object_by_object(stage, stored, *, in_place=False):
     """As Velero or `kubectl create` would: new UIDs, no status, any order, and nothing paused."""
     rng, trace = stage.rng, stage.trace
     keeps_owners = rng.random() < 0.5
     trace.fault("dead UIDs" if keeps_owners else "no owners")
-    objects = [_saved(obj, keeps_owners) for obj in rng.sample(backup.objects, len(backup.objects))]
+    objects = [saved(obj, keeps_owners) for obj in rng.sample(stored, len(stored))]
     trace.fault("shuffled restore")
     late = []
-    if not backup.shows_it_has_run:
-        # Nothing tells half of a young cluster from a new one.
-        late = [obj for obj in objects if obj["kind"] == "Cluster"]
-    elif rng.random() < 0.4:
+    if rng.random() < 0.4 and len(objects) > 3:
         late = rng.sample(objects, rng.randint(1, len(objects) // 3))
         trace.fault("partial restore", f"without {', '.join(map(o.title, late))}")
-    await _begin(stage, [obj for obj in objects if obj not in late])
+    await _begin(stage, [obj for obj in objects if obj not in late], in_place)
     if late:
         await asyncio.sleep(rng.choice([40, 100, 300]))
         await deliver(stage, late)
 
 
-async def _begin(stage, objects):
-    plane = stage.new_plane()
+async def _begin(stage, objects, in_place):
+    plane = stage.new_plane(in_place=in_place)
     plane.start()
     await plane.create(shapes.NAMESPACE)
     _lose_track(stage, objects)
     await deliver(stage, objects)
 
 
-def _saved(obj, keeps_owners):
+def saved(obj, keeps_owners):
     dropped = dict.fromkeys((*_SERVERS, "deletionGracePeriodSeconds", *(() if keeps_owners else ["ownerReferences"])))
     kept = [each for each in o.finalizers(obj) if each not in ("orphan", "foregroundDeletion")]
     return merge_patch(obj, {"status": None, "metadata": dropped | {"finalizers": kept or None}})
 
 
-async def deliver(stage, objects):
-    gap = stage.rng.choice([0, 0.05, 1])
+async def deliver(stage, objects, plane=None):
+    plane, gap = plane or stage.plane, stage.rng.choice([0, 0.05, 1])
     for obj in objects:
         await asyncio.sleep(stage.rng.uniform(0, gap))
-        stage.trace.note(o.OPERATOR, f"restore {o.title(obj)}")
+        stage.trace.note(f"{o.OPERATOR} {plane.name}", f"restore {o.title(obj)}")
         with suppress(Conflict):
-            await stage.plane.create(obj)
-            stage.plane.restored.add(stage.plane.get(obj["kind"], o.name(obj))["metadata"]["uid"])
+            await plane.create(obj)
+            plane.restored.add(plane.get(obj["kind"], o.name(obj))["metadata"]["uid"])

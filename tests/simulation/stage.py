@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from string import ascii_uppercase
 
 from capyard.providers.sim.model import kinds
 from capyard.world.hosts import Hosts
@@ -34,15 +35,17 @@ class Stage:
         self.roll = Roll(self.trace)
         self.witness = Witness(self.trace, self.roll)
         self.weather = CALM
-        self.keeps_cluster_in_sight = False
-        """Set while the only evidence of what a restore lost is in the workload cluster."""
+        self.has_foreign_provider = False
+        self.is_unowned = False
+        self.has_had_one_plane = True
+        """By ID, of production."""
         self.has_lost_objects = False
         """Set once a backup has been restored that was old, or taken in the middle of a deletion."""
         self.manifests, self.backups, self.put_back = [], [], []
         self.after_write = []
         """Each is called with the process that wrote."""
         self.last_write = (0, "")
-        self.plane, self._renewed = None, 0
+        self.plane, self._renewed, self._names = None, 0, iter(ascii_uppercase)
 
     @property
     def site(self):
@@ -51,10 +54,21 @@ class Stage:
     def nodes(self):
         return self.site.cluster.store.all(kinds.NODE) if self.site else []
 
-    def new_plane(self):
-        self.plane = Plane(self)
-        self.plane.world.server.observers.append(partial(self._stored, self.plane))
+    def new_plane(self, *, in_place=False):
+        """Production from now on. One that is put back in place keeps its ID, and so owns what it owned."""
+        old, self.plane = self.plane, self.new_copy()
+        if in_place:
+            self.plane.world.plane = old.world.plane
+        if old is None or self.is_unowned:
+            self.witness.owner = self.plane.world.plane
+        self.has_had_one_plane &= old is None or (in_place and not self.is_unowned)
+        self.is_unowned = False
         return self.plane
+
+    def new_copy(self):
+        plane = Plane(self, next(self._names))
+        plane.world.server.observers.append(partial(self._stored, plane))
+        return plane
 
     def wrote(self, process, what):
         now = asyncio.get_running_loop().time()
@@ -85,7 +99,10 @@ class Stage:
 
     def _stored(self, plane, change):
         self.trace.stored(change.new)
-        if change.kind.kind == "Event" or plane is not self.plane:
+        if change.kind.kind == "Event":
+            return
+        if plane is not self.plane:
+            self.witness.stored_in_a_copy(change)
             return
         if change.user.startswith("system:"):
             self.trace.note("collector", f"{change.verb} {o.title(change.new or change.old)}")

@@ -15,6 +15,8 @@ FAULTS = {
     *("crash", "frozen leader", "unreachable cluster", "dead host"),
     *("refused", "lost answer", "conflict", "slow", "stale event", "dropped event"),
     *("shuffled restore", "partial restore", "old restore", "dead UIDs", "no owners", "etcd snapshot", "API upgrade"),
+    *("drill", "copied store", "copy without a route", "takeover from a live plane", "foreign provider"),
+    "restore in place",
 }
 
 run = cache(history.run)

@@ -1,13 +1,13 @@
 """Histories that once broke a promise, told so that they do not depend on a seed's luck."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
 import pytest
 
 from capyard.kube.objects import dig
 from tests.simulation import edits, faults, history, rest, restores, shapes
 from tests.simulation import objects as o
+from tests.simulation.faults import frozen
 from tests.support import manifests as m
 from tests.support.pools import sim_pool
 
@@ -15,30 +15,6 @@ from tests.support.pools import sim_pool
 def keeps_every_promise(story):
     result = history.run(0, story)
     assert not result.broken, result.report()
-
-
-@asynccontextmanager
-async def frozen(stage, role, **lags):
-    leader = stage.plane.leaders[role]
-    leader.lags = lags
-    leader.awake.clear()
-    stage.plane.elect(role)
-    yield
-    await asyncio.sleep(60)
-    leader.awake.set()
-    await asyncio.sleep(30)
-    leader.kill()
-
-
-def test_a_provider_that_wakes_does_not_make_a_deleted_site_again():
-    async def story(stage):
-        await history.create(stage, shapes.plain(workers=None))
-        await rest.come_to_rest(stage)
-        async with frozen(stage, "provider"):
-            await edits.tear_down(stage)
-        await rest.come_to_rest(stage)
-
-    keeps_every_promise(story)
 
 
 @pytest.mark.parametrize(
@@ -81,12 +57,10 @@ def test_a_manager_that_wakes_to_a_parent_made_again_waits_to_see_its_children_a
     keeps_every_promise(story)
 
 
-@pytest.mark.parametrize("edit", [{}, {"capyard.dev/created": None}], ids=["our set", "upstream's set"])
-def test_a_manager_that_slept_through_a_restore_does_not_make_a_sets_machines_again(edit):
+def test_a_manager_that_slept_through_a_restore_does_not_make_a_sets_machines_again():
     async def story(stage):
         await history.create(stage, shapes.plain(workers=2))
         await rest.come_to_rest(stage)
-        await stage.plane.patch(*stage.plane.objects("MachineSet"), {"metadata": {"annotations": edit}})
         # It must see no Node, which would tell it of the Machines.
         stage.site.set_reachable(False)
         late = await restores.restore_all_but(stage, "Machine", "c-md-")

@@ -10,6 +10,7 @@ from capyard.providers.api import ProviderError
 from capyard.world.provider import WorldSim
 
 _CHANGING_CALLS = ("/eviction", "/member/remove", "/transfer-leadership")
+_PROBE = {"cluster.x-k8s.io/cluster-namespace": None}
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,9 @@ class Wire:
 
     async def patch(self, kind, key, body, **options):
         what = f"patch {kind.kind} {key.name} {options.get('subresource', '')}".rstrip()
+        is_probe = kind.kind == "Node" and body["metadata"].get("annotations") == _PROBE
         may_conflict = options.get("how") != "apply"
-        return await self._call(what, lambda: self._api.patch(kind, key, body, **options), True, may_conflict)
+        return await self._call(what, lambda: self._api.patch(kind, key, body, **options), True, may_conflict, is_probe)
 
     async def delete(self, kind, key, **options):
         what = f"delete {kind.kind} {key.name}"
@@ -61,6 +63,8 @@ class Wire:
         what, rng = f"{self._process}'s watch of {query.kind.plural}", self._stage.rng
         async with aclosing(self._api.watch(query, resource_version)) as events:
             async for event in events:
+                if self._to_workload and not self._process.plane.has_route:
+                    raise Unreachable("there is no route to the host")
                 if self._strikes("dropped_event", what):
                     # A real watch cannot skip an event and go on. It falls silent, and is then too old to resume.
                     await asyncio.sleep(rng.uniform(0, 20))
@@ -74,12 +78,19 @@ class Wire:
                     await asyncio.sleep(lag)
                 yield event
 
-    async def _call(self, what, send, writes=False, may_conflict=False):
+    async def _call(self, what, send, writes=False, may_conflict=False, is_harmless=False):
         stage = self._stage
         await asyncio.sleep(stage.rng.uniform(0, 3 if self._strikes("slow", what) else 0.02))
+        if self._process.freezes_before and what.startswith(self._process.freezes_before):
+            self._process.freezes_before = None
+            self._process.awake.clear()
         await self._process.awake.wait()
+        if self._to_workload and not self._process.plane.has_route:
+            raise Unreachable("there is no route to the host")
         if self._strikes("refused", what):
             raise Unreachable("the connection was refused")
+        if writes and self._to_workload and not is_harmless:
+            stage.witness.acts(self._process.plane, what)
         if may_conflict and self._strikes("conflict", what):
             raise Conflict(409, "Conflict", "the object has been modified")
         try:
@@ -95,7 +106,7 @@ class Wire:
         return answer
 
     def _strikes(self, fault, what):
-        return not (self._to_workload and self._stage.keeps_cluster_in_sight) and _strikes(self._stage, fault, what)
+        return _strikes(self._stage, fault, what)
 
 
 class WiredSim(WorldSim):
@@ -111,6 +122,7 @@ class WiredSim(WorldSim):
         await self._process.awake.wait()
         if _strikes(self._stage, "refused", method.__name__):
             raise ProviderError("the cloud refused the call")
+        self._stage.witness.acts(self._process.plane, method.__name__)
         await method(*arguments)
         await self._process.awake.wait()
         if _strikes(self._stage, "lost_answer", method.__name__):

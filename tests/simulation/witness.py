@@ -1,4 +1,4 @@
-"""The checks that follow every write and every event on a host: promises 1 to 3, and the order of deletion."""
+"""The checks that follow every write and every event on a host: promises 1 to 3 and 8, and the order of deletion."""
 
 import base64
 
@@ -12,8 +12,10 @@ class Witness:
         self._trace, self._roll = trace, roll
         self.by_hand = False
         """Set while the operator or a fault acts on the hosts."""
+        self.owner = None
+        """The ID of the plane that the operator has last made the owner."""
         self._site = None
-        self._has_run = self._had_quorum = self._was_seen = self.may_init_again = False
+        self._has_run = self._had_quorum = self._was_seen = False
 
     def stored(self, change, plane):
         old, new = change.old, change.new
@@ -30,6 +32,19 @@ class Witness:
         had, has = (each is not None and o.FINALIZER in o.finalizers(each) for each in (old, new))
         if had and not has and change.user != o.BYSTANDER:
             self._trace.fail(5, f"{change.user} removed another party's finalizer from {o.title(old)}")
+
+    def may_init(self):
+        return not self._has_run
+
+    def acts(self, plane, what):
+        """A process is about to change the hosts or the workload cluster."""
+        if plane.world.plane != self.owner:
+            self._trace.fail(8, f"plane {plane.name}, which does not own the cluster, got as far as: {what}")
+
+    def stored_in_a_copy(self, change):
+        is_made = change.old is None and change.user != o.OPERATOR
+        if is_made and (change.kind.kind == "Machine" or o.name(change.new) in o.KEYS):
+            self._trace.fail(8, f"{o.title(change.new)} was made in a copy")
 
     def site_changed(self, site, entries):
         self._site = self._site or site
@@ -62,7 +77,7 @@ class Witness:
         if self._has_run and (entry.event == "init" or "kubeadm init" in entry.detail):
             self._trace.fail(2, f"host {entry.host} ran a second kubeadm init")
         if entry.event == "init":
-            self._has_run, self.may_init_again = True, False
+            self._has_run = True
         if entry.event == "host-created":
             roll.host_created(entry.host)
         elif entry.event in ("init", "join"):
@@ -74,7 +89,6 @@ class Witness:
             # To delete the first Machine before any status has told of its init is to ask for another try.
             if member and member.is_control_plane and not self._was_seen:
                 self._has_run = self._had_quorum = False
-                self.may_init_again = True
         elif entry.event == "member-removed" and member and member.stays and member.has_host and not self.by_hand:
             self._trace.fail(3, f"the etcd member of Machine {entry.host}, which is not being deleted, was removed")
 

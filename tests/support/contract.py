@@ -43,6 +43,10 @@ def decided(decide, subject, *objects, hosts=None, site=SITE, ensured=None, seed
     return decide(DRIVER, msgspec.convert(stored(subject), model), view, NOW, seed)
 
 
+def owned(cluster, record="owned/here/1"):
+    return merge_patch(cluster, {"metadata": {"annotations": {"capyard.dev/manager-uid-Cluster-c": record}}})
+
+
 def ready(outcome):
     return conditions.find(outcome.status.conditions, "Ready")
 

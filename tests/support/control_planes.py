@@ -195,7 +195,7 @@ def _machine_and_parts(host):
     origin = {keys.CLONED_FROM_NAME: "c-cp", keys.CLONED_FROM_GROUP_KIND: f"SimMachineTemplate.{SIM.split('/')[0]}"}
     config = merge_patch({"joinConfiguration": {"controlPlane": {}}}, host.config)
     return [
-        machine,
+        merge_patch(machine, {"metadata": {"generation": 2}}),  # It was given its provider ID.
         manifest(SIM, "SimMachine", name, {}, labels=labels, annotations=origin),
         manifest(manifests.BOOTSTRAP, "KubeadmConfig", name, config, labels=labels),
     ]

@@ -26,6 +26,7 @@ from capyard.operations.stored_crds import CRD, stamped
 from capyard.operations.transfer import restore
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.move import Route
+from capyard.operations.transfer.restore import Purpose
 from capyard.operations.transfer.surroundings import Surroundings
 from capyard.providers.api import Endpoint
 from capyard.providers.sim.model.cluster import Cluster
@@ -251,13 +252,15 @@ class Lab:
         outside = WorldOutside(self.hosts, random.Random(0), command.wrap)
         return Surroundings(outside, lambda text: None, self.warnings.append, PATIENCE)
 
-    async def restore(self, backup, plane, command=None, namespaces=None, reuse_shared=False):
-        """The clusters that stay paused."""
+    async def restore(
+        self, backup, plane, command=None, namespaces=None, reuse_shared=False, purpose=Purpose.TAKE_OVER
+    ):
+        """The clusters that do not run."""
         command = command or Command()
         target = plane.destination(command)
-        found = await restore.check(target, backup, namespaces or {}, reuse_shared=reuse_shared)
+        found = await restore.check(target, backup, namespaces or {}, reuse_shared=reuse_shared, purpose=purpose)
         self.warnings += found.warnings
-        return await restore.restore(target, found, self.surroundings(command))
+        return await restore.restore(target, found, self.surroundings(command), purpose)
 
     def route(self, source, target, command=None, scope=DEFAULT):
         command = command or Command()

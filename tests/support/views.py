@@ -22,6 +22,7 @@ from capyard.kube.selectors import parse_fields, parse_labels
 from capyard.kube.store import Store
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
+PLANE = "here"
 
 _MODELS = {model.KIND.kind: model for model in MODELS}
 _versions = itertools.count(1)
@@ -96,6 +97,8 @@ def steps_of(outcome, step_type=object):
 
 
 class _Sources:
+    plane = PLANE
+
     def __init__(self, management, workload, observed, unreadable):
         self._management, self._workload, self._observed = management, workload, observed
         self._stores, self._unreadable = {}, unreadable

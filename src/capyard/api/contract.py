@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from capyard.api import conditions, keys
+from capyard.api import conditions, keys, pause
 from capyard.api.cluster import Cluster
 from capyard.api.common import APIEndpoint, Condition, ContractRef, FailureDomain, MachineAddress, OldCondition
 from capyard.kube.core import CustomResourceDefinition
@@ -66,8 +66,9 @@ def recorded_names(parent: Resource) -> list[str]:
 
 
 def paused(obj: Resource, cluster: Cluster | None) -> Condition:
+    """By the user. Under the pause that comes with a hold, repairs go on."""
     causes = []
-    if cluster is not None and cluster.spec.paused:
+    if cluster is not None and pause.users_value(cluster):
         causes.append(f"Cluster {cluster.name} has spec.paused: true")
     if keys.PAUSED in obj.annotations:
         causes.append(f"this {obj.kind} has the annotation {keys.PAUSED}")
@@ -196,3 +197,10 @@ class Missing:
     message: str
     absent: bool = True
     """False where the object may well exist but cannot be read, so that nothing may rest on its absence."""
+
+
+def stands_for_hosts(obj: Resource) -> bool:
+    """Whether it is a provider's object whose deletion may destroy a host or a cluster's infrastructure."""
+    if obj.group_kind.group in ("", Cluster.KIND.group):
+        return False
+    return obj.kind.endswith(("Cluster", "ControlPlane", "Pool")) or bool(dig(obj, "spec", "providerID"))

@@ -32,6 +32,8 @@ async def restore(
     identities: Identities = (),
     map_namespace: Annotated[Sequence[str], Parameter(metavar="OLD=NEW", show_default=False)] = (),
     reuse_shared: bool = False,
+    take_over: bool = False,
+    drill: bool = False,
     dry_run: bool = False,
     timeout: Timeout = PATIENCE,
     yes: Yes = False,
@@ -47,6 +49,10 @@ async def restore(
         Restore the objects of namespace OLD into NEW. May be repeated.
     reuse_shared
         Where the target has another version of a shared object, such as an add-on or an identity, use the target's.
+    take_over
+        Make this plane the clusters' owner. Another capyard that manages them stands down.
+    drill
+        Restore a copy that can never manage the clusters, and exit with 0 if they would have come back whole.
     dry_run
         Check the backup and the target, and stop before the first write.
     timeout
@@ -57,28 +63,37 @@ async def restore(
     from capyard.kube.client import Client
     from capyard.operations.transfer import restore
     from capyard.operations.transfer.destination import Destination
+    from capyard.operations.transfer.restore import Purpose
+    from capyard.operations.transfer.survey import way_to_remove
 
     if backup.startswith("-") and backup != "-":
         raise BadInput(f"{backup!r} is neither an option nor a backup. See `capyard restore --help`.")
+    if drill and take_over:
+        raise BadInput("A drill never takes over. Leave out --drill or --take-over.")
+    purpose = Purpose.DRILL if drill else Purpose.TAKE_OVER if take_over else Purpose.PLAIN
     namespaces = _mappings(map_namespace)
     snapshot = await snapshot_of(Source(location=backup, identities=identities), which, target)
     config, around = target.resolve(), surroundings(timeout)
     announce(config)
     async with Client(config, on_warning=servers_warner()) as client:
         server = Destination(client, config.server)
-        found = await restore.check(server, snapshot, namespaces, reuse_shared=reuse_shared)
+        found = await restore.check(server, snapshot, namespaces, reuse_shared=reuse_shared, purpose=purpose)
         for warning in found.warnings:
             around.warn(warning)
         if dry_run:
             return _preview(found)
         say(f"To create: {inventory(found)}")
-        if not (yes or confirmed("Restore?")):
+        if not (yes or confirmed("Restore, and take over from any other plane?" if take_over else "Restore?")):
             raise Failure("Nothing was restored.")
-        held = await restore.restore(server, found, around)
+        held = await restore.restore(server, found, around, purpose)
     for key in found.cargo.clusters:
-        if key in found.running:
+        if any(each.cluster == key for each in held):
+            continue
+        if drill:
+            print(f"Cluster {key} would come back whole. To remove this copy, run {way_to_remove(key)}")
+        elif key in found.running:
             print(f"Cluster {key} is there already")
-        elif all(each.cluster != key for each in held):
+        else:
             print(f"Cluster {key} restored{', and paused as in the backup' * found.cargo.is_paused(key)}")
     if held:
         raise Failure(printable("\n".join(map(str, held))))

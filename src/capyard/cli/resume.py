@@ -1,12 +1,12 @@
 """`capyard resume`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from capyard.cli.flags import Namespace, Timeout, Yes
 from capyard.cli.target import DEFAULT_TARGET, Target, announce
-from capyard.cli.text import confirmed, printable, warn, warner
+from capyard.cli.text import confirmed, counted, printable, warn, warner
 from capyard.errors import BadInput, Failure
 
 if TYPE_CHECKING:
@@ -14,15 +14,17 @@ if TYPE_CHECKING:
     from capyard.kube.objects import Resource
     from capyard.operations.resume import Offer
 
-app = App(name="resume", help="Go on managing a cluster that is held.")
+app = App(name="resume", help="Go on managing a cluster that is held, or take it over from another plane.")
 
 
-@app.command
+@app.command(alias="clusters")
 async def cluster(
-    name: str,
+    name: str | None = None,
     /,
     *,
     namespace: Namespace = None,
+    all_namespaces: Annotated[bool, Parameter(alias="-A")] = False,
+    take_over: bool = False,
     as_new: bool = False,
     timeout: Timeout = 120.0,
     yes: Yes = False,
@@ -36,41 +38,109 @@ async def cluster(
     ----------
     name
         The Cluster's name.
+    all_namespaces
+        With --take-over: every Cluster that this plane does not own, but for drills and other copies.
+    take_over
+        Make this plane the cluster's owner, which may destroy its hosts. Another capyard stands down. A cluster with
+        parts missing stays held until they arrive.
     as_new
         Also where going on means new keys or a second `kubeadm init`, which no existing Node can follow.
     yes
-        Do not ask first. Without a terminal nothing is asked, and this is needed only for a cluster that another plane
-        still manages, or that is being deleted.
+        Do not ask first. Without a terminal, nothing is asked anyway.
     """
-    from capyard.cli.progress import progress
     from capyard.kube.client import Client
     from capyard.kube.objects import Key
-    from capyard.operations import lookup, resume
+    from capyard.operations import lookup
 
+    if all_namespaces and (as_new or namespace or not take_over):
+        raise BadInput("-A goes with --take-over, and with neither -n nor --as-new.")
+    if name is None and not all_namespaces:
+        raise BadInput("Name a Cluster, or pass -A --take-over for all of them.")
     config = target.resolve()
     announce(config)
     async with Client(config, on_warning=warner()) as client:
-        found = await lookup.cluster(client, Key(namespace or config.namespace, name))
-        was_paused = await _unpause(client, found, yes=yes)
+        if all_namespaces:
+            return await _take_over_all(client, name, timeout, yes=yes)
+        found = await lookup.cluster(client, Key(namespace or config.namespace, name or ""))
+        if take_over:
+            await _take_over(client, [found], timeout, yes=yes)
+        if as_new or not take_over:
+            await _resume(client, await lookup.cluster(client, found.key), timeout, as_new=as_new, yes=yes)
+    return None
+
+
+async def _resume(client: "Client", found: "Resource", timeout: float, *, as_new: bool, yes: bool) -> None:
+    from capyard.cli.progress import progress
+    from capyard.operations import resume
+
+    _refuse_a_drill(found)
+    was_paused = await _unpause(client, found, yes=yes)
+    with progress() as report:
+        offer = await resume.awaited_offer(client, found, report, timeout)
+    if offer:
+        print(printable(offer.findings))
+        if offer.takes_over:
+            raise Failure(f"{found} stays held, because another plane may own it. To take it over, pass --take-over.")
+        if not was_paused:
+            await _show_plan(client, found)
+        _consent(found, offer, as_new=as_new, yes=yes)
         with progress() as report:
-            offer = await resume.awaited_offer(client, found, report, timeout)
-        if offer:
-            print(printable(offer.findings))
-            if not was_paused:
-                await _show_plan(client, found)
-            _consent(found, offer, as_new=as_new, yes=yes)
-            with progress() as report:
-                await resume.accept(client, found, offer, report, timeout)
+            await resume.accept(client, found, offer, report, timeout)
     print(f"{found} {'resumed' if offer or was_paused else 'is not held'}")
+
+
+async def _take_over_all(client: "Client", name: str | None, timeout: float, *, yes: bool) -> None:
+    from capyard.api.cluster import Cluster
+    from capyard.kube.api import Query
+    from capyard.operations import lookup, succession
+    from capyard.operations.transfer import marks
+
+    everything = [each for each in await lookup.listed(client, Query(Cluster.KIND)) if name in (None, each.name)]
+    passed = succession.copies(everything)
+    wanted = [each for each in everything if succession.denial(each) or marks.mark_of(each)]
+    for each in wanted:
+        if each.key in passed:
+            warn(f"{each} is passed over, because {passed[each.key]}")
+    if chosen := [each for each in wanted if each.key not in passed]:
+        await _take_over(client, list(chosen), timeout, yes=yes)
+    else:
+        print("There is no Cluster to take over")
+
+
+async def _take_over(client: "Client", clusters: "list[Resource]", timeout: float, *, yes: bool) -> None:
+    from capyard.cli.progress import progress
+    from capyard.operations import resume
+
+    for each in clusters:
+        _refuse_a_drill(each)
+    if len(clusters) == 1 and not clusters[0].deleting:
+        await _show_plan(client, clusters[0])
+    which = str(clusters[0]) if len(clusters) == 1 else counted(len(clusters), "Cluster")
+    doomed = "".join(f" {each} is being deleted, so its hosts will be destroyed." for each in clusters if each.deleting)
+    if not (yes or confirmed(f"Any other plane will stop managing {which}.{doomed} Take over?")):
+        raise Failure("Nothing was taken over.")
+    with progress() as report:
+        results = await resume.take_over(client, clusters, report, timeout)
+    for result in results:
+        if not result.failure:
+            print(printable("\n".join([f"{result.cluster} taken over", *result.remarks])))
+    if failures := [result.failure for result in results if result.failure]:
+        raise Failure(printable("\n".join(failures)))
+
+
+def _refuse_a_drill(found: "Resource") -> None:
+    from capyard.hold import gate, record
+
+    if record.is_drill(found):
+        raise Failure(f"{found} was restored as a drill, so it never manages the cluster. {gate.ways_out(found)}.")
 
 
 async def _unpause(client: "Client", found: "Resource", *, yes: bool) -> bool:
     """Only a pause that a restore left. The operator's own is the operator's to lift."""
-    from capyard.api import keys
-    from capyard.kube.objects import dig
+    from capyard.api import keys, pause
     from capyard.operations.transfer import marks, release
 
-    if not (dig(found, "spec", "paused") or keys.PAUSED in found.annotations):
+    if not (pause.users_value(found) or keys.PAUSED in found.annotations):
         return False
     mark = marks.mark_of(found)
     if mark is None or mark.was_paused or keys.PAUSED in found.annotations:
@@ -78,7 +148,7 @@ async def _unpause(client: "Client", found: "Resource", *, yes: bool) -> bool:
     objections, has_rival = await release.objections(client, found)
     print(printable("\n".join([f"A restore left {found} paused.", *(f"* {line}" for line in objections)])))
     if has_rival:
-        raise Failure(f"{found} stays paused, since another plane manages it. Pause or stop it there first.")
+        raise Failure(f"{found} stays paused, since another plane manages it. To take it over, pass --take-over.")
     await _show_plan(client, found)
     if not (yes or confirmed(f"Unpause {found} as it is?")):
         raise Failure(f"{found} stays paused.")
@@ -104,11 +174,5 @@ def _consent(found: "Resource", offer: "Offer", *, as_new: bool, yes: bool) -> N
         )
     if as_new and not offer.starts_anew:
         raise BadInput(f"{found} has its keys and its control plane, so it cannot start anew. Leave out --as-new.")
-    if found.deleting:
-        question = f"Destroy the hosts of {found} all the same?"
-    elif offer.is_contested:
-        question = f"Take {found} over from the plane that manages it?"
-    else:
-        question = f"Start {found} anew?" if as_new else f"Go on with {found} as it is?"
-    if not (yes or confirmed(question, unattended=not (offer.is_contested or found.deleting))):
-        raise Failure(f"{found} stays held. To go on without being asked, pass --yes.")
+    if not (yes or confirmed(f"Start {found} anew?" if as_new else f"Go on with {found} as it is?")):
+        raise Failure(f"{found} stays held.")

@@ -14,8 +14,12 @@ from capyard.controllers import (
     pool,
     relinking,
 )
+from capyard.controllers.common import identity
 from capyard.controllers.common.supervision import supervised
 from capyard.engine.controller import Controller
+from capyard.engine.gate import Gate
+
+GATE: Gate = identity.restraint
 
 
 def controllers() -> list[Controller[Any]]:

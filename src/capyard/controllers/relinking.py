@@ -12,7 +12,7 @@ from capyard.api import contract
 from capyard.api.cluster import Cluster
 from capyard.engine.controller import Controller, Outcome
 from capyard.engine.knowledge import Feed, Unknown
-from capyard.engine.steps import ConfirmLive, Independent, Repair, Step
+from capyard.engine.steps import Independent, Repair, Step
 from capyard.engine.view import View, feed_of
 from capyard.kube.core import ConfigMap, CustomResourceDefinition, Secret
 from capyard.kube.objects import Key, OwnerReference, Resource, dig
@@ -40,7 +40,7 @@ def _groups(view: View) -> tuple[str, ...]:
 def _relink(view: View, child: Resource) -> list[Step]:
     if (recorded := record.read(child)) is None:
         return []
-    owners, left, checks = list(child.metadata.owner_references), list[OwnerReference](), list[Step]()
+    owners, left = list(child.metadata.owner_references), list[OwnerReference]()
     for ref in recorded:
         if _is_settled(ref, owners):
             continue
@@ -49,18 +49,18 @@ def _relink(view: View, child: Resource) -> list[Step]:
             left.append(ref)
         else:
             owners.append(replace(ref, api_version=owner.api_version, uid=owner.metadata.uid))
-            checks.append(ConfirmLive(owner, why=f"check that {owner.kind} {owner.name} can adopt"))
     if left and len(left) == len(recorded):
         return []
+    links = len(owners) > len(child.metadata.owner_references)
     repair = Repair(
         child,
-        owners=owners if checks else None,
+        owners=owners if links else None,
         labels={} if left else {record.LABEL: None},
         annotations={record.ANNOTATION: record.text_of(left) if left else None},
-        why=f"{'link' if checks else 'forget'} the recorded owners of {child}",
+        why=f"{'link' if links else 'forget'} the recorded owners of {child}",
         event_on=child,
     )
-    return [*checks, repair]
+    return [repair]
 
 
 def _is_settled(ref: OwnerReference, owners: list[OwnerReference]) -> bool:

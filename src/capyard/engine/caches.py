@@ -18,7 +18,7 @@ from capyard.engine.view import Derived
 from capyard.kube import decoding
 from capyard.kube.api import Query
 from capyard.kube.informer import Informer
-from capyard.kube.objects import Kind, Resource
+from capyard.kube.objects import Key, Kind, OwnerReference, Resource
 from capyard.kube.queue import backoff
 from capyard.kube.selectors import parse_fields, parse_labels
 from capyard.kube.store import Store
@@ -53,9 +53,14 @@ class _Poll:
 
 class Caches:
     def __init__(
-        self, connections: Connections, tasks: asyncio.TaskGroup, wake: Callable[[Any], None], namespace: str = ""
+        self,
+        connections: Connections,
+        tasks: asyncio.TaskGroup,
+        wake: Callable[[Any], None],
+        namespace: str = "",
+        plane: str = "",
     ) -> None:
-        self._namespace = namespace
+        self._namespace, self.plane = namespace, plane
         self.connections, self._tasks, self.clock = connections, tasks, connections.outside.now
         self.dependencies = Dependencies(self, wake)
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -104,6 +109,24 @@ class Caches:
     def cached(self, target: Target | None, obj: Resource) -> Resource | None:
         found = (watch.store.get(obj.key) for watch in self._watching(target, obj).values())
         return next((each for each in found if each is not None and type(each) is type(obj)), None)
+
+    def peek(self, feed: Feed, key: Key) -> Resource | None:
+        """Starts no watch."""
+        return watch.store.get(key) if (watch := self._watches.get(feed)) else None
+
+    def covers(self, feed: Feed, obj: Resource) -> bool:
+        return feed not in self._watches or self._watches[feed].covers(obj)
+
+    def locate(self, owner: OwnerReference, namespace: str) -> tuple[Feed, Key] | None:
+        """Where `peek` finds an owner."""
+        for feed in self._by_kind.get((None, owner.api_version, owner.kind), ()):
+            if self.peek(feed, key := Key(namespace if feed.kind.namespaced else "", owner.name)):
+                return feed, key
+        return None
+
+    def last_known(self, observation: Observation[T]) -> Known[T] | None:
+        poll = self._polls.get(observation)
+        return poll.result if poll and isinstance(poll.result, Known) else None
 
     def wrote(self, target: Target | None, kind: Kind, answer: bytes) -> Resource:
         """Shows the answer to a write in every cache that it belongs in."""

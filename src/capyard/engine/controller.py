@@ -28,8 +28,6 @@ class Outcome:
     """For what the passing of time changes. A change to anything that was read wakes the controller anyway."""
     events: Sequence[Event] = ()
     """Recorded if and when `status` is written, so they should tell how it differs from the stored one."""
-    hold: str = ""
-    """Why only repairs may be performed. The executor enforces it."""
 
 
 Decide = Callable[[R, View, datetime, int], Outcome]

@@ -1,7 +1,7 @@
 """Who read what, so that a change wakes exactly the decisions and the derived values that rested on it."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -60,6 +60,17 @@ class Dependencies:
 
     def is_read(self, topic: Hashable) -> bool:
         return topic in self._readers
+
+    def expanded(self, topics: Iterable[Hashable]) -> list[Hashable]:
+        """With all that the derived values among them were computed from."""
+        found = dict.fromkeys(topics)
+        pending = [topic for topic in found if isinstance(topic, Derived)]
+        while pending:
+            for readers in self._topics.get(pending.pop(), ()):
+                if readers.topic not in found:
+                    found[readers.topic] = None
+                    pending += [readers.topic] if isinstance(readers.topic, Derived) else []
+        return list(found)
 
     def changed(self, topic: Hashable) -> None:
         readers = self._readers.get(topic)

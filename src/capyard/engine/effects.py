@@ -106,13 +106,17 @@ class Writer:
 class Effects:
     """One chain's access to the world."""
 
-    def __init__(self, caches: Caches, step_aside: Callable[[], None], written: dict[str, Resource]) -> None:
+    def __init__(
+        self, caches: Caches, step_aside: Callable[[], None], check: Callable[[], None], written: dict[str, Resource]
+    ) -> None:
         self._caches, self._written = caches, written
+        self.check_premises = check
+        """The executor calls it before a step that has premises. A step that waits before it acts calls it again."""
         self.step_aside = step_aside
         """Gives up the worker's place before a call that may hang, so that it holds up no other object."""
 
     def branch(self) -> "Effects":
-        return Effects(self._caches, self.step_aside, dict(self._written))
+        return Effects(self._caches, self.step_aside, self.check_premises, dict(self._written))
 
     def cluster(self, target: Target | None = None) -> Writer:
         """The management cluster, or a workload cluster."""

@@ -1,4 +1,4 @@
-"""The one place where steps are performed, and so the one place that enforces a hold."""
+"""The one place where steps are performed, and so the one place that enforces the gate and validation."""
 
 import asyncio
 import logging
@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from capyard.api.contract import cluster_name
 from capyard.engine.controller import Event
 from capyard.engine.effects import Effects, Stale
-from capyard.engine.steps import Effect, Independent, Step, Steps
+from capyard.engine.gate import Denied
+from capyard.engine.steps import Independent, Step, Steps
 from capyard.errors import Failure
 from capyard.kube.api import KubeError
 from capyard.kube.objects import Resource
@@ -42,9 +43,13 @@ class Executor:
     """Performs the steps of one decision."""
 
     def __init__(
-        self, subject: Resource, held: bool, record: Callable[[Resource, Event], None], journal: Journal = log_step
+        self,
+        subject: Resource,
+        denied: Denied | None,
+        record: Callable[[Resource, Event], None],
+        journal: Journal = log_step,
     ) -> None:
-        self._subject, self._held, self._record, self._journal = subject, held, record, journal
+        self._subject, self._denied, self._record, self._journal = subject, denied, record, journal
         self.report = Report()
 
     async def run(self, steps: Steps, io: Effects) -> bool:
@@ -63,10 +68,12 @@ class Executor:
         return all(await asyncio.gather(*(work() for _ in step.chains[:_CHAINS_AT_ONCE])))
 
     async def _perform(self, step: Step, io: Effects) -> bool:
-        if self._held and step.effect is not Effect.REPAIR:
-            self.report.withheld.append(step.why)
+        if self._denied and step.effect in self._denied.effects:
+            self.report.withheld.append(f"Waiting to {step.why}: {self._denied.why}")
             return False
         try:
+            if step.premises:
+                io.check_premises()
             await step.perform(io)
         except Stale as stale:
             log.debug("%s: did not %s: %s", self._subject, step.why, stale)

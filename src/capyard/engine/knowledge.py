@@ -84,6 +84,10 @@ class Observation(ABC, Generic[T]):
     def lasts(self, value: T) -> float | None:
         """Seconds until the next read. None keeps the value until something asks for a refresh."""
 
+    def fingerprint(self, value: T) -> object:
+        """The part of the value that must be read again before a step that cannot be undone. None if no part must."""
+        return None
+
 
 @dataclass(frozen=True)
 class Reachable(Observation[None]):

@@ -20,13 +20,16 @@ from capyard.engine.controller import Controller, Outcome
 from capyard.engine.effects import Effects
 from capyard.engine.events import Recorder
 from capyard.engine.executor import Executor, Journal, Report, log_step
+from capyard.engine.gate import Gate
 from capyard.engine.knowledge import NotLoaded, Observation, Unreadable
 from capyard.engine.outside import Outside
 from capyard.engine.shard import WHOLE, Shard
 from capyard.engine.status import StatusWriter
-from capyard.engine.steps import Step, flatten
+from capyard.engine.steps import Effect, Step, flatten
+from capyard.engine.validation import Reader, Validation
 from capyard.engine.view import View, feed_of
 from capyard.kube.api import Api
+from capyard.kube.election import Term
 from capyard.kube.objects import Key, Model, Resource, dig
 from capyard.kube.queue import WorkQueue, backoff
 
@@ -66,6 +69,9 @@ class Manager:
         api: Api,
         controllers: Sequence[Controller[Any]],
         *,
+        gate: Gate,
+        plane: str = "",
+        term: Term | None = None,
         outside: Outside | None = None,
         journal: Journal = log_step,
         shard: Shard = WHOLE,
@@ -78,7 +84,8 @@ class Manager:
         self._tasks = asyncio.TaskGroup()
         self._queue: WorkQueue[_Item] = WorkQueue()
         self._connections = Connections(api, outside)
-        self._caches = Caches(self._connections, self._tasks, self._wake, shard.namespace)
+        self._caches = Caches(self._connections, self._tasks, self._wake, shard.namespace, plane)
+        self._gate, self._reader = gate, Reader(self._caches, self._tasks, term)
         self._backlog = Backlog(self._tasks)
         self._recorder = Recorder(api, outside.now)
         self._workers = asyncio.Semaphore(_WORKERS)
@@ -178,6 +185,8 @@ class Manager:
                 self._unhurried.discard(item)
                 return 0
             outcome = item.controller.decide(obj, view, now, self._seeds.getrandbits(64))
+            asked = list(flatten(outcome.steps))
+            denied = self._gate(view, obj) if any(step.effect is not Effect.REPAIR for step in asked) else None
         except NotLoaded:
             self._caches.dependencies.record(item, view.reads, finished=False)
             if item in self._unhurried:
@@ -185,17 +194,23 @@ class Manager:
             return 0
         except Exception as error:
             log.error("%s: cannot decide: %s", obj, error, exc_info=not isinstance(error, Unreadable))
+            asked, denied = [], None
             outcome, report = Outcome(), Report(failures=[f"Cannot decide what to do: {error}"])
         self._caches.dependencies.record(item, view.reads)
         self._unhurried.discard(item)
 
-        steps = tuple(step.why for step in flatten(outcome.steps))
+        steps = tuple(step.why for step in asked)
         if steps:
             # Proposed first as well, so that a long batch does not keep the status from being written.
             progress.status.propose(obj, _status(item, obj, outcome, progress, now), outcome.events)
             record = partial(self._recorder.record, item.controller.name)
-            executor = Executor(obj, bool(outcome.hold), record, self._performed)
-            await executor.run(outcome.steps, Effects(self._caches, step_aside, {}))
+            allowed = [step for step in asked if not denied or step.effect not in denied.effects]
+            validation = Validation(self._reader, obj, view.reads, allowed)
+            if validation.may_hang:
+                step_aside()
+            await validation.run()
+            executor = Executor(obj, denied, record, self._performed)
+            await executor.run(outcome.steps, Effects(self._caches, step_aside, validation.check, {}))
             report = executor.report
         self._take_note(item, progress, outcome, report)
         status = _status(item, obj, outcome, progress, now)
@@ -228,7 +243,7 @@ class Manager:
         if outcome.wake_at is not None:
             seconds = (outcome.wake_at - self._clock()).total_seconds()
             self._queue.add_after(item, seconds + 0.01 if seconds > 0 else 1)
-        progress.withheld = f"Waiting to {report.withheld[0]}: {outcome.hold}" if report.withheld else ""
+        progress.withheld = report.withheld[0] if report.withheld else ""
         # Losing one race after another is progress. Losing the same one again and again is not.
         if not report.failures and (not report.stale or report.stale != progress.stale):
             progress.setbacks = 0

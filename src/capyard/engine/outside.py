@@ -5,14 +5,14 @@ Steps and observations get at these here and nowhere else, so that a model can s
 
 import asyncio
 import random
-import ssl
 from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
-from typing import Any
+from urllib.parse import urlsplit
 
 from cryptography import x509
+from yarl import URL
 
-from capyard.kube import etcd, kubeconfig, pki
+from capyard.kube import etcd, kubeconfig, network, pki
 from capyard.kube.api import Api
 from capyard.kube.client import Client
 from capyard.kube.objects import Key
@@ -41,27 +41,26 @@ class Outside:
     async def handshake(self, host: str, port: int) -> bytes:
         """The certificate that a server shows, as PEM. Raises OSError if there is none to be had within 2 s."""
         async with asyncio.timeout(_HANDSHAKE_SECONDS):
-            return await _certificate(host=host.strip("[]"), port=port)
+            return await network.certificate_of(URL.build(scheme="https", host=host, port=port))
 
     async def pod_handshake(self, api: Api, pod: Key, port: int) -> bytes:
         """The same of an API server's Pod."""
         async with asyncio.timeout(_TUNNELLED_HANDSHAKE_SECONDS), api.tunnel(pod, port) as sock:
-            return await _certificate(sock=sock, server_hostname="kubernetes.default")
-
-
-async def _certificate(**where: Any) -> bytes:
-    # Nothing is sent, and an expired certificate must be read too.
-    _, writer = await asyncio.open_connection(ssl=pki.client_context(None, verify=False), **where)
-    try:
-        return ssl.DER_cert_to_PEM_cert(writer.get_extra_info("ssl_object").getpeercert(binary_form=True)).encode()
-    finally:
-        writer.transport.abort()
+            # Nothing is sent, and an expired certificate must be read too.
+            context = pki.client_context(None, verify=False)
+            _, writer = await asyncio.open_connection(sock=sock, ssl=context, server_hostname="kubernetes.default")
+            try:
+                return network.peer_certificate(writer.transport)
+            finally:
+                writer.transport.abort()
 
 
 async def serves_kubernetes(outside: Outside, host: str, port: int) -> bool:
     """A TLS handshake, which needs no credential. A load balancer or a web server at the address does not count."""
     try:
-        shown = pki.certificate(await outside.handshake(host, port))
+        # The AWS provider writes the host of an EKS cluster as a URL.
+        name = urlsplit(host).hostname or "" if "://" in host else host.strip("[]")
+        shown = pki.certificate(await outside.handshake(name, port))
         names = shown.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except (OSError, TimeoutError, ValueError, x509.ExtensionNotFound):
         return False

@@ -5,23 +5,32 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from enum import Enum
+from enum import Enum, Flag, auto
 from typing import ClassVar
 
-import msgspec
-
+from capyard.api import conditions, contract
 from capyard.api.common import Condition, OldCondition
 from capyard.engine.causes import Difference
-from capyard.engine.effects import Effects, Stale
+from capyard.engine.effects import Effects
 from capyard.engine.knowledge import Target
-from capyard.kube.api import NotFound
-from capyard.kube.objects import Json, Key, Kind, OwnerReference, Resource, to_json
+from capyard.kube.objects import Json, Key, OwnerReference, Resource, dig, to_json
 
 
 class Effect(Enum):
     REPAIR = "repair"
     """Owners, finalizers, status and our own annotations. Allowed while a cluster is held."""
     CHANGE = "change"
+    DESTROY = "destroy"
+    """Destroys or wipes a host or infrastructure, or tells a provider to."""
+
+
+class Premises(Flag):
+    """What of its decision's reads a step relies on. The executor reads that again: see `validation.py`."""
+
+    NEW_OWNERS = auto()
+    ABSENCES = auto()
+    CONTEXT = auto()
+    ALL = NEW_OWNERS | ABSENCES | CONTEXT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +45,29 @@ class Step(ABC):
     event_on: Resource | None = None
     """Where those Events belong, if not on the decided object."""
 
-    effect: ClassVar[Effect] = Effect.CHANGE
     log_level: ClassVar[int] = logging.INFO
+    is_repair: ClassVar[bool] = False
+    destroys: ClassVar[bool] = False
+    is_irreversible: ClassVar[bool] = False
+    """Whether it makes or removes something, so that a decision made on a lagging cache could not be put right."""
+
+    @property
+    def effect(self) -> Effect:
+        return Effect.DESTROY if self.destroys else Effect.REPAIR if self.is_repair else Effect.CHANGE
+
+    @property
+    def premises(self) -> Premises:
+        return Premises.ALL if self.is_irreversible or self.destroys else Premises(0)
+
+    @property
+    def writes(self) -> tuple[str, Key] | None:
+        """The kind and key of the object in the management cluster that the step's own precondition covers."""
+        return None
+
+    @property
+    def new_owners(self) -> Sequence[tuple[str, OwnerReference]]:
+        """The references that it adds, each with the namespace of the object that gains it."""
+        return ()
 
     @abstractmethod
     async def perform(self, io: Effects) -> None:
@@ -71,6 +101,14 @@ class Create(Step):
     manager: str = ""
     target: Target | None = None
 
+    @property
+    def premises(self) -> Premises:
+        return Premises(0) if self.target else Premises.ALL
+
+    @property
+    def writes(self) -> tuple[str, Key]:
+        return self.body["kind"], Key(self.body["metadata"].get("namespace", ""), self.body["metadata"]["name"])
+
     async def perform(self, io: Effects) -> None:
         await io.cluster(self.target).create(self.body, manager=self.manager)
 
@@ -84,8 +122,25 @@ class Patch(Step):
     manager: str = ""
     target: Target | None = None
 
+    @property
+    def premises(self) -> Premises:
+        """Another controller makes or deletes Machines for a number of replicas, or for a list of hosts."""
+        is_resizing = not {"replicas", "providerIDList"}.isdisjoint(self.patch.get("spec", ()))
+        return Premises.ALL if is_resizing and not self.target else Premises(0)
+
+    @property
+    def writes(self) -> tuple[str, Key]:
+        return self.obj.kind, self.obj.key
+
     async def perform(self, io: Effects) -> None:
         await io.cluster(self.target).patch(self.obj, self.patch, manager=self.manager)
+
+
+@dataclass(frozen=True)
+class Note(Patch):
+    """A patch that only records what is so, and is therefore allowed while a cluster is held."""
+
+    is_repair = True
 
 
 @dataclass(frozen=True)
@@ -94,6 +149,16 @@ class Delete(Step):
 
     obj: Resource
     target: Target | None = None
+
+    is_irreversible = True
+
+    @property
+    def effect(self) -> Effect:
+        return Effect.DESTROY if not self.target and contract.stands_for_hosts(self.obj) else Effect.CHANGE
+
+    @property
+    def writes(self) -> tuple[str, Key]:
+        return self.obj.kind, self.obj.key
 
     async def perform(self, io: Effects) -> None:
         await io.cluster(self.target).delete(self.obj, exact=self.target is None)
@@ -110,8 +175,24 @@ class Repair(Step):
     remove_finalizer: str | None = None
     labels: Mapping[str, str | None] = field(default_factory=dict)
     annotations: Mapping[str, str | None] = field(default_factory=dict)
+    manager: str = ""
 
-    effect = Effect.REPAIR
+    is_repair = True
+
+    @property
+    def premises(self) -> Premises:
+        """A finalizer goes, or a record changes, because something is gone."""
+        on_absence = Premises.ABSENCES if self.remove_finalizer or self.annotations else Premises(0)
+        return on_absence | (Premises.NEW_OWNERS if self.new_owners else Premises(0))
+
+    @property
+    def writes(self) -> tuple[str, Key]:
+        return self.obj.kind, self.obj.key
+
+    @property
+    def new_owners(self) -> Sequence[tuple[str, OwnerReference]]:
+        had = {each.uid for each in self.obj.metadata.owner_references}
+        return [(self.obj.namespace, each) for each in self.owners or () if each.uid not in had]
 
     async def perform(self, io: Effects) -> None:
         writer = io.cluster()
@@ -122,7 +203,7 @@ class Repair(Step):
         if self.add_finalizer or self.remove_finalizer:
             finalizers = dict.fromkeys((*writer.latest(self.obj).metadata.finalizers, self.add_finalizer))
             metadata["finalizers"] = [each for each in finalizers if each and each != self.remove_finalizer]
-        await writer.patch(self.obj, {"metadata": metadata})
+        await writer.patch(self.obj, {"metadata": metadata}, manager=self.manager)
 
 
 @dataclass(frozen=True)
@@ -133,64 +214,16 @@ class SetConditions(Step):
     conditions: Sequence[Condition]
     old_conditions: Sequence[OldCondition]
 
-    effect = Effect.REPAIR
+    is_repair = True
+
+    @property
+    def premises(self) -> Premises:
+        """Its owner replaces a Machine that is marked for a Node that is gone."""
+        return Premises.ABSENCES if any(each.status == conditions.FALSE for each in self._news()) else Premises(0)
+
+    def _news(self) -> set[Condition]:
+        return set(self.conditions).difference(dig(self.obj, "status", "conditions") or ())
 
     async def perform(self, io: Effects) -> None:
         status = {"conditions": self.conditions, "deprecated": {"v1beta1": {"conditions": self.old_conditions}}}
         await io.cluster().patch(self.obj, {"status": to_json(status)}, subresource="status")
-
-
-@dataclass(frozen=True)
-class ConfirmGone(Step):
-    """Asks the API server, so that what follows does not rest on absence from a cache."""
-
-    kind: Kind
-    key: Key
-    target: Target | None = None
-
-    effect, log_level = Effect.REPAIR, logging.DEBUG
-
-    async def perform(self, io: Effects) -> None:
-        try:
-            await io.cluster(self.target).api.get(self.kind, self.key)
-        except NotFound:
-            return
-        raise Stale(f"{self.kind.kind} {self.key} exists")
-
-
-@dataclass(frozen=True)
-class ConfirmLive(Step):
-    """Asks the API server whether the object still exists, and has not begun to be deleted behind the cache's back."""
-
-    obj: Resource
-
-    effect, log_level = Effect.REPAIR, logging.DEBUG
-
-    async def perform(self, io: Effects) -> None:
-        writer = io.cluster()
-        try:
-            body = await writer.api.get(await writer.kind_of(self.obj), self.obj.key)
-        except NotFound:
-            raise Stale(f"{self.obj} is gone") from None
-        self._compare(msgspec.json.decode(body, type=Resource))
-
-    def _compare(self, live: Resource) -> None:
-        if (live.metadata.uid, live.deleting) != (self.obj.metadata.uid, self.obj.deleting):
-            raise Stale(f"{self.obj} has been deleted")
-
-
-@dataclass(frozen=True)
-class ConfirmSpec(ConfirmLive):
-    """For acting on one object because of another's spec, which that write's precondition does not cover.
-
-    Each kind has a watch of its own, so a cache can show Machines that were made for a newer spec than it has.
-    """
-
-    def _compare(self, live: Resource) -> None:
-        super()._compare(live)
-        if live.metadata.generation != self.obj.metadata.generation:
-            raise Stale(f"the spec of {self.obj} has changed")
-
-
-def confirm_spec(obj: Resource) -> Step:
-    return ConfirmSpec(obj, why=f"check that the spec of {obj.kind} {obj.name} is the latest")

@@ -40,6 +40,8 @@ class Derived(NamedTuple):
 class Sources(Protocol):
     """What stands behind a view. Each method raises NotLoaded until it has a first answer."""
 
+    plane: str
+
     def store(self, feed: Feed) -> Store[Any] | Unknown: ...
     def observed(self, observation: Observation[T]) -> Known[T] | Unknown: ...
     def derived(self, derived: Derived) -> Any: ...
@@ -74,11 +76,6 @@ class Collection(Generic[R]):
         self._view.reads.add((self._feed, _everything, None))
         return self._store.filed(index).keys()
 
-    @property
-    def watched_up_to(self) -> int:
-        """Each kind has a watch of its own, so one may be far behind another. A change of this wakes nobody."""
-        return self._store.watched_up_to
-
 
 def _everything(obj: Resource) -> Iterable[None]:
     return (None,)
@@ -102,6 +99,11 @@ class View:
         """Why this object's previous steps failed, if they did."""
         self.reads: set[Hashable] = set()
         self.objects_read = 0
+
+    @property
+    def plane(self) -> str:
+        """The ID of this management plane. Empty under upstream's controllers."""
+        return self._sources.plane
 
     def watch(self, feed: Feed) -> Collection[Any] | Unknown:
         self.reads.add(feed)

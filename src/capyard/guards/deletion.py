@@ -8,17 +8,20 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from capyard.api import conditions, contract, keys
+from capyard.api import conditions, contract, keys, pause, stamps
 from capyard.api.cluster import Cluster
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
+from capyard.engine.gate import Denied
 from capyard.guards import callers, definitions, protection
 from capyard.guards.reading import Reader
+from capyard.hold import gate
+from capyard.hold import record as hold_record
 from capyard.kube.admission import Refusal, Request, Verdict
 from capyard.kube.core import CustomResourceDefinition, Namespace
 from capyard.kube.objects import COLLECTORS_FINALIZERS, ORPHAN, Json, Key, Resource, Unstructured, dig
-from capyard.ownership import custody, graph, indexes, links, record, table, teardown
+from capyard.ownership import graph, indexes, links, record, table, teardown
 from capyard.ownership.table import Referenced, Stage
 
 MEMBERS = table.WORKERS.models
@@ -29,8 +32,8 @@ _HOLDERS = {row.holder.KIND.group_kind: row.holder for row in _ROWS}
 _HOOKS_PASSED = "PreTerminateDeleteHookSucceeded"
 
 
-async def review(reader: Reader, request: Request, *, alone: bool, is_listed: bool = False) -> Verdict:
-    """`alone` means in front of controllers that are not ours, whose requests cannot be told from anybody else's.
+async def review(reader: Reader, request: Request, *, plane: str | None, is_listed: bool = False) -> Verdict:
+    """`plane` is None in front of upstream's controllers, whose requests cannot be told from anybody else's.
 
     What `is_listed` was lately needed by a protected Cluster, which may be in any namespace.
     """
@@ -47,7 +50,7 @@ async def review(reader: Reader, request: Request, *, alone: bool, is_listed: bo
     elif any(obj.group_kind == model.KIND.group_kind for model in MEMBERS):
         objection = await _to_member(reader, obj)
     else:
-        objection = await _to_provider_object(reader, obj, alone) if _may_be_held(reader, obj) else ""
+        objection = await _to_provider_object(reader, obj, plane) if _may_be_held(reader, obj) else ""
         objection = objection or await _to_part(reader, obj, callers.is_collector(request), is_listed)
     return Verdict(Refusal(403, "Forbidden", f"{obj} cannot be deleted: {objection}") if objection else None)
 
@@ -116,7 +119,7 @@ async def _to_member(reader: Reader, obj: Resource) -> str:
     return "" if obj.controller else _protection(cluster)
 
 
-async def _to_provider_object(reader: Reader, obj: Resource, alone: bool) -> str:
+async def _to_provider_object(reader: Reader, obj: Resource, plane: str | None) -> str:
     match await _holder(reader, obj):
         case Cluster() as cluster, row:
             stage = next(stage for stage in table.TEARDOWN if stage.path == row.path)
@@ -124,18 +127,19 @@ async def _to_provider_object(reader: Reader, obj: Resource, alone: bool) -> str
                 return objection
             if obj.group_kind == KubeadmControlPlane.KIND.group_kind:  # It waits for its turn by itself.
                 return ""
-            return _in_doubt(cluster) or await _out_of_turn(reader, cluster, stage)
+            return _in_doubt(cluster, plane) or await _out_of_turn(reader, cluster, stage)
         case Machine() as machine, row if row.path[-1] == "infrastructureRef":
-            return await _to_host(reader, machine, alone)
+            return await _to_host(reader, machine, plane)
         case MachinePool() as pool, row if row.path[-1] == "infrastructureRef":
             its_cluster = await _cluster_of(reader, pool)
-            return _protection(its_cluster) or _in_doubt(its_cluster)
+            return _protection(its_cluster) or _in_doubt(its_cluster, plane)
         case None if dig(obj, "spec", "providerID") and (its_cluster := await _cluster_of(reader, obj)):
             if keys.POOL_NAME not in obj.labels and (objection := _protection(its_cluster)):
                 return objection
             # An incomplete restore leaves a host with no Machine. It is the operator's to delete, if it is ours.
-            is_swept = custody.is_anothers(its_cluster) or await _is_ending(reader, obj.namespace)
-            return _in_doubt(its_cluster) if is_swept else ""
+            if await _is_ending(reader, obj.namespace):
+                return _in_doubt(its_cluster, plane)
+            return _not_ours(its_cluster, plane, is_a_pools=keys.POOL_NAME in obj.labels)
     return ""
 
 
@@ -156,14 +160,21 @@ def _rows(holder: Resource | None, obj: Resource) -> list[Referenced]:
     return [row for row in _ROWS if isinstance(holder, row.holder) and contract.refers_to(dig(holder, *row.path), obj)]
 
 
-def _in_doubt(cluster: Cluster | None) -> str:
-    """Only our controllers can find out whether the hosts are this plane's, so only they may delete."""
+def _not_ours(cluster: Cluster, plane: str | None, *, is_a_pools: bool = False) -> str:
+    """A pool's provider scales it by deleting these, and may do so wherever the cluster runs."""
+    if plane is None or (stamps.own(cluster) is None and stamps.is_clean(cluster) and not pause.is_for_a_hold(cluster)):
+        return ""
+    ours = hold_record.of(cluster, plane)
+    found = gate.may_destroy(cluster, ours)
+    return found.why if isinstance(found, Denied) and not (is_a_pools and ours.manages) else ""
+
+
+def _in_doubt(cluster: Cluster | None, plane: str | None) -> str:
+    """A hold may be for a claim that has been seen and not yet recorded, so then only our controllers may delete."""
     if cluster is None:
         return ""
-    if custody.is_anothers(cluster):
-        return teardown.another_planes(cluster)
-    is_held = conditions.is_true(cluster.status.conditions, conditions.HELD)
-    return f"Cluster {cluster.name} is held. {_in_turn(cluster)}" if is_held else ""
+    is_held = pause.is_for_a_hold(cluster) or conditions.is_true(cluster.status.conditions, conditions.HELD)
+    return _not_ours(cluster, plane) or (f"Cluster {cluster.name} is held. {_in_turn(cluster)}" if is_held else "")
 
 
 async def _out_of_turn(reader: Reader, cluster: Cluster, stage: Stage) -> str:
@@ -176,14 +187,14 @@ async def _out_of_turn(reader: Reader, cluster: Cluster, stage: Stage) -> str:
     return f"{' and '.join(teardown.listed(ahead))} must go first. {_in_turn(cluster)}" if ahead else ""
 
 
-async def _to_host(reader: Reader, machine: Machine, alone: bool) -> str:
+async def _to_host(reader: Reader, machine: Machine, plane: str | None) -> str:
     """A pool's hosts are its provider's to delete, unless their Machines are already on the way out."""
     if keys.POOL_NAME in machine.labels and not machine.deleting and not await _is_ending(reader, machine.namespace):
         cluster = await _cluster_of(reader, machine)
-        return _in_doubt(cluster) if cluster and custody.is_anothers(cluster) else ""
+        return _not_ours(cluster, plane, is_a_pools=True) if cluster else ""
     # Upstream records this even if its deletion of the host is then refused, so its second try gets through.
     passed = conditions.find(machine.status.deprecated.v1beta1.conditions, _HOOKS_PASSED)
-    if alone and machine.deleting and passed and passed.status == conditions.TRUE:
+    if plane is None and machine.deleting and passed and passed.status == conditions.TRUE:
         return ""
     return f"its host belongs to Machine {machine.name}, which drains it first. {_in_turn(machine)}"
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from capyard.guards.reading import Reader
 from capyard.kube.admission import Refusal, Request, Verdict
-from capyard.kube.objects import Json, Key, OwnerReference, Resource, to_json
+from capyard.kube.objects import Json, Key, OwnerReference, Resource, dig, to_json
 from capyard.ownership import record
 
 
@@ -18,6 +18,8 @@ async def review(reader: Reader, request: Request) -> Verdict:
     new = msgspec.convert(request.object, Resource)
     stored = msgspec.convert(request.old_object or {}, Resource).metadata.owner_references
     groups, known = record.groups(reader.definitions), {each.uid for each in stored}
+    if dig(request.options, "fieldManager") == record.ADOPTER:
+        return await _adoption(reader, new)
     kept: list[OwnerReference] = []
     dead: list[OwnerReference] = []
     for ref in new.metadata.owner_references:
@@ -34,6 +36,15 @@ async def review(reader: Reader, request: Request) -> Verdict:
     # A server-side apply adds the dead reference beside the live one, which must not end up there twice.
     patches = [_set("ownerReferences", to_json(list({each.uid: each for each in kept}.values())))]
     return _recording(new, dead, patches) if dead else Verdict(patches=patches)
+
+
+async def _adoption(reader: Reader, child: Resource) -> Verdict:
+    """One that landed after the collector had orphaned its parent's children would go with that parent."""
+    ref = child.controller
+    parent = await reader.find(ref.group_kind, Key(child.namespace, ref.name)) if ref else None
+    if ref is None or (parent and parent.metadata.uid == ref.uid and not parent.deleting):
+        return Verdict()
+    return Verdict(Refusal(409, "Conflict", f"{ref.kind} {ref.name} is being deleted, and adopts nothing"))
 
 
 async def _if_live(reader: Reader, namespace: str, ref: OwnerReference) -> OwnerReference | None:

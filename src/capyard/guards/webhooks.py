@@ -1,6 +1,6 @@
 """Which guard answers at which path."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from capyard.guards import callers, deletion, owners
@@ -12,8 +12,10 @@ from capyard.kube.core import CustomResourceDefinition
 OWNERS, DELETION, LISTED = "/guard-owners", "/guard-deletion", "/guard-listed"
 
 
-def handlers(api: Api, definitions: Iterable[CustomResourceDefinition], user: str) -> dict[str, Handler]:
-    """By path. `definitions` is read again at each request, and `user` is who our controllers are, if any run."""
+def handlers(
+    api: Api, definitions: Iterable[CustomResourceDefinition], user: str, plane: Callable[[], str]
+) -> dict[str, Handler]:
+    """By path. `definitions` and `plane` are read at each request. `user` is who our controllers are, if any run."""
 
     async def on_write(request: Request) -> Verdict:
         is_own = callers.is_own_write(request, user)
@@ -22,6 +24,8 @@ def handlers(api: Api, definitions: Iterable[CustomResourceDefinition], user: st
     async def on_deletion(request: Request, is_listed: bool = False) -> Verdict:
         if callers.is_own_deletion(request, user):
             return Verdict()
-        return await deletion.review(Reader(api, list(definitions)), request, alone=not user, is_listed=is_listed)
+        return await deletion.review(
+            Reader(api, list(definitions)), request, plane=plane() if user else None, is_listed=is_listed
+        )
 
     return {OWNERS: on_write, DELETION: on_deletion, LISTED: partial(on_deletion, is_listed=True)}

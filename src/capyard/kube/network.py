@@ -1,5 +1,6 @@
 """How connections to an API server are made, and what to tell a user when one fails."""
 
+import asyncio
 import ipaddress
 import os
 import resource
@@ -40,6 +41,29 @@ def environment_proxy(server: URL) -> str | None:
         return None
     proxy: str | None = proxies.get(server.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+async def certificate_of(server: URL) -> bytes:
+    """What a server shows, as PEM, by the route that a client would take. Raises OSError if it shows nothing."""
+    shown: list[bytes] = []
+
+    class Noting(aiohttp.ClientResponse):
+        async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+            assert connection.transport
+            shown.append(peer_certificate(connection.transport))
+            raise aiohttp.ClientError  # No answer is needed.
+
+    async with aiohttp.ClientSession(response_class=Noting, proxy=environment_proxy(server)) as session:
+        try:
+            await session.head(server, ssl=False)
+        except aiohttp.ClientError as error:
+            if not shown:
+                raise OSError(str(unreachable(str(server), error))) from None
+    return shown[0]
+
+
+def peer_certificate(transport: asyncio.BaseTransport) -> bytes:
+    return ssl.DER_cert_to_PEM_cert(transport.get_extra_info("ssl_object").getpeercert(binary_form=True)).encode()
 
 
 def unreachable(server: str, error: BaseException) -> Unreachable:

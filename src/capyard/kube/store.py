@@ -23,7 +23,7 @@ class Store(Generic[T]):
         self._changed = changed
         self._objects: dict[Key, T] = {}
         self._indexes: dict[Index[T], dict[Hashable, Members[Key]]] = {}
-        self.watched_up_to = 0
+        self._watched_up_to = 0
         """No change up to this resource version has been missed."""
         # What we removed and the watch has yet to: it may still bring older news under those keys.
         self._removed: dict[Key, T] = {}
@@ -52,12 +52,12 @@ class Store(Generic[T]):
     def listed(self, objects: Iterable[T], resource_version: str) -> None:
         """Swaps in a whole list, which reveals the deletions that the watch missed."""
         version, listed = int(resource_version), {obj.key: compacted(obj) for obj in objects}
-        if version < self.watched_up_to:
+        if version < self._watched_up_to:
             # Lists are current, so the server has gone back to a snapshot, and nothing that we knew still holds.
             self._removed.clear()
             for old in list(self):
                 self._set(old.key, None)
-        self.watched_up_to = version
+        self._watched_up_to = version
         self._removed = {key: old for key, old in self._removed.items() if key in listed or _version(old) > version}
         for old in list(self):
             # One that is listed at an older version has gone back to a snapshot too, though the server has caught up.
@@ -68,7 +68,7 @@ class Store(Generic[T]):
                 self._set(key, obj)
 
     def watched(self, obj: T, *, deleted: bool = False) -> None:
-        self.watched_up_to = _version(obj)
+        self._watched_up_to = _version(obj)
         if not deleted:
             self._put(obj)
             return
@@ -79,7 +79,7 @@ class Store(Generic[T]):
 
     def wrote(self, obj: T) -> None:
         """Shows the answer to one of our writes at once, unless the watch is past it already."""
-        if _version(obj) > self.watched_up_to:
+        if _version(obj) > self._watched_up_to:
             self._put(obj)
 
     def removed(self, key: Key, uid: str) -> None:

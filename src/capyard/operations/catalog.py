@@ -11,17 +11,14 @@ from capyard.kube import discovery
 from capyard.kube.api import Api, ApiError, NotFound
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Key, Kind, group_of
+from capyard.ownership.links import CORE_GROUP, is_cluster_api
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-CORE_GROUP = "cluster.x-k8s.io"
+
 NOT_INSTALLED = "Cluster API is not installed there; run `capyard install`, or start a plane with `capyard up`"
 _AT_ONCE = 16
-
-
-def is_cluster_api(group: str) -> bool:
-    return group == CORE_GROUP or group.endswith(f".{CORE_GROUP}")
 
 
 async def each(items: Iterable[T], do: Callable[[T], Awaitable[R]], at_once: int = _AT_ONCE) -> list[R]:

@@ -10,23 +10,26 @@ from capyard.api.cluster import Cluster
 from capyard.api.conditions import STEP_FAILED
 from capyard.api.machine import Machine
 from capyard.errors import Failure
+from capyard.hold import record
 from capyard.kube.api import ApiError, NotFound, Query
 from capyard.kube.client import Client
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import GroupKind, Kind, Resource
-from capyard.operations import lookup, removal, standing, waiting
-from capyard.operations.catalog import Catalog, each, is_cluster_api
+from capyard.operations import lookup, removal, standing, succession, waiting
+from capyard.operations.catalog import Catalog, each
 from capyard.operations.snapshots import scope
 from capyard.operations.snapshots.live import take
 from capyard.operations.waiting import Awaited, Report, Stores
-from capyard.ownership import custody, teardown
+from capyard.ownership import teardown
+from capyard.ownership.links import is_cluster_api
 
 
 def check_allowed(cluster: Resource, *, keep_hosts: bool) -> None:
-    if teardown.is_protected(cluster):
+    is_a_copy = succession.is_judged(cluster) and not record.as_noted(cluster).manages
+    if teardown.is_protected(cluster) and not is_a_copy:
         raise Failure(f"{teardown.protection(cluster)}.")
-    if custody.is_anothers(cluster) and not keep_hosts:
-        raise Failure(f"{teardown.another_planes(cluster)}.")
+    if not keep_hosts and (why := succession.denial(cluster)):
+        raise Failure(f"{why}.")
 
 
 async def keeping_hosts(client: Client, cluster: Resource) -> int:

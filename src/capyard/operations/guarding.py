@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 import msgspec
@@ -45,7 +45,7 @@ class Guards:
         self._checked: list[Json] = []
         """What is known to be registered."""
 
-    async def handlers(self) -> dict[str, Handler]:
+    async def handlers(self, plane: Callable[[], str]) -> dict[str, Handler]:
         """Returns once the CRDs are known, since an owner of an unknown kind counts as dead."""
         first: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
 
@@ -62,7 +62,7 @@ class Guards:
         self._tasks.create_task(Informer(self._api, _CRDS, CustomResourceDefinition, self._crds, listed).run())
         if failure := await first:
             raise Failure(f"Cannot start the guards: {failure}")
-        return guards.handlers(self._api, self._crds, self._user)
+        return guards.handlers(self._api, self._crds, self._user, plane)
 
     async def keep_registered(self, endpoint: Endpoint, tasks: asyncio.TaskGroup) -> None:
         """Returns after the first time."""

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from capyard.kube.core import CustomResourceDefinition, Namespace
 from capyard.kube.objects import GroupKind, Key, dig, group_of
-from capyard.operations.catalog import CORE_GROUP, is_cluster_api
 from capyard.operations.manifests import Manifest
+from capyard.ownership.links import CLUSTER, CORE_GROUP, is_cluster_api
 
-CLUSTER = GroupKind(CORE_GROUP, "Cluster")
 NAMESPACE, DEFINITION = Namespace.KIND.group_kind, CustomResourceDefinition.KIND.group_kind
 
 # In v1beta2 and v1beta1.

@@ -39,7 +39,8 @@ async def pause(api: Api, cluster: Resource) -> None:
 
 def _reports_pause(cluster: Json) -> bool:
     found = dig(cluster, "status", "v1beta2", "conditions") or dig(cluster, "status", "conditions") or ()
-    return any((condition["type"], condition["status"]) == ("Paused", conditions.TRUE) for condition in found)
+    paused = (each for each in found if (each["type"], each["status"]) == ("Paused", conditions.TRUE))
+    return any(each.get("reason") != conditions.HELD for each in paused)
 
 
 async def remove(api: Api, cluster: Resource, objects: Sequence[Resource], keep: Sequence[Resource] = ()) -> None:
@@ -105,11 +106,12 @@ async def _set_free(api: Api, kind: Kind, obj: Resource, doomed: Collection[str]
 
 async def _vanish(api: Api, kind: Kind, obj: Resource) -> None:
     """Some controllers put their finalizer back even while paused, so this is a race, and is run until it is won."""
-    annotations = {keys.DELETE_FOR_MOVE: "", keys.PAUSED: ""}
+    # clusterctl leaves the value empty, and for that the controllers give up their claim.
+    annotations = {keys.DELETE_FOR_MOVE: _MANAGER, keys.PAUSED: ""}
     live = obj
     for _ in range(_TRIES):
         try:
-            # Secrets and ConfigMaps are not guarded.
+            # The guards let Secrets and ConfigMaps go on these exact conditions.
             if kind.group or live.metadata.finalizers:
                 patch = {"resourceVersion": live.metadata.resource_version, "finalizers": None}
                 body = {"metadata": patch | {"annotations": annotations}}

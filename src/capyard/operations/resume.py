@@ -1,26 +1,28 @@
 """Lifting a hold, by the annotation that the Cluster's `Held` condition offers. The controllers do the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from capyard.api import conditions, keys
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.controllers.cluster import waivers
-from capyard.controllers.common.identity import REPLACED
 from capyard.errors import Failure
 from capyard.kube.api import Api, Query
+from capyard.kube.client import Client
 from capyard.kube.objects import Resource
-from capyard.operations import standing, waiting
+from capyard.operations import standing, succession, waiting
+from capyard.operations.catalog import each
+from capyard.operations.transfer import marks, release, takeover
+from capyard.operations.transfer.destination import Destination
 from capyard.operations.waiting import Awaited, Report, Stores
-from capyard.ownership import custody
 
 
 class Offer(NamedTuple):
     findings: str
     annotation: str
     token: str
-    is_contested: bool
+    takes_over: bool
     """Whether going on takes the cluster from another plane."""
 
     @property
@@ -32,33 +34,70 @@ def offer_of(cluster: Resource) -> Offer | None:
     held = _current(cluster, conditions.HELD)
     if held is None or held.status != conditions.TRUE or (offered := waivers.offered(held.message)) is None:
         return None
-    findings, _, _ = held.message.rpartition("\n")
-    return Offer(findings, *offered, held.reason == REPLACED or custody.is_anothers(cluster))
+    findings, _, last_line = held.message.rpartition("\n")
+    return Offer(findings, *offered, "--take-over" in last_line)
 
 
 async def awaited_offer(api: Api, cluster: Resource, report: Report, timeout: float) -> Offer | None:
     """None if there is no hold, or one that lifts by itself in the meantime."""
     if not standing.conditions_of(cluster):
         return None
-    return await _watch(api, cluster, lambda offer, latest: not _is_asking(latest), report, timeout)
+    return await _watch(api, cluster, lambda offer: True, report, timeout)
 
 
 async def accept(api: Api, cluster: Resource, offer: Offer, report: Report, timeout: float) -> None:
     patch = {"metadata": {"uid": cluster.metadata.uid, "annotations": {offer.annotation: offer.token}}}
     await api.patch(Cluster.KIND, cluster.key, patch)
 
-    def is_news(new: Offer, latest: Resource) -> bool:
-        # While a cluster is being taken over, the same hold is offered without its other manager.
-        return new.token != offer.token and (not offer.is_contested or not _is_asking(latest))
-
-    if new := await _watch(api, cluster, is_news, report, timeout):
+    if new := await _watch(api, cluster, lambda new: new.token != offer.token, report, timeout):
         raise Failure(
             f"{cluster} is still held, because the findings have changed. Look, and resume again.\n{new.findings}"
         )
 
 
+class Taken(NamedTuple):
+    cluster: Resource
+    remarks: Sequence[str] = ()
+    failure: str = ""
+
+
+async def take_over(api: Client, clusters: Sequence[Resource], report: Report, timeout: float) -> list[Taken]:
+    """Also lifts the pause that a restore, or a move whose source is lost, has left. It waives no finding."""
+    server = Destination(api, "the target")
+    is_capyards = await takeover.is_capyards(server)
+
+    async def begin(cluster: Resource) -> Taken:
+        remarks: list[str] = []
+        try:
+            if marks.mark_of(cluster):
+                remarks, has_rival = await release.objections(api, cluster, taking_over=True)
+                if has_rival:
+                    return Taken(cluster, failure=succession.vetoed(cluster))
+                await release.resume(api, cluster, taking_over=True)
+            elif is_capyards:
+                await api.patch(Cluster.KIND, cluster.key, succession.request(cluster))
+            else:
+                raise Failure(f"{cluster} is under upstream's controllers, and no restore has left it paused.")
+        except Failure as error:
+            return Taken(cluster, failure=str(error))
+        return Taken(cluster, [f"* {line}" for line in remarks])
+
+    results = await each(clusters, begin)
+    if not (is_capyards and (asked := [result.cluster for result in results if not result.failure])):
+        return results
+    vetoed = {cluster.key for cluster in await succession.wait(api, asked, report, timeout)}
+    held = await takeover.wait(server, [cluster.key for cluster in asked if cluster.key not in vetoed])
+
+    def ended(result: Taken) -> Taken:
+        if result.cluster.key in vetoed:
+            return result._replace(failure=succession.vetoed(result.cluster))
+        return result._replace(remarks=[held[result.cluster.key].why]) if result.cluster.key in held else result
+
+    return list(map(ended, results))
+
+
 async def _watch(
-    api: Api, cluster: Resource, ends: Callable[[Offer, Resource], bool], report: Report, timeout: float
+    api: Api, cluster: Resource, ends: Callable[[Offer], bool], report: Report, timeout: float
 ) -> Offer | None:
     """Until the cluster is not held, or until an offer that `ends` the wait."""
     query = Query(Cluster.KIND, cluster.namespace, fields=f"metadata.name={cluster.name}")
@@ -73,7 +112,7 @@ async def _watch(
         offer = offer_of(latest)
         why = tuple(filter(None, [_current(latest, conditions.HELD)]))
         state = "held" if why else "waiting for its controllers"
-        return [Awaited(str(cluster), bool(offer and ends(offer, latest)), state, why)]
+        return [Awaited(str(cluster), bool(offer and ends(offer)), state, why)]
 
     if pending := await waiting.wait(api, [query], judge, report, timeout):
         raise waiting.timed_out(pending, timeout, f"`capyard describe cluster {cluster.name}` shows more.")
@@ -84,10 +123,6 @@ def _runs(cluster: Resource) -> bool:
     """Upstream's controllers hold nothing, so they have no such condition."""
     paused, held = _current(cluster, "Paused"), _current(cluster, conditions.HELD)
     return bool(paused and paused.status == conditions.FALSE) and not (held and held.status == conditions.TRUE)
-
-
-def _is_asking(cluster: Resource) -> bool:
-    return custody.of(cluster).state == custody.State.ASKED
 
 
 def _current(cluster: Resource, type_: str) -> Condition | None:

@@ -16,6 +16,7 @@ from capyard.api.cluster import Cluster
 from capyard.api.kinds import MODELS
 from capyard.api.machine import Machine
 from capyard.engine.controller import Controller
+from capyard.engine.gate import Gate
 from capyard.engine.manager import Manager
 from capyard.engine.outside import Outside
 from capyard.engine.shard import WHOLE, Shard
@@ -37,7 +38,8 @@ from capyard.operations.stored_crds import is_served
 from capyard.providers import kinds
 from capyard.providers.api import BaseProvider, Provider, ServerProvider
 from capyard.providers.contract import servers
-from capyard.providers.serve import Served
+from capyard.providers.contract.servers.calls import ServerDriver
+from capyard.providers.serve import Served, gate_of
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +161,7 @@ class _Replica:
         stored = await webhooks.load(api, webhooks.GUARDS_ALONE if alone else webhooks.ALL)
         endpoint, listener = webhooks.listen(webhooks.placed(stored, options.webhook_url), options.webhook_listen)
         guards = Guards(api, self._tasks, alone=alone)
-        handlers = {**await guards.handlers(), **({} if alone else admission.handlers(api))}
+        handlers = {**await guards.handlers(self._plane.current), **({} if alone else admission.handlers(api))}
         server = await serving.start(api, endpoint, listener, handlers, options.webhook_client_ca, self._tasks)
 
         async def register(_: Term, done: asyncio.Event) -> str:
@@ -179,29 +181,37 @@ class _Replica:
     def _start_controllers(self, *, only_relinking: bool) -> None:
         """Nobody else's controllers put back all the references that the guards strip."""
         from capyard.controllers import relinking
-        from capyard.controllers.registry import controllers
+        from capyard.controllers.registry import GATE, controllers
 
         name, chosen = ("relinking", [relinking.CONTROLLER]) if only_relinking else (CONTROLLERS, controllers())
-        self._manage_when_leading(name, chosen)
+        self._manage_when_leading(name, chosen, GATE)
 
     def _start_provider(self, name: str, provider: BaseProvider) -> None:
         if isinstance(provider, ServerProvider):
-            self._manage_when_leading(name, servers.controllers(provider))
+            driver = ServerDriver(provider)
+            self._manage_when_leading(name, servers.controllers(driver), gate_of(driver))
         elif isinstance(provider, Provider):
             served = Served(provider)
             self._tasks.create_task(served.run())
-            self._manage_when_leading(name, served.controllers, served.report_to)
+            self._manage_when_leading(name, served.controllers, served.gate, served.report_to)
 
     def _manage_when_leading(
-        self, name: str, chosen: Sequence[Controller[Any]], made: Callable[[Manager], None] = lambda manager: None
+        self,
+        name: str,
+        chosen: Sequence[Controller[Any]],
+        gate: Gate,
+        made: Callable[[Manager], None] = lambda manager: None,
     ) -> None:
         shard, metrics = self._options.shard, self._metrics
 
         async def manage(term: Term, ready: asyncio.Event) -> str:
             """With new caches each time: those of an earlier term have missed what the last leader did."""
             plane = await self._plane.check()
-            api = await self._fence.enter(term)
-            made(manager := Manager(api, chosen, outside=self._outside, shard=shard, meter=metrics.reconciled))
+            api, meter = await self._fence.enter(term), metrics.reconciled
+            manager = Manager(
+                api, chosen, gate=gate, plane=plane, term=term, outside=self._outside, shard=shard, meter=meter
+            )
+            made(manager)
             self._managers[name] = manager
             try:
                 async with asyncio.TaskGroup() as tasks:

@@ -1,4 +1,4 @@
-"""What a plane has found out about a Cluster that is not, or no longer, its own to manage.
+"""How far a plane has come in checking a Cluster before it manages it, or before it destroys a host of it.
 
 It is kept on the Cluster, because it must outlast the kubeconfig Secret with which it was found out: deleting a
 namespace takes that Secret first. The UID is in the key, so a restore or an old export brings none along.
@@ -12,38 +12,38 @@ from capyard.kube.objects import Resource
 
 
 class State(StrEnum):
-    RUNNING = "running"
-    """The cluster runs, and this plane has yet to ask whether another manages it."""
+    PENDING = "running"
+    """The cluster must be checked, and the probe has yet to begin."""
+    ASKING = "asking"
+    """The probe's Node has been chosen. This plane leaves its annotation alone from now on."""
     ASKED = "asked"
     SILENT = "silent"
-    ANSWERED = "answered"
-    REPLACED = "replaced"
+    """Nobody has put the annotation back so far."""
     ANEW = "anew"
     """The operator has allowed new keys and a second `kubeadm init`."""
+    ANSWERED = "answered"
+    REPLACED = "replaced"
+    """This and the one before are only read. Releases before the record wrote them for another plane's cluster."""
 
 
 class Custody(NamedTuple):
-    state: str = ""
-    """Empty for a Cluster that is simply this plane's, or that it has not looked at."""
+    state: State | None = None
+    """None for a Cluster that is simply running, or that nobody has looked at."""
     node: str = ""
-    """The Node through which the question was put."""
+    """The Node that is being probed."""
 
 
 def of(cluster: Resource) -> Custody:
-    return Custody(*cluster.annotations.get(_key(cluster), "").split("/", 1))
+    state, _, node = cluster.annotations.get(_key(cluster), "").partition("/")
+    return Custody(State(state) if state in tuple(State) else State.PENDING if state else None, node)
 
 
 def annotation(cluster: Resource, custody: Custody) -> dict[str, str | None]:
     return {_key(cluster): "/".join(filter(None, custody)) or None}
 
 
-def is_anothers(cluster: Resource) -> bool:
-    """Whether another plane is known to manage the cluster, so that nothing done here may destroy a host of it."""
-    return of(cluster).state in (State.ANSWERED, State.REPLACED)
-
-
 def starts_anew(cluster: Resource) -> bool:
-    return of(cluster).state == State.ANEW
+    return of(cluster).state is State.ANEW
 
 
 def _key(cluster: Resource) -> str:

@@ -12,6 +12,8 @@ from capyard.kube.objects import Kind, Model, OwnerReference, Resource
 ANNOTATION = f"{keys.OURS}owners"
 LABEL = f"{keys.OURS}unlinked"
 """Goes with the annotation, so that such objects can be watched without watching every Secret."""
+ADOPTER = "capyard-adoption"
+"""The field manager under which a parent adopts. Unlike our other writes, those pass through the guard."""
 
 _FORMAT = 1
 _CORE = Cluster.KIND.group

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from capyard.api import contract, keys
 from capyard.api.cluster import Cluster
+from capyard.api.common import ContractRef
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import Key, OwnerReference, Resource, dig
-from capyard.ownership import graph, indexes, record, table
+from capyard.ownership import graph, indexes, links, record, table
 from capyard.ownership.graph import Objects
 from capyard.ownership.table import Flags
 
@@ -71,6 +72,7 @@ def fix_held(objects: Objects, holder: Resource, *, restoring: bool) -> list[Fix
     fixes = [*_referenced(objects, holder, cluster, restoring), *_named(objects, holder, cluster)]
     fixes += [*_generated(objects, holder), *_shared(objects, holder)]
     if isinstance(holder, Cluster):
+        fixes += _foreign_templates(objects, holder)
         # The table does not know every Secret that carries the cluster's label, but all must stay collectable.
         for model in (Secret, ConfigMap):
             outdated = objects.lookup(model, _with_outdated_owner, holder.key)
@@ -100,6 +102,19 @@ def _referenced(objects: Objects, holder: Resource, cluster: Cluster | None, res
             yield Fix(child, owners)
         else:
             yield _claim(child, owners, holder, row.flags, labels=_cluster_label(child, holder))
+
+
+def _foreign_templates(objects: Objects, cluster: Cluster) -> Iterator[Fix]:
+    """The guard keeps these until their control plane has gone. As the Cluster's, they then go with it at once."""
+    ref = cluster.spec.control_plane_ref
+    found = objects.resolve(cluster.namespace, ref) if ref else None
+    for link in links.links_of(found.obj, dig(found.obj, "spec")) if isinstance(found, ProviderObject) else ():
+        (group, kind), key = link.target
+        if kind.endswith("Template") and key.namespace == cluster.namespace:
+            used = objects.resolve(key.namespace, ContractRef(api_group=group, kind=kind, name=key.name))
+            # A provider's own reference may block a foreground deletion, until the collector tries again.
+            if isinstance(used, ProviderObject) and (cluster.deleting or not graph.bears_uid(used.obj, cluster)):
+                yield _claim(used.obj, _refreshed(objects, used.obj), cluster, Flags.PLAIN, shared=True)
 
 
 def _adopts(holder: Resource, cluster: Cluster | None) -> bool:

@@ -35,10 +35,6 @@ def _lifting(cluster: Resource) -> str:
     return f"To lift that, run `kubectl annotate cluster {cluster.name} -n {cluster.namespace} {PROTECT}-`"
 
 
-def another_planes(cluster: Resource) -> str:
-    return f"{cluster} is managed by another plane. To remove it from this one, run `{keeping_hosts(cluster.key)}`"
-
-
 def keeping_hosts(cluster: Key) -> str:
     return f"capyard delete cluster {cluster.name} -n {cluster.namespace} --keep-hosts"
 

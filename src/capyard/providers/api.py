@@ -64,12 +64,16 @@ class SiteRequest(Generic[SiteSpec]):
     """The endpoint that the InfraCluster or the Cluster names already, if one does."""
     pod_cidrs: tuple[str, ...] = ()
     service_cidrs: tuple[str, ...] = ()
+    claim: str = ""
+    """Says whose the site is. Keep it with the site, as a tag for example, and give it back in `Site.claim`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Site:
     endpoint: Endpoint
     failure_domains: tuple[str, ...] = ()
+    claim: str = ""
+    """As the last `ensure_site` gave it. With it, no other namespace or plane can use the site by naming its ID."""
 
 
 @dataclass(frozen=True, slots=True)

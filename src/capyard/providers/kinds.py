@@ -61,6 +61,7 @@ class InfraClusterStatus(InfraStatus):
     """What was last observed of the cluster's infrastructure."""
 
     failure_domains: Annotated[tuple[FailureDomain, ...], Schema("Where hosts can be placed.")] = ()
+    site_claim: Annotated[str, Schema("Whose the site is, while this plane's Cluster may not use it.")] = ""
 
 
 class InfraMachineStatus(InfraStatus):

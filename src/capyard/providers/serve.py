@@ -6,12 +6,14 @@ from typing import Any
 
 from capyard.engine.controller import Controller
 from capyard.engine.executor import Journal
+from capyard.engine.gate import Gate
 from capyard.engine.manager import Manager
 from capyard.engine.outside import Outside
 from capyard.kube.api import Api
+from capyard.kube.election import Term
 from capyard.providers.api import Provider
-from capyard.providers.contract import common, hosts, pools, sites
-from capyard.providers.contract.calls import Driver, HostSeen, SiteSeen
+from capyard.providers.contract import common, hosts, pools, rights, sites
+from capyard.providers.contract.calls import Driver, HostSeen, Naming, SiteSeen
 
 
 def controllers(driver: Driver) -> list[Controller[Any]]:
@@ -23,12 +25,16 @@ def controllers(driver: Driver) -> list[Controller[Any]]:
     ]
 
 
+def gate_of(driver: Naming) -> Gate:
+    return partial(rights.restraint, driver)
+
+
 class Served:
     """A provider whose background work outlasts each manager of its controllers, as its hosts must."""
 
     def __init__(self, provider: Provider[Any, Any]) -> None:
         self._driver = Driver(provider)
-        self.controllers = controllers(self._driver)
+        self.controllers, self.gate = controllers(self._driver), gate_of(self._driver)
         self._manager: Manager | None = None
         self._is_managed = asyncio.Event()
 
@@ -48,10 +54,15 @@ class Served:
         self._manager.refresh(SiteSeen(driver, site_id) if host is None else HostSeen(driver, site_id, host))
 
 
-async def serve(api: Api, provider: Provider[Any, Any], *, outside: Outside, journal: Journal) -> None:
+async def serve(
+    api: Api, provider: Provider[Any, Any], *, plane: str, term: Term | None, outside: Outside, journal: Journal
+) -> None:
     """With no election, until cancelled."""
     served = Served(provider)
-    served.report_to(manager := Manager(api, served.controllers, outside=outside, journal=journal))
+    manager = Manager(
+        api, served.controllers, gate=served.gate, plane=plane, term=term, outside=outside, journal=journal
+    )
+    served.report_to(manager)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(served.run())
         tasks.create_task(manager.run())

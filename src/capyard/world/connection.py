@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 import msgspec
 
+from capyard.kube import fence
 from capyard.kube.admission import Request, UserInfo, invalid_object
 from capyard.kube.api import ApiError, Listing, PatchType, Query, WatchEvent
+from capyard.kube.election import Lease, Term
 from capyard.kube.objects import FOREGROUND, ORPHAN, Json, Key, Kind, dig, to_json
 from capyard.kube.patches import merge_patch
 from capyard.providers.sim.model import kinds, refusals, rest
@@ -33,8 +35,11 @@ class _Overtaken(Exception):
 
 
 class Connection:
-    def __init__(self, server: Server, user: str, on_warning: Callable[[str], None] = lambda text: None) -> None:
-        self._server, self._user, self._warn = server, UserInfo(username=user), on_warning
+    def __init__(
+        self, server: Server, user: str, on_warning: Callable[[str], None] = lambda text: None, term: Term | None = None
+    ) -> None:
+        """With a `term`, the writes are a leader's, and the fence applies to them."""
+        self._server, self._user, self._warn, self._term = server, UserInfo(username=user), on_warning, term
 
     async def discover(self, api_version: str, kind: str) -> Kind:
         return self._server.discover(api_version, kind)
@@ -238,6 +243,10 @@ class Connection:
     def _commit(self, verb: str, kind: Kind, key: Key, old: Json | None, new: Json | None) -> Json | None:
         if self._server.store.get(kind, key) is not old:
             raise _Overtaken
+        if self._term:
+            lease = self._server.store.get(Lease.KIND, self._term.lease)
+            if fence.refuses(self._term, msgspec.convert(lease, Lease) if lease else None):
+                raise refusals.forbidden(kind, key.name, "this process no longer holds its Lease")
         return self._server.commit(self._user.username, verb, kind, key, new)
 
 

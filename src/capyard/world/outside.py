@@ -71,7 +71,7 @@ class WorldOutside(Outside):
         return etcd.Gateway(line)
 
     async def handshake(self, host: str, port: int) -> bytes:
-        site = self._hosts.at(Endpoint(host.strip("[]"), port))
+        site = self._hosts.at(Endpoint(host, port))
         if site is None or site.answering is None:
             raise ConnectionRefusedError(f"nothing answers at {host}:{port}")
         return serving_certificate(site.cluster, site.answering, self.mint)

@@ -27,7 +27,7 @@ class WorldSim(Provider[SiteSpec, HostSpec]):
 
     async def site(self, site_id: str) -> Site | None:
         site = self._hosts.sites.get(site_id)
-        return Site(site.endpoint, site.cluster.facts.failure_domains) if site else None
+        return Site(site.endpoint, site.cluster.facts.failure_domains, site.cluster.facts.claim) if site else None
 
     async def ensure_site(self, request: SiteRequest[SiteSpec]) -> None:
         site, named = self._hosts.sites.get(request.id), request.endpoint
@@ -36,7 +36,10 @@ class WorldSim(Provider[SiteSpec, HostSpec]):
         site = site or self._hosts.found(request.id, request.cluster, named or self._hosts.free_endpoint())
         with site.change() as cluster:
             cluster.facts = replace(
-                cluster.facts, cluster=request.cluster, failure_domains=request.spec.failure_domains
+                cluster.facts,
+                cluster=request.cluster,
+                failure_domains=request.spec.failure_domains,
+                claim=request.claim,
             )
 
     async def destroy_site(self, site_id: str) -> None:

@@ -17,6 +17,7 @@ from capyard.controllers import registry
 from capyard.engine.controller import Controller
 from capyard.engine.executor import Journal, log_step
 from capyard.engine.manager import Manager
+from capyard.kube.election import Term
 from capyard.kube.objects import Json
 from capyard.providers import kinds
 from capyard.providers.serve import serve
@@ -35,12 +36,14 @@ class World:
         """On the virtual loop. `journal` hears of every step that any party performs."""
         self.server, self.hosts = Server(rng), hosts or Hosts()
         self._rng, self._journal = rng, journal
+        self.plane = f"{rng.getrandbits(48):012x}"
+        """Its ID, which a caller may replace before any party starts."""
         for crd in _definitions():
             self.server.install(crd)
         api, crds = self.api(USER), self.server.definitions.values()
         self.server.admit(
             lambda: [*admission.webhook_configurations(_at), *guards.configurations(_at, crds, USER)],
-            {**admission.handlers(api), **guards.handlers(api, crds, USER)},
+            {**admission.handlers(api), **guards.handlers(api, crds, USER, lambda: self.plane)},
         )
 
     def admit_with_defaults_only(self) -> None:
@@ -48,23 +51,35 @@ class World:
         mutating = [each for each in admission.webhook_configurations(_at) if each["kind"].startswith("Mutating")]
         self.server.admit(lambda: mutating, admission.handlers(self.api(USER)))
 
-    def api(self, user: str = "admin") -> Connection:
-        return Connection(self.server, user)
+    def api(self, user: str = "admin", term: Term | None = None) -> Connection:
+        return Connection(self.server, user, term=term)
 
     async def manager(
         self,
         wrap: Wrap = unwrapped,
         wrap_workload: Wrap = unwrapped,
         controllers: Sequence[Controller[Any]] | None = None,
+        term: Term | None = None,
     ) -> None:
         """capyard's own controllers, unless others are given."""
         chosen = registry.controllers() if controllers is None else controllers
-        await Manager(wrap(self.api(USER)), chosen, outside=self._outside(wrap_workload), journal=self._journal).run()
+        api, outside = wrap(self.api(USER, term)), self._outside(wrap_workload)
+        await Manager(
+            api, chosen, gate=registry.GATE, plane=self.plane, term=term, outside=outside, journal=self._journal
+        ).run()
 
-    async def provider(self, wrap: Wrap = unwrapped, sim: WorldSim | None = None) -> None:
+    async def provider(
+        self,
+        wrap: Wrap = unwrapped,
+        sim: WorldSim | None = None,
+        term: Term | None = None,
+        wrap_workload: Wrap = unwrapped,
+    ) -> None:
         """Sim, through the adapter that serves any provider."""
-        api, outside = wrap(self.api(USER)), self._outside(unwrapped)
-        await serve(api, sim or WorldSim(self.hosts), outside=outside, journal=self._journal)
+        api, outside = wrap(self.api(USER, term)), self._outside(wrap_workload)
+        await serve(
+            api, sim or WorldSim(self.hosts), plane=self.plane, term=term, outside=outside, journal=self._journal
+        )
 
     async def collector(self) -> None:
         await Collector(self.server).run()

@@ -11,7 +11,7 @@ from capyard.api.addons import ResourceRef
 from capyard.controllers.addons import bindings, delivery, manifests, sets
 from capyard.controllers.addons.sources import Source
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Create, Delete, Patch, Repair
+from capyard.engine.steps import Create, Delete, Patch, Repair
 from capyard.errors import BadInput
 from capyard.kube.patches import merge_patch
 from tests.support import bootstrap as b
@@ -138,8 +138,8 @@ def test_a_deleted_set_leaves_every_binding_whether_or_not_it_still_selects_the_
     [
         (binding(), [CLUSTER], []),
         (binding(), [merge_patch(CLUSTER, DELETING)], [Delete]),
-        (binding(), [], [ConfirmGone, Delete]),
-        (binding(annotations={}), [], [ConfirmGone, Delete]),
+        (binding(), [], [Delete]),
+        (binding(annotations={}), [], [Delete]),
         (binding(annotations={}, applied=True), [], []),
         (binding(), [merge_patch(CLUSTER, {"metadata": {"uid": "the-next"}})], [Delete]),
         (merge_patch(binding(), {"metadata": {"uid": "restored"}}), [], []),

@@ -9,9 +9,9 @@ import pytest
 from capyard.api import conditions
 from capyard.controllers.bootstrap.data import WriteData
 from capyard.controllers.bootstrap.tokens import RecordToken
-from capyard.controllers.common.certificates import ConfirmNeverRan, GenerateKeys
+from capyard.controllers.common.certificates import GenerateKeys
 from capyard.engine.knowledge import Reachable, Unknown
-from capyard.engine.steps import ConfirmGone, ConfirmLive, Create, Delete, Patch
+from capyard.engine.steps import Create, Delete, Patch
 from capyard.kube import pki
 from capyard.kube.objects import to_json
 from tests.support import bootstrap as b
@@ -111,9 +111,9 @@ def test_another_objects_secret_of_the_same_name_is_neither_used_nor_overwritten
 
 def test_the_lock_is_taken_and_the_cluster_read_live_before_the_init_data_is_made():
     outcome = first()
-    assert kinds(outcome) == [Create, ConfirmNeverRan, Patch, WriteData]
+    assert kinds(outcome) == [Create, Patch, WriteData]
     assert json.loads(outcome.steps[0].body["data"]["lock-information"]) == {"machineName": "a"}
-    assert kinds(first(lock("a")))[:2] == [ConfirmLive, ConfirmNeverRan]
+    assert kinds(first(lock("a"))) == [Patch, WriteData]
 
 
 def test_the_keys_are_generated_for_the_cluster_only_where_no_control_plane_provider_does_it():
@@ -127,7 +127,7 @@ def test_the_keys_are_generated_for_the_cluster_only_where_no_control_plane_prov
 def test_a_second_machine_waits_for_the_holder_and_takes_over_only_once_it_is_confirmed_gone():
     waiting = first(lock("b"), b.machine("b", control_plane=True))
     assert "Machine b" in obstacle(waiting) and not waiting.steps
-    assert kinds(first(lock("b")))[:4] == [ConfirmGone, Delete, Create, ConfirmNeverRan]
+    assert kinds(first(lock("b"))) == [Delete, Create, Patch, WriteData]
 
 
 @pytest.mark.parametrize("found", [lock("a", uid="earlier"), lock("")])
@@ -157,7 +157,7 @@ def test_a_config_that_is_written_to_join_leaves_init_to_one_that_is_not():
 
 def test_a_holder_that_cannot_make_its_data_lets_go_of_the_lock():
     spec = {"files": [{"path": "/f", "contentFrom": {"secret": {"name": "s", "key": "k"}}}]}
-    assert kinds(first(lock("a"), spec=spec)) == [ConfirmGone, Delete]
+    assert kinds(first(lock("a"), spec=spec)) == [Delete]
     assert not first(lock("b"), spec=spec).steps
 
 

@@ -4,23 +4,27 @@ import pytest
 
 from capyard.controllers.cluster import CONTROLLERS
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Delete, Patch, Repair
+from capyard.engine.steps import Delete, Patch, Repair
 from tests.support import manifests as m
 from tests.support.objects import DELETED, conditions, decide, having, kept, machine, reported, secret, stamped
 from tests.support.views import NOW, steps_of
 
-CONTROLLER, _ = CONTROLLERS
+CONTROLLER = CONTROLLERS[0]
 ENDPOINT = {"host": "127.0.0.1", "port": 1}
 CLUSTER = stamped(m.cluster())
 SITE = having(kept(m.infra_cluster(controlPlaneEndpoint=ENDPOINT), CLUSTER), {"initialization": {"provisioned": True}})
 PLANE = having(kept(m.control_plane(), CLUSTER), {"initialization": {"controlPlaneInitialized": True}})
-FIRST = having(kept(machine("cp", labels={m.CONTROL_PLANE_LABEL: ""}), PLANE, True), spec={"providerID": "sim://s/cp"})
+FIRST = having(
+    kept(machine("cp", labels={m.CONTROL_PLANE_LABEL: ""}), PLANE, True),
+    spec={"providerID": "sim://s/cp"},
+    generation=2,
+)
 KEYS = [secret(f"c-{purpose}") for purpose in ("ca", "etcd", "proxy", "sa")]
 WHOLE = [SITE, PLANE, FIRST, *m.standalone_machine("cp")[:2], *KEYS]
 
 
 def stamps(outcome):
-    return [value for step in steps_of(outcome, Repair) for value in step.annotations.values() if value]
+    return [value for step in steps_of(outcome, Repair) for key, value in step.annotations.items() if "/seen-" in key]
 
 
 def test_the_endpoint_is_copied_once_the_infrastructure_is_provisioned_and_never_again():
@@ -69,7 +73,7 @@ def test_deletion_goes_workers_then_control_plane_then_infrastructure():
 
 def test_the_finalizer_goes_only_after_the_server_confirms_that_the_rest_has():
     steps = steps_of(decide(CONTROLLER, having(CLUSTER, deletionTimestamp=DELETED), m.infra_cluster("other")))
-    assert [type(step) for step in steps] == [ConfirmGone, ConfirmGone, Repair]
+    assert [type(step) for step in steps] == [Repair]
 
 
 def test_a_copied_reference_does_not_delete_another_clusters_infrastructure():

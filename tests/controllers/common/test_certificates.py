@@ -1,22 +1,19 @@
 """A cluster's keys and its kubeconfig: when they are made, and when they must not be."""
 
 from datetime import timedelta
-from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from capyard.api.kubeadm import ClusterConfiguration
 from capyard.controllers.common import certificates, kubeconfigs
-from capyard.controllers.common.certificates import ConfirmNeverRan, GenerateKeys
-from capyard.engine.effects import Stale
+from capyard.controllers.common.certificates import GenerateKeys
 from capyard.engine.steps import flatten
 from capyard.kube import pki, yaml
 from capyard.kube.objects import to_json
 from capyard.ownership.table import Flags
 from tests.support import bootstrap as b
 from tests.support import manifests as m
-from tests.support.objects import having
 from tests.support.views import NOW, model_of, view_of
 
 EXTERNAL = b.THEIR_ALTERNATIVES["clusterConfiguration"]
@@ -34,8 +31,8 @@ def keys_and_steps(*objects, cluster=None, configuration=None):
 def test_only_the_missing_keys_are_generated_as_configured_and_with_their_final_owner():
     configuration = {"encryptionAlgorithm": "ECDSA-P384", "caCertificateValidityPeriodDays": 30}
     users_own = b.key_secret("ca", type_="Opaque", labelled=False)
-    _, (confirm, *steps) = keys_and_steps(users_own, configuration=configuration)
-    assert isinstance(confirm, ConfirmNeverRan) and all(isinstance(step, GenerateKeys) for step in steps)
+    _, steps = keys_and_steps(users_own, configuration=configuration)
+    assert all(isinstance(step, GenerateKeys) and step.premises for step in steps)
     assert [step.purpose for step in steps] == ["etcd", "proxy", "sa"]
     assert {
         (step.algorithm, step.validity.days, step.owner.name, step.owner.block_owner_deletion) for step in steps
@@ -111,19 +108,3 @@ def test_the_kubeconfig_is_renewed_with_half_a_year_left_and_keeps_its_address()
 @pytest.mark.parametrize("theirs", [kubeconfig_secret(1, type_="Opaque"), b.secret("c-kubeconfig", {"value": "{"})])
 def test_a_kubeconfig_that_is_not_of_our_making_is_left_alone(theirs):
     assert upkeep(b.key_secret("ca"), theirs) == ([], None)
-
-
-async def test_a_manager_that_has_yet_to_learn_that_an_api_server_answered_makes_no_new_identity():
-    async def confirm(seen, live):
-        async def get(kind, key):
-            return msgspec.json.encode(live)
-
-        io = SimpleNamespace(cluster=lambda: SimpleNamespace(api=SimpleNamespace(get=get)))
-        await certificates.confirm_never_ran(model_of(seen)).perform(io)
-
-    new = having(b.cluster(), uid="u")
-    held = having(new, annotations={"capyard.dev/custody-u": "running"})
-    await confirm(new, new)
-    await confirm(held, held)  # The executor withholds what follows, and says so.
-    with pytest.raises(Stale, match="has been seen to run"):
-        await confirm(new, held)

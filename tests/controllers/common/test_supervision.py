@@ -2,6 +2,7 @@ import base64
 
 import pytest
 
+from capyard.api import keys
 from capyard.api.cluster import Cluster
 from capyard.api.machineset import MachineSet
 from capyard.controllers.common import identity
@@ -9,6 +10,7 @@ from capyard.engine.controller import Controller, Outcome
 from capyard.engine.steps import Delete, Repair
 from capyard.kube import pki
 from capyard.kube.objects import Key
+from capyard.kube.patches import merge_patch
 from tests.support import manifests as m
 from tests.support.objects import DELETED, decide, having, kept, machine, reported, secret, stamped
 from tests.support.views import steps_of, view_of
@@ -36,7 +38,7 @@ def busy(model):
         pytest.param([m.cluster()], None, id="clean manifest"),
         pytest.param([m.cluster(controlPlaneEndpoint={"host": "127.0.0.1", "port": 1}), ca()], None, id="own CA"),
         pytest.param([exported(f"other/{HASH}")], None, id="export under another name"),
-        pytest.param([exported("c")], None, id="export of a cluster that never ran"),
+        pytest.param([exported("c")], "Incomplete", id="export of a cluster that never ran"),
         pytest.param([exported(f"c/{HASH}")], "Incomplete", id="restore"),
         pytest.param([kept(m.cluster())], "Incomplete", id="takeover"),
         pytest.param([m.cluster(), RUNNING], "Incomplete", id="clean manifest over restored Machines"),
@@ -58,20 +60,25 @@ def test_a_new_cluster_gets_its_stamp_and_finalizer_in_one_patch_before_anything
     (step,) = steps_of(decide(busy(Cluster), m.cluster(paused=paused), supervise=True))
     assert (step.add_finalizer, step.annotations) == (
         "cluster.cluster.x-k8s.io",
-        {"capyard.dev/seen-uid-Cluster-c": "c"},
+        {"capyard.dev/seen-uid-Cluster-c": "c", "capyard.dev/manager-uid-Cluster-c": "owned/here/1"},
     )
 
 
-def test_a_cluster_that_has_run_gets_its_finalizer_but_no_stamp():
-    (step,) = steps_of(decide(busy(Cluster), m.cluster(), RUNNING, supervise=True))
+@pytest.mark.parametrize(("users", "note"), [(None, "unset"), (False, "false"), (True, "true")])
+def test_a_held_cluster_is_paused_before_anything_else_and_gets_the_users_value_back(users, note):
+    (pausing,) = steps_of(decide(busy(Cluster), m.cluster(paused=users), RUNNING, supervise=True))
+    assert pausing.patch == {"metadata": {"annotations": {keys.PAUSED_BY_HOLD: note}}, "spec": {"paused": True}}
+    held = merge_patch(m.cluster(), pausing.patch)
+    (step,) = steps_of(decide(busy(Cluster), held, RUNNING, supervise=True))
     assert (step.add_finalizer, step.annotations) == ("cluster.cluster.x-k8s.io", {})
+    (lifting,) = steps_of(decide(busy(Cluster), stamped(held), supervise=True))
+    assert lifting.patch == {"metadata": {"annotations": {keys.PAUSED_BY_HOLD: None}}, "spec": {"paused": users}}
 
 
-def test_the_hold_is_put_on_every_outcome_but_that_of_a_deletion():
-    cluster = exported(f"c/{HASH}")
-    machine_set = kept(m.machine_set(), cluster)
-    assert decide(busy(MachineSet), machine_set, cluster, supervise=True).hold
-    assert not decide(busy(MachineSet), having(machine_set, deletionTimestamp=DELETED), cluster, supervise=True).hold
+def test_repairs_go_on_under_the_pause_of_a_hold():
+    cluster = having(exported(f"c/{HASH}"), spec={"paused": True}, annotations={keys.PAUSED_BY_HOLD: "unset"})
+    (step,) = steps_of(decide(busy(MachineSet), kept(m.machine_set()), cluster, supervise=True))
+    assert [each.kind for each in step.owners] == ["Cluster"]
 
 
 def test_a_paused_object_only_says_so():

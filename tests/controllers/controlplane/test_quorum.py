@@ -29,6 +29,9 @@ class World:
         self.cached_roster, self.now, self.done = None, NOW, Counter()
         self.outside = SimpleNamespace(etcd=lambda api, ca: self)
 
+    def check_premises(self):
+        """Its caches are never behind the management cluster."""
+
     async def survey(self, nodes):
         if isinstance(roster := self.scene.roster(), Unknown):
             raise EtcdError(roster.reason)

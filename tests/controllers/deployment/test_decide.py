@@ -93,7 +93,7 @@ def test_rollout_after_waits_for_its_time_and_rolls_once_even_if_the_servers_clo
 )
 def test_while_no_rollout_can_start_scaling_goes_on(spec, obstacle):
     outcome = decide(CONTROLLER, having(DEPLOYMENT, spec=spec | {"replicas": 5}), *AROUND, *running(first_set()))
-    _confirm, patch = steps_of(outcome)
+    (patch,) = steps_of(outcome)
     assert patch.patch["spec"] == {"replicas": 5}
     assert obstacle in reported(outcome, "RollingOut").message
 
@@ -120,7 +120,7 @@ def test_empty_sets_go_only_once_the_rollout_is_complete():
     )
     deployment = having(DEPLOYMENT, annotations={REVISION: "2"})
     assert steps_of(decide(CONTROLLER, deployment, *AROUND, old, *running(current)[:2]), Delete) == []
-    _confirm, delete = steps_of(decide(CONTROLLER, deployment, *AROUND, old, *running(current)))
+    (delete,) = steps_of(decide(CONTROLLER, deployment, *AROUND, old, *running(current)))
     assert (type(delete), delete.obj.name) == (Delete, "old")
 
 

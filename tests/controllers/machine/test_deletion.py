@@ -5,7 +5,7 @@ from capyard.controllers.machine.decide import decide
 from capyard.controllers.machine.drain import Evict
 from capyard.controllers.machine.stages import Conclude
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Delete, Patch, Repair
+from capyard.engine.steps import Delete, Patch, Repair
 from capyard.kube.patches import merge_patch
 from tests.support.machines import (
     FINALIZER,
@@ -25,6 +25,7 @@ from tests.support.machines import (
     said,
     with_status,
 )
+from tests.support.objects import kept
 from tests.support.views import NOW, crd_of, model_of, steps_of, view_of
 
 GOING = {"deletionTimestamp": ago(0)}
@@ -79,7 +80,7 @@ def test_the_host_goes_first_then_the_config_then_the_node_then_the_finalizer():
     assert deleted(run(vacated(), config(), *KINDS)) == ["TestConfig"]
     with_node = run(vacated(), *KINDS)
     assert (deleted(with_node), released(with_node)) == (["Node"], False)
-    assert [type(step) for step in run(vacated(), *KINDS, workload=[]).steps] == [ConfirmGone, ConfirmGone, Repair]
+    assert [type(step) for step in run(vacated(), *KINDS, workload=[]).steps] == [Repair]
 
 
 def test_a_pre_drain_hook_comes_before_the_cordon():
@@ -109,12 +110,11 @@ def control_plane(**changes):
 @pytest.mark.parametrize(
     "around",
     [
-        [],
         [cluster(metadata=GOING), control_plane_machine()],
         [*control_plane(metadata={"name": "p", **GOING}), control_plane_machine()],
         [cluster(), control_plane_machine(metadata=GOING)],
     ],
-    ids=["no cluster", "cluster going", "control plane going", "no control-plane machine"],
+    ids=["cluster going", "control plane going", "no control-plane machine"],
 )
 def test_the_node_is_left_alone_when_its_cluster_will_not_live_on(around):
     subject = doomed(metadata={"annotations": {keys.PRE_DRAIN_HOOK: ""}})
@@ -124,11 +124,20 @@ def test_the_node_is_left_alone_when_its_cluster_will_not_live_on(around):
     assert stage(run(hooked, host(), around=around)) == "WaitingForPreTerminateHook"
 
 
+def test_with_no_cluster_a_machine_leaves_its_host_behind_whatever_the_control_planes_hook():
+    subject = doomed(metadata={"annotations": {keys.CONTROL_PLANE_CLEANUP_HOOK: ""}})
+    owned = kept(host(), subject, True)
+    (disown,) = steps_of(run(subject, owned, around=[]))
+    assert (disown.obj.kind, disown.owners) == ("TestMachine", [])
+    outcome = run(subject, merge_patch(owned, {"metadata": {"ownerReferences": None}}), *KINDS, around=[])
+    assert (deleted(outcome), released(outcome)) == ([], True)
+
+
 def test_the_control_planes_hook_is_ignored_once_nobody_is_left_to_release_it():
     subject = doomed(metadata={"annotations": {keys.CONTROL_PLANE_CLEANUP_HOOK: ""}})
     live, _ = control_plane()
     assert stage(run(subject, host(), around=[live])) == "WaitingForPreTerminateHook"
-    for around in ([], [merge_patch(live, {"metadata": GOING})], [cluster()]):
+    for around in ([merge_patch(live, {"metadata": GOING})], [cluster()]):
         assert deleted(run(subject, host(), around=around)) == ["TestMachine"]
 
 
@@ -146,7 +155,7 @@ def test_a_managed_control_plane_needs_no_machines_for_a_drain(is_readable):
 )
 def test_an_object_that_is_somebody_elses_is_neither_deleted_nor_awaited(owners):
     outcome = run(doomed(spec={"providerID": None}), host(metadata={"ownerReferences": owners}))
-    assert (deleted(outcome), released(outcome), steps_of(outcome, ConfirmGone)) == ([], True, [])
+    assert (deleted(outcome), released(outcome)) == ([], True)
 
 
 def test_a_template_named_by_mistake_is_not_deleted():

@@ -167,8 +167,8 @@ def test_a_name_with_no_machine_is_given_up_only_if_the_machines_that_fill_its_p
 
 
 def test_a_recorded_name_is_finished_only_if_it_is_still_on_record_and_its_place_still_empty():
-    batch, count, first, *_ = steps_of(decide(CONTROLLER, having(sized(1), annotations={CREATING: "b"}), *AROUND))
-    assert batch.why == "check that MachineSet c-ms is making no other Machines"
+    count, first, *_ = steps_of(decide(CONTROLLER, having(sized(1), annotations={CREATING: "b"}), *AROUND))
+    assert first.premises
     assert (count.why, first.why) == ("check that every Machine has been seen", "create KubeadmConfig b")
 
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 import pytest
 
 from capyard.errors import BadInput
-from capyard.kube.objects import Key, dig
+from capyard.kube.objects import dig
 from capyard.kube.patches import merge_patch
 from capyard.operations.snapshots import load, scope
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.transfer import marks, restore
-from capyard.ownership import custody
 from capyard.world import clock
 from tests.support import backups, pools
 from tests.support import manifests as m
@@ -189,41 +188,6 @@ async def test_an_old_backup_leaves_the_cluster_paused_and_says_what_differs(lab
         assert all(text in reason for text in ("older than the cluster", f"Machine {changed}", found))
         assert "capyard resume cluster c -n default" in str(held)
         assert (new.is_active("c"), new.manages("d"), lab.events()) == (False, True, before)
-
-
-@in_lab
-async def test_a_live_original_keeps_its_cluster_until_it_is_stopped(lab):
-    old, new = await lab.plane([*with_addons(small()), *addons()]), await lab.plane()
-    backup, before = await old.backup(), lab.events()
-
-    (held,) = await lab.restore(backup, new)
-    await settle()
-    assert "Another management plane" in str(held)
-    assert "--keep-hosts" in str(held)
-    assert old.manages()
-    assert not new.is_active()
-    assert custody.is_anothers(Saved.of(new.find("Cluster", "c")).head)
-    assert "cluster.x-k8s.io/paused" in new.find("ClusterResourceSet", "base")["metadata"]["annotations"]
-
-    await old.patch("Cluster", "c", {"spec": {"paused": True}})
-    assert await lab.restore(backup, new) == []
-    await settle()
-    assert new.manages()
-    assert not new.find("ClusterResourceSet", "base")["metadata"].get("annotations")
-    await old.patch("Cluster", "c", {"spec": {"paused": False}})
-    await settle()
-    assert old.condition("Held")["reason"] == "Replaced"
-    assert lab.events() == before
-
-
-@in_lab
-async def test_a_drill_in_another_namespace_of_the_same_plane_stays_paused(lab):
-    plane = await lab.plane(small())
-    before = lab.events()
-    (held,) = await lab.restore(await plane.backup(), plane, namespaces={"default": "drill"})
-    await settle()
-    assert held.cluster == Key("drill", "c")
-    assert (plane.manages(), plane.is_active(namespace="drill"), lab.events()) == (True, False, before)
 
 
 @in_lab

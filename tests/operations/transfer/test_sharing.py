@@ -4,6 +4,7 @@ import pytest
 
 from capyard.errors import BadInput
 from capyard.operations.snapshots.scope import Scope
+from capyard.operations.transfer.restore import Purpose
 from tests.support import manifests as m
 from tests.support.foreign import FAR, IPAM, address, credential, far_cluster, pool
 from tests.support.objects import having
@@ -151,5 +152,5 @@ async def test_another_namespaces_address_counts_only_if_the_pool_serves_every_n
 @in_lab
 async def test_a_drill_beside_its_original_may_have_the_originals_address(lab):
     plane = await plane_with(lab, "c", more=[pool(GLOBAL), *address("a", "c", "127.0.0.2", GLOBAL)])
-    await lab.restore(await plane.backup(), plane, namespaces={"default": "drill"})
+    await lab.restore(await plane.backup(), plane, namespaces={"default": "drill"}, purpose=Purpose.DRILL)
     assert (plane.find("IPAddress", "a", "drill")["spec"]["address"], lab.warnings) == ("127.0.0.2", [])

@@ -8,7 +8,6 @@ from tests.support.contract import GONE, RUNNING, decided, infra, owner, ready, 
 from tests.support.pools import machine_pool
 
 MADE = {"providerID": "sim://s/h"}
-SPARED = "capyard.dev/spared"
 LATER = "2029-02-01T00:00:00Z"
 
 
@@ -95,7 +94,7 @@ def test_a_copy_neither_claims_nor_destroys_the_host(where):
     original, world = host(MADE), {"hosts": {"h": RUNNING}}
     assert ready(decide(host(MADE, creationTimestamp=LATER, **where), original, **world)).reason == "DuplicateID"
     deleted = host(MADE, creationTimestamp=LATER, deletionTimestamp=GONE, **where)
-    assert [each for each in step_types(decide(deleted, original, **world)) if each != "ConfirmGone"] == ["Repair"]
+    assert step_types(decide(deleted, original, **world)) == ["Repair"]
 
 
 @pytest.mark.parametrize(
@@ -106,33 +105,5 @@ def test_a_host_that_is_paused_moved_or_anothers_is_not_destroyed(annotation):
     assert step_types(decide(host(MADE, deletionTimestamp=GONE, annotations={annotation: ""}))) == []
 
 
-def cluster(uid, custody):
-    body = m.cluster()
-    annotations = {f"capyard.dev/custody-{uid}": custody}
-    return body | {"metadata": body["metadata"] | {"uid": uid, "annotations": annotations}}
-
-
-@pytest.mark.parametrize(
-    ("custody", "before", "after"),
-    [("replaced", {}, "u"), ("answered", {SPARED: "earlier"}, "u"), ("silent", {SPARED: "u"}, None)],
-)
-def test_a_copy_keeps_its_finalizer_and_is_marked_until_it_is_taken_over(custody, before, after):
-    subject = host(MADE, annotations=before, finalizers=[])
-    (repair,) = decided(hosts.decide, subject, cluster("u", custody), sim_cluster()).steps
-    assert (repair.add_finalizer, repair.annotations) == ("simmachine.infrastructure.cluster.x-k8s.io", {SPARED: after})
-
-
-@pytest.mark.parametrize(
-    ("clusters", "is_destroyed"),
-    [
-        ([cluster("u", "replaced")], False),
-        ([], False),
-        ([cluster("later", "")], False),
-        ([cluster("u", "silent")], True),
-    ],
-)
-def test_a_marked_copy_destroys_its_host_only_once_its_own_cluster_is_taken_over(clusters, is_destroyed):
-    subject = host(MADE, annotations={SPARED: "u"}, deletionTimestamp=GONE)
-    subject["status"] = {"conditions": [{"type": "Ready", "status": "True", "reason": "Ready", "message": ""}]}
-    outcome = decided(hosts.decide, subject, *clusters, sim_cluster())
-    assert step_types(outcome) == ["DestroyHost"] * is_destroyed + ["Repair"]
+def test_a_host_whose_cluster_is_not_here_is_left_behind():
+    assert step_types(decided(hosts.decide, host(MADE, deletionTimestamp=GONE), sim_cluster())) == ["Repair"]

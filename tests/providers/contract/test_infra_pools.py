@@ -6,13 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from capyard.api import pause
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, ConfirmLive, ConfirmSpec, Create, Delete, Patch, Repair
+from capyard.engine.steps import Create, Delete, Patch, Premises, Repair
+from capyard.kube.patches import merge_patch
 from capyard.providers.contract import pools, scaling
 from capyard.providers.contract.calls import DestroyHost
 from capyard.providers.contract.roster import Member
 from tests.support import manifests as m
-from tests.support.contract import DRIVER, GONE, RUNNING, decided, infra, owner, ready, sim_cluster
+from tests.support.contract import DRIVER, GONE, RUNNING, decided, infra, owned, owner, ready, sim_cluster
 from tests.support.pools import POOL_LABEL, machine_pool
 from tests.support.views import NOW, model_of, steps_of
 
@@ -47,15 +49,8 @@ def member(name, version=m.VERSION, status="True", owners=(OURS,), **metadata):
     return [host, machine | {"status": {"conditions": said}}]
 
 
-def cluster_that_says(*types, observed=1):
-    said = {"status": "True", "reason": "R", "message": "", "observedGeneration": observed}
-    return m.cluster() | {"status": {"conditions": [{"type": type_, **said} for type_ in types]}}
-
-
 def decide(subject, *objects, cluster=None, **world):
-    return decided(
-        pools.decide, subject, cluster or cluster_that_says("InfrastructureReady"), sim_cluster(), *objects, **world
-    )
+    return decided(pools.decide, subject, cluster or owned(m.cluster()), sim_cluster(), *objects, **world)
 
 
 def created(outcome):
@@ -72,35 +67,17 @@ def test_names_are_recorded_before_members_are_made_and_finished_after_a_crash()
     assert recorded == {CREATING: ",".join(sorted(created(first)))} and len(created(first)) == 2
     again = decide(hosts(annotations=recorded), pool(), seed=1)
     assert (sorted(created(again)), steps_of(again, Patch)) == (sorted(created(first)), [])
-    assert steps_of(first, ConfirmGone) == []
-    assert sorted(step.key.name for step in steps_of(again, ConfirmGone)) == sorted(created(first))
 
 
-def test_a_recorded_name_is_given_up_only_by_the_latest_spec_and_if_it_has_no_member():
-    *specs, absence, record = steps_of(decide(hosts(annotations={CREATING: "b"}), pool(replicas=0)))
-    assert [(type(each), each.obj.kind) for each in specs] == [
-        (ConfirmSpec, "MachinePool"),
-        (ConfirmSpec, "SimMachinePool"),
-    ]
-    assert (type(absence), absence.kind.kind, absence.key.name) == (ConfirmGone, "SimMachine", "b")
-    assert record.patch["metadata"]["annotations"] == {CREATING: None}
-
-
-def test_a_recorded_name_is_given_up_only_if_the_members_that_fill_its_place_are_still_there():
-    *checks, record = steps_of(decide(hosts("a", annotations={CREATING: "b"}), pool(replicas=1), *member("a")))
-    counted = [(each.obj.kind, each.obj.name) for each in checks if type(each) is ConfirmLive]
-    assert counted == [("SimMachine", "a"), ("Machine", "a")]
-    assert record.patch["metadata"]["annotations"] == {CREATING: None}
+def test_a_recorded_name_that_is_no_longer_needed_is_given_up_on_validated_premises():
+    (record,) = steps_of(decide(hosts("a", annotations={CREATING: "b"}), pool(replicas=1), *member("a")))
+    assert (record.patch["metadata"]["annotations"], record.premises) == ({CREATING: None}, Premises.ALL)
 
 
 def test_a_recorded_name_is_not_used_again_while_its_machine_is_on_its_way_out():
     subject = hosts("a", annotations={CREATING: "b"})
     (name,) = created(decide(subject, pool(), *member("a"), member("b", deletionTimestamp=GONE)[1]))
     assert name != "b"
-    cache_is_behind = decide(subject, pool(), *member("a"), member("b")[1])
-    *_, check, make = steps_of(cache_is_behind)
-    assert (type(check), check.obj.kind, check.obj.name) == (ConfirmLive, "Machine", "b")
-    assert make.body["metadata"]["name"] == "b"
 
 
 def test_a_settled_pool_writes_nothing_and_reports_both_flags():
@@ -149,11 +126,11 @@ def test_ids_copied_from_another_pool_are_dropped_and_its_hosts_left_alone():
 @pytest.mark.parametrize(
     "cluster",
     [
-        cluster_that_says("InfrastructureReady", "Held"),
-        cluster_that_says(),
-        cluster_that_says("InfrastructureReady", observed=0),
+        merge_patch(owned(m.cluster()), pause.setting(None)),
+        m.cluster(),
+        owned(m.cluster(), "foreign/here/1"),
     ],
-    ids=["held", "just restored", "just unpaused"],
+    ids=["held", "just restored", "another plane's"],
 )
 def test_nothing_is_made_or_deleted_until_the_cluster_is_known_not_to_be_held(cluster, replicas):
     assert steps_of(decide(hosts("a"), pool(replicas), *member("a"), cluster=cluster)) == []
@@ -231,11 +208,7 @@ def test_any_history_keeps_the_surge_and_availability_bounds_and_converges(desir
     assert len(states) == desired and not outdated & set(states)
 
 
-def test_a_member_without_a_machine_is_counted_live_before_another_is_given_up():
-    def checked(*objects):
-        outcome = decide(hosts("abc"), pool(), *member("a", status="False"), *member("b"), *objects)
-        assert deleted(outcome) == [("Machine", "a")]
-        return [(step.obj.kind, step.obj.name) for step in steps_of(outcome) if type(step) is ConfirmLive]
-
-    assert checked(*member("c")) == []
-    assert checked(member("c")[0]) == [("Machine", "a"), ("Machine", "b"), ("SimMachine", "c")]
+def test_a_member_whose_machine_has_gone_displaces_no_other():
+    staying = [hosts("abc"), pool(), *member("a", status="False"), *member("b")]
+    assert deleted(decide(*staying, *member("c"))) == [("Machine", "a")]
+    assert deleted(decide(*staying, member("c")[0])) == []

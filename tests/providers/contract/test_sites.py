@@ -1,18 +1,19 @@
+from dataclasses import replace
+
 import pytest
 
 from capyard.engine.knowledge import Unknown
-from capyard.kube.objects import to_json
 from capyard.providers.api import Endpoint
 from capyard.providers.contract import sites
 from tests.support import manifests as m
-from tests.support.contract import GONE, decided, infra, ready, sim_cluster, step_types
+from tests.support.contract import GONE, SITE, decided, infra, owned, ready, sim_cluster, step_types
 
 ENDPOINT = {"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}}
 LATER = "2029-02-01T00:00:00Z"
 
 
 def decide(subject, *objects, **world):
-    return decided(sites.decide, subject, m.cluster(), *objects, **world)
+    return decided(sites.decide, subject, owned(m.cluster()), *objects, **world)
 
 
 def once_ensured(subject):
@@ -63,10 +64,17 @@ def test_a_site_is_destroyed_only_after_its_hosts_and_before_its_finalizer_goes(
     assert step_types(decide(deleted)) == ["DestroySite", "Repair"]
 
 
-def test_a_site_whose_owner_and_label_were_stripped_still_waits_for_its_hosts():
-    deleted = infra("SimCluster", "c", {"id": "s"}, labels=None, deletionTimestamp=GONE)
-    deleted["status"] = to_json(once_ensured(sim_cluster(spec={"id": "s", **ENDPOINT})).status)
-    assert step_types(decide(deleted, infra("SimMachine", "h", {"providerID": "sim://s/h"}))) == []
+def test_a_site_that_belongs_to_no_cluster_is_left_behind():
+    assert step_types(decide(infra("SimCluster", "c", {"id": "s"}, labels=None, deletionTimestamp=GONE))) == ["Repair"]
+
+
+@pytest.mark.parametrize(
+    ("claim", "is_destroyed"),
+    [("uid-Cluster-c/owned/here/1", True), ("uid-Cluster-c/owned/there/1", False), ("earlier/owned/here/1", False)],
+)
+def test_a_site_goes_without_its_cluster_only_if_it_names_this_plane_and_that_very_owner(claim, is_destroyed):
+    outcome = decided(sites.decide, sim_cluster(deletionTimestamp=GONE), site=replace(SITE, claim=f"ns/c/{claim}"))
+    assert step_types(outcome) == ["DestroySite"] * is_destroyed + ["Repair"]
 
 
 @pytest.mark.parametrize(

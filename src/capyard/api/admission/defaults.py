@@ -5,7 +5,7 @@ is left alone, for that check to name.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from capyard.api import keys
@@ -35,10 +35,14 @@ class Defaulted(NamedTuple):
 
 def default(obj: Json, old: Json | None = None) -> Defaulted:
     """The object as it will be stored. `old` is its stored form, in an update. Neither is modified."""
+    defaulter = DEFAULTERS.get(obj["kind"])
+    return with_settings(obj, defaulter(obj, old) if defaulter else ())
+
+
+def with_settings(obj: Json, settings: Iterable[tuple[_Path, object]]) -> Defaulted:
     patches: list[Json] = []
-    if defaulter := DEFAULTERS.get(obj["kind"]):
-        for path, value in defaulter(obj, old):
-            obj = _set(obj, path, value, patches)
+    for path, value in settings:
+        obj = _set(obj, path, value, patches)
     return Defaulted(obj, patches)
 
 

@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from capyard.api.admission import clusters, controlplane
+from capyard.api.admission import clusters, controlplane, pausing
 from capyard.api.admission.defaults import DEFAULTERS, default
 from capyard.api.admission.validation import Report, validate
+from capyard.api.cluster import Cluster
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.conversion import admission as old_version
 from capyard.api.ipam import IPAddress, IPAddressClaim
@@ -53,6 +54,7 @@ class _Webhook(NamedTuple):
 _MUTATING = [_Webhook(model.KIND, mutating=True) for model in MODELS if model.KIND.kind in DEFAULTERS]
 _VALIDATING = [_Webhook(model.KIND) for model in MODELS]
 _SCALE = _Webhook(KubeadmControlPlane.KIND, scale=True)
+_PAUSING = _Webhook(Cluster.KIND, mutating=True)
 
 
 def webhook_configurations(client_config: Callable[[str], Json]) -> list[Json]:
@@ -63,6 +65,7 @@ def webhook_configurations(client_config: Callable[[str], Json]) -> list[Json]:
 
     # First, since it must see a write before the API server has converted it for another webhook.
     first = old_version.registration(client_config(old_version.PATH))
+    on_holds = registered(_PAUSING)[0] | {"matchConditions": [{"name": "held", "expression": pausing.CONDITION}]}
     return [
         {
             "apiVersion": "admissionregistration.k8s.io/v1",
@@ -71,7 +74,7 @@ def webhook_configurations(client_config: Callable[[str], Json]) -> list[Json]:
             "webhooks": webhooks,
         }
         for kind, name, webhooks in (
-            ("MutatingWebhookConfiguration", "capyard-defaults", [first, *registered(*_MUTATING)]),
+            ("MutatingWebhookConfiguration", "capyard-defaults", [first, *registered(*_MUTATING), on_holds]),
             ("ValidatingWebhookConfiguration", "capyard-validation", registered(*_VALIDATING, _SCALE)),
         )
     ]
@@ -84,6 +87,7 @@ def handlers(api: Api) -> dict[str, Handler]:
         **{webhook.path: partial(_validate, webhook.kind) for webhook in _VALIDATING},
         _Webhook(IPAddress.KIND).path: partial(_validate_address, api),
         _SCALE.path: partial(_validate_scale, api),
+        _PAUSING.path: pausing.admit,
         old_version.PATH: old_version.admit,
     }
 

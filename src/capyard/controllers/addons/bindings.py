@@ -13,7 +13,7 @@ from capyard.api import keys
 from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding, ResourceBinding, ResourceRef
 from capyard.api.cluster import Cluster
 from capyard.engine.controller import Outcome
-from capyard.engine.steps import ConfirmGone, Delete, Patch, Repair, Step
+from capyard.engine.steps import Delete, Patch, Repair, Step
 from capyard.engine.view import View
 from capyard.kube.objects import Key, to_json
 
@@ -30,7 +30,7 @@ def decide(binding: ClusterResourceSetBinding, view: View, now: datetime, seed: 
         return Outcome([delete] if cluster.deleting or is_for_another(binding, cluster) else [])
     if _pairing(binding) not in binding.annotations and not _is_blank(binding):
         return Outcome()
-    return Outcome([ConfirmGone(Cluster.KIND, key, why=f"check that Cluster {key.name} is gone"), delete])
+    return Outcome([delete])
 
 
 def is_for_another(binding: ClusterResourceSetBinding, cluster: Cluster) -> bool:

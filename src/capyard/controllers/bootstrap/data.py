@@ -18,7 +18,7 @@ from capyard.controllers.common import certificates, kubeadm, kubeconfigs
 from capyard.controllers.common.certificates import Keys
 from capyard.engine.effects import Effects
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Patch, Step, Steps
+from capyard.engine.steps import Patch, Premises, Step, Steps
 from capyard.engine.view import View
 from capyard.kube import pki
 from capyard.kube.core import Secret
@@ -71,11 +71,16 @@ def init(view: View, request: Request) -> Steps:
         kubeadm.cluster_configuration(configuration, owner.version, health_check) | _of_cluster(cluster),
         kubeadm.init_configuration(spec.init_configuration, owner.version),
     )
-    steps = [*locked, certificates.confirm_never_ran(cluster)]
+    steps = list(locked)
     if configuration != spec.cluster_configuration:
         patch = {"spec": {"clusterConfiguration": {"controlPlaneEndpoint": endpoint}}}
         steps.append(Patch(config, patch, why="record the control plane's endpoint"))
-    return [*steps, WriteData(config, cluster.name, body, why=f"make the data with which {owner} runs kubeadm init")]
+    return [
+        *steps,
+        WriteData(
+            config, cluster.name, body, runs_init=True, why=f"make the data with which {owner} runs kubeadm init"
+        ),
+    ]
 
 
 def join(view: View, request: Request, now: datetime, replaces: Secret | None = None) -> Steps:
@@ -210,6 +215,12 @@ class WriteData(Step):
     cluster_name: str
     cloud_config: Json = field(repr=False)
     replaces: Secret | None = None
+    runs_init: bool = False
+
+    @property
+    def premises(self) -> Premises:
+        """Data that joins a host can do no harm by itself."""
+        return Premises.ALL if self.runs_init else Premises(0)
 
     async def perform(self, io: Effects) -> None:
         text = await asyncio.to_thread(jinja_yaml.dump_cloud_config, self.cloud_config)

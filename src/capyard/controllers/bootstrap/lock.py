@@ -13,7 +13,7 @@ from capyard.api.kubeadm import ClusterConfiguration, InitConfiguration, JoinCon
 from capyard.api.machine import Machine
 from capyard.controllers.bootstrap.facts import Owner, Refused, Waiting
 from capyard.controllers.common import identity, references
-from capyard.engine.steps import ConfirmGone, ConfirmLive, Create, Delete, Step
+from capyard.engine.steps import Create, Delete, Step
 from capyard.engine.view import View
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import Json, Key, Model, to_json
@@ -44,11 +44,10 @@ def acquire(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner) -
     if holder is None:
         raise Refused(f"ConfigMap {key.name} should be the init lock, but its key {_KEY} names no Machine. Delete it")
     if holder == owner.name:
-        return [ConfirmLive(lock, why=f"check that {owner} holds the init lock")]
+        return []
     if view.spec_of(Machine, Key(cluster.namespace, holder)):
         raise _waiting_for(holder)
     return [
-        ConfirmGone(Machine.KIND, Key(cluster.namespace, holder), why=f"check that Machine {holder} is gone"),
         Delete(lock, why=f"release the init lock of Machine {holder}, which is gone"),
         take,
     ]
@@ -61,12 +60,9 @@ def release(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner, *
         return []
     if identity.has_run(cluster):
         return [Delete(lock, why="release the init lock, as the control plane is initialised")]
-    if not stuck or holder != owner.name:
+    if not stuck or holder != owner.name or view.get(Secret, config.key):
         return []
-    return [
-        ConfirmGone(Secret.KIND, config.key, why=f"check that {owner} has no bootstrap data"),
-        Delete(lock, why=f"release the init lock, which {owner} cannot use yet"),
-    ]
+    return [Delete(lock, why=f"release the init lock, which {owner} cannot use yet")]
 
 
 def _rival(view: View, cluster: Cluster, config: KubeadmConfig, owner: Owner) -> str | None:

@@ -1,9 +1,14 @@
 """Cluster: ties the infrastructure, the control plane and the workers together, and takes them down in order."""
 
 from capyard.api.cluster import Cluster
+from capyard.api.machine import Machine
+from capyard.controllers.cluster import succession
 from capyard.controllers.cluster.decide import decide
-from capyard.controllers.cluster.stamping import note_replacement
 from capyard.controllers.cluster.status import milestone
 from capyard.engine.controller import Controller
 
-CONTROLLERS = (Controller(Cluster, decide, milestone), Controller(Cluster, note_replacement, side_job="custody"))
+CONTROLLERS = (
+    Controller(Cluster, decide, milestone),
+    Controller(Cluster, succession.decide, side_job="custody"),
+    Controller(Machine, succession.give_up_claim, side_job="handover"),
+)

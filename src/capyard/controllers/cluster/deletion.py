@@ -3,7 +3,7 @@
 It sweeps by `spec.clusterName` and by label rather than by owner, so an orphan can neither hold it up nor be left.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from capyard.api import conditions, keys
 from capyard.api.cluster import Cluster
@@ -11,7 +11,7 @@ from capyard.api.common import Condition
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine
 from capyard.controllers.cluster.facts import Facts
-from capyard.controllers.common import fleet, references, supervision
+from capyard.controllers.common import fleet, supervision
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Delete, Independent, Repair, Step, Steps
 from capyard.engine.view import View, feed_of
@@ -35,7 +35,7 @@ def decide(known: Facts, view: View) -> tuple[Steps, Condition]:
     done = conditions.true(
         "Deleting", "DeletionCompleted", supervision.foreign_finalizers(cluster) or "Deletion completed"
     )
-    return [*_confirmations(cluster, view), *release] if release else [], done
+    return release, done
 
 
 def _referenced(cluster: Cluster, stage: Stage, view: View) -> _Pending | None:
@@ -108,9 +108,3 @@ def _delete(obj: Resource) -> list[Step]:
 def _with_finalizers(obj: Resource) -> str:
     finalizers = ", ".join(obj.metadata.finalizers)
     return f"{obj.kind} {obj.name}" + (f", whose finalizers are {finalizers}" if finalizers else "")
-
-
-def _confirmations(cluster: Cluster, view: View) -> Iterator[Step]:
-    for ref in filter(None, (dig(cluster, *stage.path) for stage in table.TEARDOWN if stage.path)):
-        if isinstance(view.resolve(cluster.namespace, ref), Missing):
-            yield from references.confirm_gone(view, cluster.namespace, ref)

@@ -1,24 +1,25 @@
-"""Keeps a Cluster's stamp and claim current, says why it is held, and lifts the hold when it may."""
+"""Keeps a Cluster's stamp current, says why it is held, and lifts the hold when it may."""
 
 from datetime import datetime
 from typing import NamedTuple
 
-from capyard.api import conditions, keys
+from capyard.api import conditions, keys, stamps
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
-from capyard.controllers.cluster import rivals, waivers, wholeness
+from capyard.controllers.cluster import waivers, wholeness
 from capyard.controllers.cluster.facts import Facts
-from capyard.controllers.cluster.rivals import AnnotateNode, Inquiry
 from capyard.controllers.cluster.wholeness import Finding
-from capyard.controllers.common import claims, evidence, identity
-from capyard.controllers.common.claims import Claim, TakeClaim
+from capyard.controllers.common import evidence, identity
 from capyard.controllers.common.identity import Hold
-from capyard.engine.controller import Outcome, earliest
+from capyard.engine.controller import earliest
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Delete, Repair, Step
+from capyard.engine.steps import Delete, Note, Repair, Step
 from capyard.engine.view import View
+from capyard.hold import claims, gate, record
+from capyard.hold.claims import Claim, Seen
+from capyard.hold.record import FIRST_EPOCH, Ownership, Record
 from capyard.kube.core import Node
-from capyard.ownership import custody, teardown
+from capyard.ownership import custody
 from capyard.ownership.custody import Custody, State
 
 _NOT_HELD = conditions.false(conditions.HELD, "NotHeld")
@@ -39,146 +40,120 @@ class Stamping(NamedTuple):
     wake_at: datetime | None = None
 
 
-class _Inside(NamedTuple):
-    claim: Claim
-    nodes: list[Node]
-
-
 def decide(known: Facts, view: View, now: datetime) -> Stamping:
     cluster = known.cluster
     if (hold := identity.verdict(view, cluster.key)) is None:
         return Stamping([] if cluster.deleting else _upkeep(known, view), _NOT_HELD)
-    inside = _look_inside(view, cluster)
-    nodes = inside if isinstance(inside, Unknown) else inside.nodes
+    ours = identity.ownership(view, cluster.key)
     if cluster.deleting:
-        findings = _of_deletion(known, view, inside)
-    else:
-        findings = wholeness.of_arrival(known, view, nodes, now) if hold.foreign else wholeness.of_identity(known, view)
-    is_contested = hold.reason == identity.REPLACED or custody.is_anothers(cluster)
-    waiver = waivers.read(cluster, findings, [] if isinstance(nodes, Unknown) else nodes, is_contested, now)
+        lines = _of_the_other_manager(cluster, ours, view)
+        return Stamping([], _held(hold, hold.message, lines, waivers.offer_to_take_over(cluster, ours)))
 
-    inquiry = _inquire(known, view, hold, inside, now, urged=waiver.takes_over)
-    steps = inquiry.steps
-    if inquiry.is_silent and (waiver.given or not findings) and not steps:
-        steps = _lift(known, view, inside, findings)
-    if cluster.deleting and not identity.keeps_hosts(view, cluster.key):
-        return Stamping(steps, _NOT_HELD, inquiry.wake_at)
+    nodes = evidence.nodes_of(view, cluster.key)
+    findings = wholeness.of_arrival(known, view, nodes, now) if hold.is_arrival else wholeness.of_identity(known, view)
+    waiver = waivers.read(cluster, findings, [] if isinstance(nodes, Unknown) else nodes, now)
+    # A plane that has managed it once may manage it still, and only the cluster could say that none does.
+    may_be_claimed = bool(stamps.earlier(cluster)) and any(map(wholeness.is_unreachable, findings))
+    needs_taking = ours.state is Ownership.FOREIGN or (ours.state is Ownership.UNPROVEN and may_be_claimed)
+    is_probed = isinstance(nodes, Unknown) or custody.of(cluster).state is State.SILENT or not hold.is_arrival
+    may_lift = not (needs_taking or record.is_drill(cluster) or ours.state is Ownership.TAKING)
+    steps = _lift(known, view, ours, findings) if may_lift and is_probed and (waiver.given or not findings) else []
 
     lines = [each.text for each in findings[:_FINDINGS_SHOWN]]
     lines += [f"and {more} more"] if (more := len(findings) - len(lines)) else []
-    lines += _of_the_other_manager(cluster, is_contested, is_asking=hold.foreign and not inquiry.is_silent)
-    headline = identity.keeps_hosts(view, cluster.key) if cluster.deleting else hold.message
-    meanwhile = "" if cluster.deleting else ". Nothing is created or destroyed meanwhile"
-    message = "\n".join(filter(None, [f"{headline}{meanwhile}.", *(f"* {line}" for line in lines), waiver.offer]))
-    wake_at = earliest(inquiry.wake_at, *(finding.until for finding in findings))
-    return Stamping(steps, conditions.true(conditions.HELD, hold.reason, message), wake_at)
+    lines += _of_the_other_manager(cluster, ours, view)
+    if record.is_drill(cluster):
+        offer = gate.ways_out(cluster)
+    elif needs_taking:
+        offer = waivers.offer_to_take_over(cluster, ours, gate.ways_out(cluster))
+    elif is_probed and may_lift:
+        offer = waiver.offer
+    else:
+        lines.append("Checking that no other plane manages it, which takes a few seconds")
+        offer = ""
+    held = _held(hold, f"{hold.message}. Nothing is created or destroyed meanwhile", lines, offer)
+    return Stamping(steps, held, earliest(*(finding.until for finding in findings)))
 
 
-def note_replacement(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
-    """Done for a paused Cluster too: pausing the original is how a takeover is meant to begin."""
-    hold = identity.verdict(view, cluster.key)
-    if hold is None or hold.reason != identity.REPLACED:
-        return Outcome()
-    return Outcome(rivals.note(cluster, Custody(State.REPLACED)))
-
-
-def _look_inside(view: View, cluster: Cluster) -> _Inside | Unknown:
-    claim, nodes = claims.read(view, cluster.key), evidence.nodes_of(view, cluster.key)
-    return claim if isinstance(claim, Unknown) else nodes if isinstance(nodes, Unknown) else _Inside(claim, nodes)
+def _held(hold: Hold, headline: str, lines: list[str], offer: str) -> Condition:
+    message = "\n".join(filter(None, [f"{headline}.", *(f"* {line}" for line in lines), offer]))
+    return conditions.true(conditions.HELD, hold.reason, message)
 
 
 def _upkeep(known: Facts, view: View) -> list[Step]:
-    cluster, stamp = known.cluster, identity.own_stamp(known.cluster)
-    if stamp is None:
+    cluster = known.cluster
+    if stamps.own(cluster) is None or identity.is_stamped_as_run(cluster):
         return []
-    if stamp.ca_hash:
-        claim = claims.read(view, cluster.key)
-        return [] if isinstance(claim, Unknown) else _claim(cluster, claim)
     if custody.starts_anew(cluster):
         if any(wholeness.missing_keys(known, view)):
             return []
         if not known.initialized and (outdated := wholeness.kubeconfig_of_another_ca(known, view)):
             return [Delete(outdated, why=f"delete Secret {outdated.name}, which is for the cluster's earlier CA")]
-    return _stamp(known, view, "record the identity of the cluster") if known.initialized else []
-
-
-def _of_deletion(known: Facts, view: View, inside: _Inside | Unknown) -> list[Finding]:
-    if not isinstance(inside, Unknown) or not identity.keeps_hosts(view, known.cluster.key):
+    if not known.initialized:
         return []
-    return [wholeness.unreachable(inside)]
+    return _stamp(known, view, record.of(cluster, view.plane), "record the identity of the cluster", has_run=True)
 
 
-def _inquire(known: Facts, view: View, hold: Hold, inside: _Inside | Unknown, now: datetime, *, urged: bool) -> Inquiry:
-    """Silence is what lets this plane go on. What cannot be asked is a finding, which the operator may waive."""
-    cluster = known.cluster
-    is_replaced = hold.reason == identity.REPLACED
-    if not hold.foreign:
-        return Inquiry([], is_silent=True)
-    if hold.reason == identity.ALREADY_RUNNING and not custody.of(cluster).state:
-        return Inquiry(rivals.note(cluster, Custody(State.RUNNING)))
-    if isinstance(inside, Unknown):
-        return Inquiry([], is_silent=urged or not (is_replaced or custody.is_anothers(cluster)))
-    # A manager that is capyard stands down when it sees the claim. Any other goes on answering, and keeps the cluster.
-    start_over = rivals.note(cluster, Custody(State.RUNNING)) if is_replaced else []
-    if urged and (steps := _claim(cluster, inside.claim) + start_over):
-        return Inquiry(steps)
-    if is_replaced:
-        return Inquiry([])
-    return rivals.inquire(known, view, inside.nodes, inside.claim.target, now, urged=urged)
+def _of_the_other_manager(cluster: Cluster, ours: Record, view: View) -> list[str]:
+    if ours.state is not Ownership.FOREIGN:
+        return []
+    if (stored := record.stored(cluster)) and stored.plane != ours.plane:
+        return ["This plane's store is a copy of another's, or was put back on other computers"]
+    if node := custody.of(cluster).node:
+        return [f"Another manager has answered: it put back an annotation that was removed from Node {node}"]
+    if identity.site_beats(view, cluster, ours):
+        return ["Its provider's site names another manager"]
+    return [f"The cluster's ConfigMap {claims.KEY} names another manager"]
 
 
-def _of_the_other_manager(cluster: Cluster, is_contested: bool, *, is_asking: bool) -> list[str]:
-    if not is_contested:
-        return ["Checking that no other plane manages it, which takes a few seconds"] if is_asking else []
-    state, node = custody.of(cluster)
-    if state == State.ANSWERED:
-        found = f"Another manager is live: it put back an annotation that was removed from Node {node}"
-    else:
-        found = f"The cluster's ConfigMap {claims.KEY} names another manager"
-    if cluster.deleting:
-        return [found]
-    return [f"{found}. If this is a copy, remove it with `{teardown.keeping_hosts(cluster.key)}`"]
-
-
-def _lift(known: Facts, view: View, inside: _Inside | Unknown, findings: list[Finding]) -> list[Step]:
-    cluster = known.cluster
-    if cluster.deleting:
-        return rivals.note(cluster, Custody(State.SILENT)) if findings else []
-    steps: list[Step] = []
-    if not isinstance(inside, Unknown):
+def _lift(known: Facts, view: View, ours: Record, findings: list[Finding]) -> list[Step]:
+    cluster, steps = known.cluster, list[Step]()
+    seen, nodes = claims.read(view, cluster.key), evidence.nodes_of(view, cluster.key)
+    if ours.state is Ownership.UNPROVEN:
+        # `succession` is about to find that the cluster is another's, or this plane's own.
+        found = filter(None, (identity.site_claim(view, cluster.key), seen.claim if isinstance(seen, Seen) else None))
+        if any(each.plane and not _is_our_adoption(each, cluster, ours) for each in found) or (
+            isinstance(seen, Seen) and seen.beats(cluster, ours)
+        ):
+            return []
+        ours = Record(Ownership.ADOPTED, ours.plane, FIRST_EPOCH + 1)
+    if isinstance(seen, Seen) and not isinstance(nodes, Unknown):
         strays = {finding.node for finding in findings}
-        steps += _claim(cluster, inside.claim)
-        steps += [_release(node, inside.claim) for node in inside.nodes if node.name in strays]
+        steps += claims.write(seen, cluster, ours)
+        steps += [_release(node, seen) for node in nodes if node.name in strays]
     if all(finding.waivable for finding in findings):
-        why = "resume, as the annotation asks" if findings else "take over the cluster, which is whole"
+        why = "resume, as the annotation asks" if findings else "manage the cluster, which is whole"
         # Its objects may be from before it ran, and would then be found out and held all over again.
-        is_running = not isinstance(inside, Unknown) or custody.of(cluster).state == State.RUNNING
-        return steps + _stamp(known, view, why, is_running=is_running)
-    annotations = custody.annotation(cluster, Custody(State.ANEW)) | {identity.stamp_key(cluster): cluster.name}
+        has_run = isinstance(seen, Seen) or wholeness.shows_signs_of_running(known)
+        return steps + _stamp(
+            known, view, ours, why, has_run=has_run or evidence.answers_at_its_endpoint(view, cluster)
+        )
+    if ours.epoch == FIRST_EPOCH:  # That epoch says that nobody has looked at the cluster's past.
+        ours = ours._replace(epoch=FIRST_EPOCH + 1)
+    annotations = _marks(cluster, ours, stamps.Stamp(cluster.name), Custody(State.ANEW))
     return [*steps, Repair(cluster, annotations=annotations, why="treat the cluster as new, as the annotation asks")]
 
 
-def _release(node: Node, claim: Claim) -> Step:
+def _is_our_adoption(claim: Claim, cluster: Cluster, ours: Record) -> bool:
+    return claim.names(cluster, ours.plane) and claim.state is Ownership.ADOPTED
+
+
+def _release(node: Node, seen: Seen) -> Step:
     was = node.annotations.get(keys.NODE_MACHINE) or node.annotations.get(keys.NODE_OWNER_NAME)
-    annotations = {**dict.fromkeys(_BACK_POINTERS), keys.RELEASED: was}
-    return AnnotateNode(node, annotations, claim.target, why=f"release Node {node.name}", event="NodeReleased")
+    patch = {"metadata": {"annotations": {**dict.fromkeys(_BACK_POINTERS), keys.RELEASED: was}}}
+    return Note(node, patch, target=seen.target, why=f"release Node {node.name}", event="NodeReleased")
 
 
-def _claim(cluster: Cluster, claim: Claim) -> list[Step]:
-    if claim.manager == cluster.metadata.uid:
-        return []
-    earlier = tuple(key.removeprefix(keys.STAMP) for key in identity.stamps(cluster))
-    return [TakeClaim(claim, cluster.metadata.uid, earlier, why="name this plane as the cluster's manager")]
-
-
-def _stamp(known: Facts, view: View, why: str, *, is_running: bool = False) -> list[Step]:
+def _stamp(known: Facts, view: View, ours: Record, why: str, *, has_run: bool) -> list[Step]:
     cluster = known.cluster
     ca_hash = identity.ca_hash(view, cluster.key)
-    if ca_hash is None and identity.has_kubeadm_control_plane(cluster):
+    if has_run and ca_hash is None and identity.has_kubeadm_control_plane(cluster):
         return []
-    has_run = is_running or wholeness.shows_signs_of_running(known)
-    stamp = identity.Stamp(cluster.name, (ca_hash or identity.NO_CA) if has_run else "")
-    if stamp == identity.own_stamp(cluster) and not custody.of(cluster).state:
-        return []
-    annotations = custody.annotation(cluster, Custody()) | {identity.stamp_key(cluster): str(stamp)}
-    return [Repair(cluster, annotations=annotations, why=why)]
+    stamp = stamps.Stamp(cluster.name, (ca_hash or stamps.NO_CA) if has_run else "")
+    marks = _marks(cluster, ours, stamp, Custody())
+    is_done = all(cluster.annotations.get(key) == value for key, value in marks.items())
+    return [] if is_done else [Repair(cluster, annotations=marks, why=why)]
+
+
+def _marks(cluster: Cluster, ours: Record, stamp: stamps.Stamp, state: Custody) -> dict[str, str | None]:
+    return {stamps.key(cluster): str(stamp)} | record.annotation(cluster, ours) | custody.annotation(cluster, state)

@@ -13,6 +13,8 @@ from capyard.api import conditions, keys
 from capyard.api.cluster import Cluster
 from capyard.controllers.cluster.wholeness import Finding
 from capyard.controllers.common import evidence
+from capyard.hold import record
+from capyard.hold.record import Ownership, Record
 from capyard.kube.core import Node
 
 _OFFERED = re.compile(rf"({re.escape(keys.RESUME)}|{re.escape(keys.AS_NEW)})=([0-9a-f]+)\Z")
@@ -20,26 +22,37 @@ _OFFERED = re.compile(rf"({re.escape(keys.RESUME)}|{re.escape(keys.AS_NEW)})=([0
 
 class Waiver(NamedTuple):
     given: bool
-    takes_over: bool
-    """Whether it was given in the knowledge that another plane manages the cluster."""
     offer: str
 
 
-def read(
-    cluster: Cluster, findings: Sequence[Finding], nodes: Sequence[Node], is_contested: bool, now: datetime
-) -> Waiver:
+def read(cluster: Cluster, findings: Sequence[Finding], nodes: Sequence[Node], now: datetime) -> Waiver:
     held = conditions.find(cluster.status.conditions, conditions.HELD)
     since = (held.last_transition_time if held and held.status == conditions.TRUE else None) or now
     # Released Nodes count as they did before, so that a resume that is cut short can be finished.
     strays = {each.node for each in findings if each.node} | evidence.released(nodes)
     rest = (each.identity or each.text for each in findings if not each.node)
-    plain = _hash(cluster.metadata.uid, str(int(since.timestamp())), *sorted(strays), *rest)
-    taking_over = _hash(plain, "from another manager")
-
+    token = _hash(cluster.metadata.uid, str(int(since.timestamp())), *sorted(strays), *rest)
     key = keys.RESUME if all(each.waivable for each in findings) else keys.AS_NEW
-    value = cluster.annotations.get(key)
-    offer = _offer(cluster, key, taking_over if is_contested else plain, is_contested)
-    return Waiver(value in (plain, taking_over), value == taking_over, offer if findings or is_contested else "")
+    return Waiver(cluster.annotations.get(key) == token, _offer(cluster, key, token) if findings else "")
+
+
+def asks_to_take_over(cluster: Cluster, ours: Record) -> bool:
+    """Commands name the Cluster's UID, and the controllers remove their request. Git holds a token that works once."""
+    by_command = cluster.annotations.get(keys.TAKE_OVER) == cluster.metadata.uid
+    may_be_offered = ours.state not in (Ownership.OWNED, Ownership.TAKING)
+    return by_command or (may_be_offered and cluster.annotations.get(keys.RESUME) == _to_take_over(cluster, ours))
+
+
+def offer_to_take_over(cluster: Cluster, ours: Record, ways_out: str = "") -> str:
+    if record.is_drill(cluster) or ours.state is Ownership.TAKING:
+        return ""
+    lead = f"{ways_out}, or" if ways_out else "Instead of --take-over, you can"
+    return f"{lead} annotate {keys.RESUME}={_to_take_over(cluster, ours)}"
+
+
+def _to_take_over(cluster: Cluster, ours: Record) -> str:
+    """Taking over raises the epoch."""
+    return _hash(cluster.metadata.uid, ours.plane, str(ours.epoch), "take over")
 
 
 def offered(message: str) -> tuple[str, str] | None:
@@ -51,15 +64,8 @@ def _hash(*parts: str) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
 
 
-def _offer(cluster: Cluster, key: str, token: str, is_contested: bool) -> str:
-    command = f"capyard resume cluster {cluster.name} -n {cluster.namespace}"
-    if cluster.deleting:
-        choice = "To destroy its hosts all the same"
-    elif key == keys.AS_NEW:
-        command += " --as-new"
-        choice = "The hold lifts by itself when this is mended. To have new keys or a second kubeadm init instead"
-    elif is_contested:
-        choice = "To take the cluster over, as it is"
-    else:
-        choice = "The hold lifts by itself when this is mended. To go on as it is"
-    return f"{choice}, run `{command}`, or annotate {key}={token}"
+def _offer(cluster: Cluster, key: str, token: str) -> str:
+    command, choice = f"capyard resume cluster {cluster.name} -n {cluster.namespace}", "To go on as it is"
+    if key == keys.AS_NEW:
+        command, choice = f"{command} --as-new", "To have new keys or a second kubeadm init instead"
+    return f"The hold lifts by itself when this is mended. {choice}, run `{command}`, or annotate {key}={token}"

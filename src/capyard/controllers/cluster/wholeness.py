@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from capyard.api import keys
+from capyard.api import conditions, keys, stamps
 from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
@@ -20,8 +20,9 @@ from capyard.engine.view import View
 from capyard.kube import kubeconfig, pki
 from capyard.kube.core import Node, Secret
 from capyard.kube.objects import Key, Resource, dig
-from capyard.ownership import graph, indexes, table
+from capyard.ownership import graph, indexes, key_secrets, table
 
+_UNREACHABLE = "unreachable"
 _QUIET_SECONDS = 120
 _LONGEST_QUIET_SECONDS = 86_400
 
@@ -39,16 +40,16 @@ class Finding(NamedTuple):
 
 def shows_signs_of_running(known: Facts) -> bool:
     """By any evidence at all, including other planes' stamps."""
-    stamped = identity.is_stamped_as_run(known.cluster)
+    stamped = stamps.show_it_has_run(known.cluster)
     return stamped or known.initialized or any(machine.spec.provider_id for machine in known.control_plane_machines)
 
 
 def of_identity(known: Facts, view: View) -> list[Finding]:
     """Of a Cluster that is this plane's own, against the CA that its stamp records."""
     cluster, findings = known.cluster, []
-    stamp, found = identity.own_stamp(cluster), identity.ca_hash(view, cluster.key)
+    stamp, found = stamps.own(cluster), identity.ca_hash(view, cluster.key)
     secret = keys.named_after(cluster.name, keys.CLUSTER_CA)
-    if stamp and stamp.ca_hash not in ("", identity.NO_CA, found):
+    if stamp and stamp.ca_hash not in ("", stamps.NO_CA, found):
         text = f"Secret {secret} holds the CA {found}, not {stamp.ca_hash}" if found else f"Secret {secret} is missing"
         findings.append(Finding(f"{text}. Restore it", waivable=found is not None))
     strays = view.derive(evidence.ready_without_machine, cluster.key)
@@ -57,28 +58,60 @@ def of_identity(known: Facts, view: View) -> list[Finding]:
 
 def of_arrival(known: Facts, view: View, nodes: list[Node] | Unknown, now: datetime) -> list[Finding]:
     lost = [*missing_keys(known, view), *_control_plane_machines(known, view)]
-    findings = [*lost, *_references(known, view), *_parents(known, view), *_bindings(known, view)]
+    findings = [*_references(known, view), *_parents(known, view)]
+    if isinstance(nodes, Unknown) and _never_had_an_endpoint(known, view):
+        return findings
+    findings = [*lost, *findings, *_bindings(known, view)]
     if isinstance(nodes, Unknown):
-        findings.append(unreachable(nodes))
+        # If no host has been given its data, going on means `kubeadm init`, and that may not be the first.
+        has_begun = shows_signs_of_running(known) or any(
+            machine.spec.bootstrap.data_secret_name for machine in known.control_plane_machines
+        )
+        may_go_on = has_begun or not _keys(known)
+        findings.append(
+            Finding(f"The cluster's API cannot be reached: {nodes.reason}", may_go_on, identity=_UNREACHABLE)
+        )
     else:
         strays = evidence.unknown_nodes(nodes, known.machines, known.pools)
-        findings += map(_of_node, strays)
+        findings += [*map(_of_node, strays), *_grown_pools(known, nodes)]
         if not lost:
             excused = {each.name for each in strays} | evidence.released(nodes)
             findings += [*_other_ca(known, view), *_etcd_members(known, view, excused, now)]
     return [*findings, *_late_arrivals(known, view, now)]
 
 
-def unreachable(cause: Unknown) -> Finding:
-    return Finding(f"The cluster's API cannot be reached: {cause.reason}", identity="unreachable")
+def is_unreachable(finding: Finding) -> bool:
+    return finding.identity == _UNREACHABLE
+
+
+def _never_had_an_endpoint(known: Facts, view: View) -> bool:
+    """A backup from so early leads to no cluster. A site that has an ID will be given its endpoint."""
+    cluster, infrastructure = known.cluster, known.infrastructure
+    is_early = bool(stamps.earlier(cluster)) and not stamps.own(cluster) and not shows_signs_of_running(known)
+    has_site = isinstance(infrastructure, ProviderObject) and bool(infrastructure.field(str, "spec", "id"))
+    return is_early and not has_site and evidence.endpoint_of(view, cluster) is None
 
 
 def _of_node(node: evidence.UnknownNode) -> Finding:
     return Finding(str(node), node=node.name)
 
 
+def _grown_pools(known: Facts, nodes: list[Node]) -> Iterator[Finding]:
+    """Its provider would shrink the pool to what the backup knew. Nodes that name a Machine are judged by that."""
+    for pool in known.pools:
+        own = (node for node in nodes if evidence.pool_of(node) == pool.name and node.ready)
+        newer = [
+            node.name
+            for node in own
+            if keys.NODE_MACHINE not in node.annotations and node.spec.provider_id not in pool.spec.provider_id_list
+        ]
+        if newer:
+            listing = conditions.listing("Node", newer)
+            yield Finding(f"MachinePool {pool.name} does not know of {listing}, so it may be scaled down")
+
+
 def _control_plane_machines(known: Facts, view: View) -> Iterator[Finding]:
-    if identity.lacks_control_plane_machines(view, known.cluster.key):
+    if not known.control_plane_machines and identity.has_machines(view, known.cluster):
         yield Finding("There is no control-plane Machine. Restore them", waivable=False)
 
 
@@ -98,11 +131,15 @@ def _references(known: Facts, view: View) -> Iterator[Finding]:
 
 
 def missing_keys(known: Facts, view: View) -> Iterator[Finding]:
-    if identity.has_our_keys(known.cluster, known.control_plane_machines):
-        for purpose in keys.KEY_SECRETS:
-            if view.cluster_secret(known.cluster.key, purpose) is None:
-                name = keys.named_after(known.cluster.name, purpose)
-                yield Finding(f"Secret {name} is missing. Restore it", waivable=False)
+    for purpose in _keys(known):
+        if view.cluster_secret(known.cluster.key, purpose) is None:
+            name = keys.named_after(known.cluster.name, purpose)
+            yield Finding(f"Secret {name} is missing. Restore it", waivable=False)
+
+
+def _keys(known: Facts) -> tuple[str, ...]:
+    control_plane = known.control_plane.obj if isinstance(known.control_plane, ProviderObject) else None
+    return key_secrets.required(known.cluster, control_plane, known.control_plane_machines)
 
 
 def kubeconfig_of_another_ca(known: Facts, view: View) -> Secret | None:
@@ -164,6 +201,9 @@ def _late_arrivals(known: Facts, view: View, now: datetime) -> Iterator[Finding]
     short += [
         each for each in _kubeadm_control_plane(known) if len(known.control_plane_machines) < (each.spec.replicas or 0)
     ]
+    if isinstance(other := known.control_plane, ProviderObject) and not _kubeadm_control_plane(known):
+        replicas = other.field(int, "spec", "replicas") if identity.has_machines(view, known.cluster) else 0
+        short += [other.obj] if len(known.control_plane_machines) < (replicas or 0) else []
     lacking = [f"{each.kind} {each.name} is short of replicas" for each in short]
     lacking += [
         f"Secret {name}, the bootstrap data of {pool.kind} {pool.name}, is missing"

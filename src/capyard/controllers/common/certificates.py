@@ -1,7 +1,6 @@
 """A cluster's keys: its three CAs and its service-account pair, which are its identity and are made at most once."""
 
 import asyncio
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,11 +11,11 @@ from capyard.api.common import Condition, OldCondition
 from capyard.api.kubeadm import ClusterConfiguration
 from capyard.api.machine import Machine
 from capyard.controllers.common import identity
-from capyard.engine.effects import Effects, Stale
-from capyard.engine.steps import Effect, Independent, Step, Steps
+from capyard.engine.effects import Effects
+from capyard.engine.steps import Independent, Step, Steps
 from capyard.engine.view import View
-from capyard.kube import decoding, pki
-from capyard.kube.api import NotFound
+from capyard.kube import pki
+from capyard.kube.core import Secret
 from capyard.kube.objects import Json, Key, OwnerReference, Resource, to_json
 from capyard.kube.pki import KeyPair
 from capyard.ownership import custody, graph, indexes
@@ -129,11 +128,7 @@ def generate(
         )
         for purpose in found.missing
     )
-    return [confirm_never_ran(cluster), Independent([[step] for step in steps])]
-
-
-def confirm_never_ran(cluster: Cluster) -> Step:
-    return ConfirmNeverRan(cluster, why=f"check that Cluster {cluster.name} has never run")
+    return [Independent([[step] for step in steps])]
 
 
 def secret_body(key: Key, cluster_name: str, owner: OwnerReference, data: Mapping[str, bytes]) -> Json:
@@ -148,27 +143,6 @@ def secret_body(key: Key, cluster_name: str, owner: OwnerReference, data: Mappin
 
 
 @dataclass(frozen=True)
-class ConfirmNeverRan(Step):
-    """Asks the API server, so that a stale cache cannot give a cluster a second identity."""
-
-    cluster: Cluster
-
-    effect, log_level = Effect.REPAIR, logging.DEBUG
-
-    async def perform(self, io: Effects) -> None:
-        try:
-            live = decoding.stored(await io.cluster().api.get(Cluster.KIND, self.cluster.key), Cluster)
-        except NotFound:
-            raise Stale(f"{self.cluster} is gone") from None
-        if live.metadata.uid != self.cluster.metadata.uid or live.deleting:
-            raise Stale(f"{self.cluster} has been deleted")
-        if identity.has_run(live):
-            raise Stale(f"{self.cluster} has been initialised")
-        if custody.of(live) != custody.of(self.cluster):
-            raise Stale(f"{self.cluster} has been seen to run")
-
-
-@dataclass(frozen=True)
 class GenerateKeys(Step):
     cluster: Key
     purpose: str
@@ -176,10 +150,16 @@ class GenerateKeys(Step):
     algorithm: str
     validity: timedelta
 
+    is_irreversible = True
+
+    @property
+    def writes(self) -> tuple[str, Key]:
+        return Secret.KIND.kind, Key(self.cluster.namespace, keys.named_after(self.cluster.name, self.purpose))
+
     async def perform(self, io: Effects) -> None:
         made = await asyncio.to_thread(self._generate, io.now(), io.outside.mint)
-        key = Key(self.cluster.namespace, keys.named_after(self.cluster.name, self.purpose))
-        await io.cluster().create(secret_body(key, self.cluster.name, self.owner, {CERT: made.cert, KEY: made.key}))
+        body = secret_body(self.writes[1], self.cluster.name, self.owner, {CERT: made.cert, KEY: made.key})
+        await io.cluster().create(body)
 
     def _generate(self, now: datetime, mint: pki.Mint) -> KeyPair:
         if self.purpose != keys.SERVICE_ACCOUNT:

@@ -1,12 +1,11 @@
 """Making Machines, with their InfraMachines and bootstrap configs, exactly once each.
 
-A Lease does not fence, and the answer to a write can be lost. So a batch's names are first recorded on the parent, on
-condition that it has not changed, and whoever decides next finishes those same names instead of drawing new ones.
+A process can end at any point, and the answer to a write can be lost. So a batch's names are first recorded on the
+parent, on condition that it has not changed, and whoever decides next finishes those same names.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from capyard.api import contract, keys
 from capyard.api.common import ContractRef
@@ -14,7 +13,7 @@ from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine, MachineSpec
 from capyard.controllers.common import lag
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Create, Delete, Independent, Repair, Step, Steps
+from capyard.engine.steps import Create, Delete, Independent, Repair, Step, Steps
 from capyard.engine.view import View, feed_of
 from capyard.kube.objects import Json, Key, Resource, dig, to_json
 from capyard.ownership import graph, indexes, table
@@ -104,7 +103,6 @@ def grow(
     view: View,
     parent: Resource,
     count: int,
-    now: datetime,
     *,
     part_kinds: Sequence[ContractRef],
     new_name: Callable[[], str],
@@ -115,7 +113,7 @@ def grow(
 ) -> Steps:
     """The steps that make `count` more Machines. Call it with 0 too: it then tidies up after the last batch.
 
-    Do not call it while Machines are wanted but held up: another manager may not be, and be finishing that batch.
+    Do not call it while Machines are wanted but held up: the last batch's parts would be cleared away.
 
     `part_kinds` are references, with any name, to the kinds of a Machine's parts.
     """
@@ -144,7 +142,6 @@ def grow(
                 Create(body, manager, why=f"create {body['kind']} {name}", failure_event=failure_event)
                 for body in bodies
             ),
-            lag.confirm_recent(now),
             Create(
                 plan.machine,
                 manager,
@@ -154,26 +151,18 @@ def grow(
             ),
         ]
 
-    # A name is given up only if its Machine is in the cache, or known not to be on its way there.
-    unmade = [key for name in recorded if not view.get(Machine, key := Key(parent.namespace, name))]
-    steps: list[Step | Independent] = [_confirm_no_machine(key) for key in unmade if key.name not in names]
-    if unmade:
-        # Whether these are finished or given up rests on a count, and another manager may have a later one.
-        steps += [lag.confirm_batch(parent), lag.confirm_children(view, parent, Machine)]
+    # Whether an unmade name is finished or given up rests on a count.
+    has_unmade = any(view.get(Machine, Key(parent.namespace, name)) is None for name in recorded)
+    steps: list[Step | Independent] = [lag.confirm_children(view, parent, Machine)] if has_unmade else []
     unwanted = (part for name in unfinished[count:] for part in parts(name) if not part.provider_id)
     steps += [Delete(part.obj, why=f"delete {part}, whose Machine was never made") for part in unwanted]
     steps += _sweep(view, parent, part_kinds, spared=[*recorded, *names])
     if names != recorded:
         note = f"record the names {', '.join(names)}" if names else "forget the names of the last batch"
-        if not set(names) <= set(recorded):
+        if not has_unmade and not set(names) <= set(recorded):
             steps += lag.before_more_machines(view, parent)
-        annotations = {keys.CREATING: ",".join(names) or None, **lag.mark(view, parent, recorded)}
-        steps.append(Repair(parent, annotations=annotations, why=note))
+        steps.append(Repair(parent, annotations={keys.CREATING: ",".join(names) or None}, why=note))
     return [*steps, Independent([make(name) for name in names])] if names else steps
-
-
-def _confirm_no_machine(key: Key) -> Step:
-    return ConfirmGone(Machine.KIND, key, why=f"check that there is no Machine {key.name}")
 
 
 def _is_unclaimed(part: Resource, parent: Resource) -> bool:
@@ -196,9 +185,8 @@ def _sweep(view: View, parent: Resource, part_kinds: Sequence[ContractRef], spar
     ]
     machines = view.in_cluster(Machine, indexes.cluster_key(parent)) if clones else []
     used = {(contract.group_kind(ref), ref.name) for machine in machines for ref in refs_of(machine.spec)}
-    steps: list[Step] = []
-    for part in clones:
-        if (part.group_kind, part.name) not in used:
-            steps.append(_confirm_no_machine(part.key))
-            steps.append(Delete(part, why=f"delete {part.kind} {part.name}, whose Machine was never made"))
-    return [lag.confirm_batch(parent), *steps] if steps else []
+    return [
+        Delete(part, why=f"delete {part.kind} {part.name}, whose Machine was never made")
+        for part in clones
+        if (part.group_kind, part.name) not in used and view.get(Machine, part.key) is None
+    ]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from capyard.api import contract, keys
 from capyard.api.cluster import Cluster
+from capyard.api.common import APIEndpoint
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
@@ -15,6 +16,7 @@ from capyard.engine.outside import serves_kubernetes
 from capyard.engine.view import Collection, View
 from capyard.kube.core import Node
 from capyard.kube.objects import Key, dig
+from capyard.ownership import custody
 
 QUESTION = keys.NODE_CLUSTER_NAMESPACE
 """The back-pointer that is removed to see whether some manager puts it back. No verdict rests on its value."""
@@ -85,11 +87,18 @@ def witness(nodes: Iterable[Node], machines: Sequence[Machine], pools: Iterable[
         key=lambda node: (
             not node.ready or node.deleting or node.spec.unschedulable,
             bool(_missing(node, known)),
+            QUESTION not in node.annotations,
             keys.CONTROL_PLANE_ROLE not in node.labels,
             node.name,
         ),
         default=None,
     )
+
+
+def without_the_probe(pointers: dict[str, str], cluster: Cluster | None, node: Node) -> dict[str, str]:
+    """The annotations to give a Node. This plane must not answer its own probe."""
+    is_probed = cluster is not None and custody.of(cluster).node == node.name
+    return {key: value for key, value in pointers.items() if not (is_probed and key == QUESTION)}
 
 
 def released(nodes: Iterable[Node]) -> set[str]:
@@ -143,13 +152,17 @@ class ServesKubernetes(Observation[bool]):
         return 10
 
 
+def endpoint_of(view: View, cluster: Cluster) -> APIEndpoint | None:
+    if contract.is_endpoint(cluster.spec.control_plane_endpoint):
+        return cluster.spec.control_plane_endpoint
+    ref = cluster.spec.infrastructure_ref
+    infrastructure = view.resolve_or_wait(cluster.namespace, ref) if ref else None
+    return infrastructure.endpoint if isinstance(infrastructure, ProviderObject) else None
+
+
 def answers_at_its_endpoint(view: View, cluster: Cluster) -> bool:
-    endpoint, ref = cluster.spec.control_plane_endpoint, cluster.spec.infrastructure_ref
-    if not contract.is_endpoint(endpoint):
-        infrastructure = view.resolve_or_wait(cluster.namespace, ref) if ref else None
-        if not isinstance(infrastructure, ProviderObject) or infrastructure.endpoint is None:
-            return False
-        endpoint = infrastructure.endpoint
+    if (endpoint := endpoint_of(view, cluster)) is None:
+        return False
     provisioned = bool(cluster.status.initialization.infrastructure_provisioned)
-    answer = view.observe(ServesKubernetes(endpoint.host.strip("[]"), endpoint.port or 0, provisioned))
+    answer = view.observe(ServesKubernetes(endpoint.host, endpoint.port or 0, provisioned))
     return isinstance(answer, Known) and answer.value

@@ -1,89 +1,69 @@
-"""Whether a Cluster is new, is running under our care, or has arrived from somewhere else and must be held.
-
-The evidence is the stamp: the annotation `capyard.dev/seen-<UID>`, whose value is the Cluster's name and, once the
-control plane is initialised, a hash of its CA. A restore changes the UID, so it leaves a Cluster with no stamp of its
-own. The UID is in the key so that applying an old export cannot overwrite the current stamp.
-"""
+"""Whether a Cluster is new, is running under our care, or has arrived from somewhere else and must be held."""
 
 import hashlib
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from capyard.api import contract, keys
+from capyard.api import contract, keys, stamps
 from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.cluster import Cluster
+from capyard.api.contract import ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
-from capyard.controllers.common import claims, evidence
-from capyard.controllers.common.claims import Claim
-from capyard.engine.knowledge import Unknown
+from capyard.api.pool import MachinePool
+from capyard.api.stamps import NO_CA
+from capyard.controllers.common import evidence
+from capyard.engine.gate import Denied
 from capyard.engine.view import View
+from capyard.hold import claims, gate, record
+from capyard.hold.claims import Claim
+from capyard.hold.record import FIRST_EPOCH, Ownership, Record
 from capyard.kube import pki
-from capyard.kube.objects import Key, Resource
-from capyard.ownership import custody, indexes, table, teardown
-from capyard.ownership.custody import State
+from capyard.kube.objects import Key, Resource, dig
+from capyard.ownership import custody, indexes, table
 
-NO_CA = "external"
-"""Stands for the hash where the control plane keeps its CA to itself, as managed ones do."""
-
-REPLACED, ALREADY_RUNNING = "Replaced", "AlreadyRunning"
-
-
-class Stamp(NamedTuple):
-    name: str
-    ca_hash: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.name}/{self.ca_hash}" if self.ca_hash else self.name
+REPLACED, ANOTHER_MANAGER, ALREADY_RUNNING, DRILL = "Replaced", "AnotherManager", "AlreadyRunning", "Drill"
 
 
 class Hold(NamedTuple):
     reason: str
     message: str
-    foreign: bool = False
-    """Whether the cluster is not this plane's until it has been taken over."""
+    is_arrival: bool = False
+    """Whether all the cluster's parts must be checked before it runs here."""
     only: frozenset[tuple[str, str]] = frozenset()
     """The kind and name of each parent that is held, where the rest of the cluster is not."""
 
-
-def stamp_key(cluster: Cluster) -> str:
-    return keys.STAMP + cluster.metadata.uid
-
-
-def stamps(cluster: Cluster) -> dict[str, Stamp]:
-    found = ((key, value) for key, value in cluster.annotations.items() if key.startswith(keys.STAMP))
-    return {key: Stamp(*value.split("/", 1)) for key, value in found}
-
-
-def own_stamp(cluster: Cluster) -> Stamp | None:
-    return stamps(cluster).get(stamp_key(cluster))
+    @property
+    def pauses(self) -> bool:
+        """Whether it must stop other people's controllers too. A pool's hosts are its provider's to make."""
+        return not self.only or any(kind == MachinePool.KIND.kind for kind, _ in self.only)
 
 
 def is_stamped_as_run(cluster: Cluster) -> bool:
-    """By any plane. A stamp with another name came along with a copied manifest."""
-    return any(stamp.name == cluster.name and stamp.ca_hash for stamp in stamps(cluster).values())
+    """By this plane."""
+    stamp = stamps.own(cluster)
+    return bool(stamp and stamp.ca_hash)
 
 
 def has_run(cluster: Cluster) -> bool:
     """Whether the control plane has ever been initialised. If so, no CA is generated and no `kubeadm init` is run."""
     if custody.starts_anew(cluster):
         return False
-    stamp = own_stamp(cluster)
-    return bool(stamp and stamp.ca_hash) or bool(cluster.status.initialization.control_plane_initialized)
+    return is_stamped_as_run(cluster) or bool(cluster.status.initialization.control_plane_initialized)
 
 
 def is_new(view: View, cluster: Cluster) -> bool:
-    """Whether a Cluster with no stamp of its own shows no sign of having run anywhere."""
-    if _has_hosts(view, cluster):
+    """Whether a Cluster with no stamp of its own shows no sign of having been managed anywhere."""
+    if record.stored(cluster) or record.is_drill(cluster) or not stamps.is_clean(cluster):
         return False
-    if stamps(cluster):
-        return not is_stamped_as_run(cluster)
-    return table.FINALIZERS[Cluster] not in cluster.metadata.finalizers
+    return not any(machine.spec.provider_id for machine in view.in_cluster(Machine, cluster.key))
 
 
-def _has_hosts(view: View, cluster: Cluster) -> bool:
-    return any(machine.spec.provider_id for machine in view.in_cluster(Machine, cluster.key))
+def is_arriving(cluster: Cluster, ours: Record) -> bool:
+    """Whether this plane has yet to check a cluster that is not new. An adopted one was checked as it was adopted."""
+    is_unchecked = ours.state is Ownership.OWNED and custody.of(cluster).state not in (None, custody.State.ANEW)
+    return not ours.manages or is_unchecked or stamps.own(cluster) is None
 
 
 def ca_hash(view: View, cluster: Key) -> str | None:
@@ -124,13 +104,60 @@ def hold(view: View, cluster: Key) -> Hold | None:
     return None if found and found.only else found
 
 
-def restraint(view: View, obj: Resource) -> str:
-    """Why only repairs may be done for an object. A hold blocks no deletion, unless the hosts may be another's."""
-    if not contract.cluster_name(obj) or (found := verdict(view, indexes.cluster_key(obj))) is None:
-        return ""
-    if obj.deleting:
-        return keeps_hosts(view, indexes.cluster_key(obj))
-    return found.message if not found.only or (obj.kind, obj.name) in found.only else ""
+def restraint(view: View, obj: Resource) -> Denied | None:
+    """The gate of the core controllers. A hold blocks no deletion on the plane that owns the cluster."""
+    if not contract.cluster_name(obj):
+        return None
+    key = indexes.cluster_key(obj)
+    if (cluster := view.cluster(key)) is None:
+        return gate.without_a_cluster(obj)
+    found = verdict(view, key)
+    if found and not obj.deleting and (not found.only or (obj.kind, obj.name) in found.only):
+        return Denied(found.message)
+    return gate.for_object(view, obj, cluster, ownership(view, key))
+
+
+def ownership(view: View, cluster: Key) -> Record:
+    """The record of a Cluster that exists, with all that has been seen since it was written."""
+    return view.derive(_ownership, cluster)
+
+
+def _ownership(view: View, key: Key) -> Record:
+    if (cluster := view.cluster(key)) is None:
+        return Record(Ownership.UNPROVEN, view.plane)
+    ours = _noted(view, cluster)
+    if not ours.manages:
+        return ours
+    if site_beats(view, cluster, ours):
+        return ours._replace(state=Ownership.FOREIGN)
+    if looked_new_but_is_not(view, key):
+        return ours._replace(state=Ownership.UNPROVEN)
+    is_dialled = is_stamped_as_run(cluster) or custody.of(cluster).state not in (None, custody.State.ANEW)
+    return gate.as_claimed(view, cluster, ours) if is_dialled else ours
+
+
+def _noted(view: View, cluster: Cluster) -> Record:
+    is_about_to_be_stamped = stamps.own(cluster) is None and is_new(view, cluster)
+    return (
+        Record(Ownership.OWNED, view.plane, FIRST_EPOCH) if is_about_to_be_stamped else record.of(cluster, view.plane)
+    )
+
+
+def site_claim(view: View, cluster: Key) -> Claim | None:
+    """The claim for which one of capyard's providers keeps the Cluster from using its site."""
+    return view.derive(_site_claim, cluster)
+
+
+def _site_claim(view: View, key: Key) -> Claim | None:
+    cluster = view.cluster(key)
+    ref = cluster.spec.infrastructure_ref if cluster else None
+    found = view.resolve(key.namespace, ref) if ref else None
+    return claims.parse(found.field(str, "status", "siteClaim") or "") if isinstance(found, ProviderObject) else None
+
+
+def site_beats(view: View, cluster: Cluster, ours: Record) -> bool:
+    claim = site_claim(view, cluster.key)
+    return bool(claim and claim.plane) and claims.beats(claim, cluster, ours)
 
 
 def verdict(view: View, cluster: Key) -> Hold | None:
@@ -141,13 +168,18 @@ def _verdict(view: View, key: Key) -> Hold | None:
     cluster = view.cluster(key)
     if cluster is None:
         return Hold("NoCluster", f"Cluster {key.name} does not exist")
+    ours, stamp = ownership(view, key), stamps.own(cluster)
+    if cluster.deleting:
+        denied = gate.may_destroy(cluster, ours)
+        reason = _on_arrival(cluster, ours).reason if ours.state is not Ownership.ADOPTED else "Adopted"
+        return Hold(reason, denied.why, is_arrival=True) if isinstance(denied, Denied) else None
+    if record.is_drill(cluster) or not ours.manages or (is_arriving(cluster, ours) and not is_new(view, cluster)):
+        return _on_arrival(cluster, ours)
     if custody.starts_anew(cluster):
         return None
-    if (foreign := _not_taken_over(view, cluster)) or cluster.deleting:
-        return foreign
-    stamp = own_stamp(cluster)
     if stamp is None or not stamp.ca_hash:
-        return _before_it_has_run(view, cluster)
+        # A backup from before the first host was up may be restored years on.
+        return _for_unknown_nodes(view, key) if _answers(view, cluster) else None
     secret = keys.named_after(key.name, keys.CLUSTER_CA)
     if stamp.ca_hash != NO_CA and (found := ca_hash(view, key)) != stamp.ca_hash:
         if found is None:
@@ -158,34 +190,58 @@ def _verdict(view: View, key: Key) -> Hold | None:
     return _for_unknown_nodes(view, key)
 
 
-def _not_taken_over(view: View, cluster: Cluster) -> Hold | None:
-    state, stamp, uid = custody.of(cluster).state, own_stamp(cluster), cluster.metadata.uid
-    claim = claims.read(view, cluster.key) if stamp and stamp.ca_hash else None
-    is_contested = isinstance(claim, Claim) and claim.manager not in ("", uid)
-    if state == State.REPLACED or (is_contested and isinstance(claim, Claim) and uid in claim.former):
-        return Hold(REPLACED, f"Cluster {cluster.name} is held because another plane has taken it over", foreign=True)
-    if state == State.ANSWERED:
-        return Hold("AnotherManager", f"Cluster {cluster.name} is held because another plane manages it", foreign=True)
-    if state == State.RUNNING and not (stamp and stamp.ca_hash):
-        return _already_running(cluster)
-    if state or is_contested or (stamp is None and not is_new(view, cluster)):
-        message = f"Cluster {cluster.name} has run before, and is held until all its parts are here"
-        return Hold("Incomplete", message, foreign=True)
-    return None
+def _on_arrival(cluster: Cluster, ours: Record) -> Hold:
+    name, stamp = f"Cluster {cluster.name}", stamps.own(cluster)
+    if record.is_drill(cluster):
+        reason, message = DRILL, f"{name} is held for good, because it was restored as a drill"
+    elif ours.state is Ownership.FOREIGN and is_stamped_as_run(cluster):
+        reason, message = REPLACED, f"{name} is held because another plane has taken it over"
+    elif ours.state is Ownership.FOREIGN:
+        reason, message = ANOTHER_MANAGER, f"{name} is held because another plane manages it"
+    elif (stamp and not stamp.ca_hash) or (stamp is None and stamps.is_clean(cluster) and ours.epoch == FIRST_EPOCH):
+        signs = "an API server has answered at its endpoint, or it names a site or a host that exists"
+        reason, message = ALREADY_RUNNING, f"{name} looks new, but is held because {signs}"
+    else:
+        reason, message = "Incomplete", f"{name} has run before, and is held until all its parts are here"
+    return Hold(reason, message, is_arrival=True)
 
 
-def _already_running(cluster: Cluster) -> Hold:
-    message = f"Cluster {cluster.name} looks new, but is held because an API server has answered at its endpoint"
-    return Hold(ALREADY_RUNNING, message, foreign=True)
+def looked_new_but_is_not(view: View, cluster: Key) -> bool:
+    """Whether a cluster that this plane has not seen run shows signs of a life before."""
+    return view.derive(_looked_new_but_is_not, cluster)
 
 
-def _before_it_has_run(view: View, cluster: Cluster) -> Hold | None:
-    """Once a host has its data, whatever answers is of our making. But a backup from then may be restored years on."""
+def _looked_new_but_is_not(view: View, key: Key) -> bool:
+    cluster = view.cluster(key)
+    if cluster is None or is_stamped_as_run(cluster) or custody.of(cluster).state:
+        return False
+    machines = view.lookup(Machine, indexes.control_plane_by_cluster, key)
+    if _noted(view, cluster).epoch == FIRST_EPOCH:
+        came_with_a_host = any(each.spec.provider_id and each.metadata.generation == 1 for each in machines)
+        if (came_with_a_host and has_machines(view, cluster)) or site_claim(view, key):
+            return True
+    # Once a host has its data, whatever answers is of our making.
+    if any(machine.spec.bootstrap.data_secret_name or machine.spec.provider_id for machine in machines):
+        return False
+    is_provisioned = cluster.status.initialization.infrastructure_provisioned
+    if has_our_keys(cluster, machines) and not cluster.deleting:
+        return evidence.answers_at_its_endpoint(view, cluster)
+    # Other control planes start on this status, and a managed one answers before it says that it is initialised.
+    is_made_of_machines = has_our_keys(cluster, machines) or has_machines(view, cluster)
+    return not is_provisioned and is_made_of_machines and evidence.answers_at_its_endpoint(view, cluster)
+
+
+def has_machines(view: View, cluster: Cluster) -> bool:
+    """Whether the Cluster refers to a control plane that is made of Machines."""
+    if (ref := cluster.spec.control_plane_ref) is None or has_kubeadm_control_plane(cluster):
+        return ref is not None
+    found = view.resolve_or_wait(cluster.namespace, ref)
+    return isinstance(found, ProviderObject) and dig(found.obj, "spec", "machineTemplate") is not None
+
+
+def _answers(view: View, cluster: Cluster) -> bool:
     machines = view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key)
-    if not has_our_keys(cluster, machines) or not evidence.answers_at_its_endpoint(view, cluster):
-        return None
-    has_started = any(machine.spec.bootstrap.data_secret_name or machine.spec.provider_id for machine in machines)
-    return _for_unknown_nodes(view, cluster.key) if has_started else _already_running(cluster)
+    return has_our_keys(cluster, machines) and evidence.answers_at_its_endpoint(view, cluster)
 
 
 def _for_unknown_nodes(view: View, cluster: Key) -> Hold | None:
@@ -197,34 +253,3 @@ def _for_unknown_nodes(view: View, cluster: Key) -> Hold | None:
         who = f"{' and '.join(' '.join(owner) for owner in owners)} {'is' if len(owners) == 1 else 'are'}"
         return Hold("UnknownNodes", f"{who} held because there are Nodes with no Machine", only=frozenset(owners))
     return Hold("UnknownNodes", f"Cluster {cluster.name} is held because there are Nodes with no Machine")
-
-
-def keeps_hosts(view: View, cluster: Key) -> str:
-    """Why even a deletion that was asked for may destroy no host: cleaning up a drill must not destroy production."""
-    return view.derive(_keeps_hosts, cluster)
-
-
-def _keeps_hosts(view: View, key: Key) -> str:
-    cluster, found = view.cluster(key), verdict(view, key)
-    if cluster is None or found is None or not found.foreign:
-        return ""
-    way_out = f"To remove its objects from this plane, run `{teardown.keeping_hosts(key)}`"
-    if found.reason == REPLACED or custody.is_anothers(cluster):
-        return f"No host of Cluster {key.name} is destroyed, because another plane manages it. {way_out}"
-    if _has_no_other_manager(view, cluster):
-        return ""
-    return f"No host of Cluster {key.name} is destroyed until it is known that no other plane manages it. {way_out}"
-
-
-def _has_no_other_manager(view: View, cluster: Cluster) -> bool:
-    state, asked = custody.of(cluster)
-    if not isinstance(nodes := evidence.nodes_of(view, cluster.key), Unknown):
-        is_put_back = any(node.name == asked and evidence.QUESTION in node.annotations for node in nodes)
-        return state == State.SILENT and not is_put_back
-    if state in (State.ASKED, State.SILENT):
-        return state == State.SILENT
-    # What cannot be asked is taken for dead, unless it is seen to run. Its infrastructure alone can take hosts along.
-    # Only a Cluster that began here, as a new one, is known to have a hand on no more than its status shows.
-    began_here = (stamp := own_stamp(cluster)) is not None and not stamp.ca_hash
-    has_provisioned = _has_hosts(view, cluster) or cluster.status.initialization.infrastructure_provisioned
-    return not ((has_provisioned or not began_here) and evidence.answers_at_its_endpoint(view, cluster))

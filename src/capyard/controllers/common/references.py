@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from capyard.api import contract
 from capyard.api.bootstrap import KubeadmConfig
-from capyard.api.common import ContractRef
-from capyard.api.contract import Missing
+from capyard.api.cluster import Cluster
+from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine
-from capyard.engine.steps import ConfirmGone, Step
-from capyard.engine.view import View
-from capyard.kube.objects import Key
+from capyard.engine.steps import Delete, Repair, Step
+from capyard.kube.objects import Key, Resource
+from capyard.ownership import graph
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,11 +17,17 @@ class NotOurs(Missing):
     """The reference names an object that exists, but that its holder may neither use nor delete."""
 
 
-def confirm_gone(view: View, namespace: str, ref: ContractRef) -> list[Step]:
-    """Before a deletion goes on without an object that the cache does not show."""
-    if isinstance(found := view.provider_kind(contract.group_kind(ref)), Missing):
-        return []
-    return [ConfirmGone(found.kind, Key(namespace, ref.name), why=f"check that {ref.kind} {ref.name} is gone")]
+def delete_part(holder: Resource, part: ProviderObject, cluster: Cluster | None) -> list[Step] | None:
+    """The steps that rid a holder of a part, or None once the part has been left behind.
+
+    Only a Cluster's record allows a host to be destroyed. If the Cluster is merely late, the host is still in use.
+    """
+    obj = part.obj
+    if cluster is None and contract.stands_for_hosts(obj) and not obj.deleting:
+        others = [each for each in obj.metadata.owner_references if each.uid != holder.metadata.uid]
+        why = f"leave {part} behind, as Cluster {contract.cluster_name(holder)} does not exist"
+        return [Repair(obj, owners=others, why=why, event="HostKept")] if graph.bears_uid(obj, holder) else None
+    return [] if obj.deleting else [Delete(obj, why=f"delete {part}")]
 
 
 def kubeadm_config(machine: Machine) -> Key | None:

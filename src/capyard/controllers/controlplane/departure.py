@@ -14,7 +14,7 @@ from capyard.controllers.machine import stages
 from capyard.engine.causes import Difference
 from capyard.engine.effects import Effects, Stale
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Delete, Effect, Step
+from capyard.engine.steps import Delete, Step
 from capyard.kube.api import Conflict, NotFound
 from capyard.kube.etcd import Member, Roster
 
@@ -28,7 +28,7 @@ class ReleaseHook(Step):
 
     machine: Machine
 
-    effect = Effect.REPAIR
+    is_repair = True
 
     async def perform(self, io: Effects) -> None:
         writer, patch = io.cluster(), {"annotations": {HOOK: None}}
@@ -82,7 +82,8 @@ def delete(
 
 def at_the_hook(facts: Facts) -> Plan:
     """Lets one Machine go at a time: whichever can, so that a dead one never waits behind a live one."""
-    if any(HOOK not in each.machine.annotations for each in facts.leaving):
+    # With no Cluster, etcd cannot be seen. The Machines then leave their hosts behind, whatever the hook.
+    if facts.cluster is None or any(HOOK not in each.machine.annotations for each in facts.leaving):
         return Plan()
     waiting = [each for each in facts.leaving if _is_our_turn(facts, each.machine)]
     risks = {each.name: risk(facts, each) for each in waiting}

@@ -15,12 +15,13 @@ from capyard.api.contract import Missing, ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kubeadm import ClusterConfiguration
 from capyard.api.machine import Machine
-from capyard.controllers.common import certificates, claims, fleet, identity, kubeconfigs, references, rollout
+from capyard.controllers.common import certificates, fleet, identity, kubeconfigs, references, rollout
 from capyard.controllers.controlplane import health, outdated
 from capyard.controllers.controlplane.quorum import Survey
 from capyard.engine.causes import Difference
 from capyard.engine.knowledge import Known, Unknown
 from capyard.engine.view import Collection, View, Workload, by_provider_id
+from capyard.hold import claims
 from capyard.kube.core import ConfigMap, Node, Pod
 from capyard.kube.etcd import Member, Roster
 from capyard.kube.objects import Key

@@ -49,7 +49,6 @@ def grow(view: View, facts: Facts, count: int, why: str, now: datetime, seed: in
         view,
         control_plane,
         count,
-        now,
         part_kinds=[creation.cloned_ref(spec.machine_template.spec.infrastructure_ref), _CONFIG],
         new_name=new_name,
         blueprint=lambda name: _blueprint(facts, name, now),

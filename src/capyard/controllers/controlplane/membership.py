@@ -5,12 +5,11 @@ from datetime import datetime
 
 from capyard.api import contract
 from capyard.api.machine import Machine
-from capyard.controllers.common import certificates, fleet, lag
+from capyard.controllers.common import fleet, lag
 from capyard.controllers.controlplane import departure, machines, placement, preflight, remediation, upkeep
 from capyard.controllers.controlplane.facts import Facts
 from capyard.controllers.controlplane.plan import Plan
 from capyard.engine.causes import REPLICAS
-from capyard.engine.steps import confirm_spec
 from capyard.engine.view import View
 
 
@@ -60,7 +59,7 @@ def _initialize(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
     if obstacles := preflight.to_making(facts):
         return Plan(obstacles=obstacles)
     first = machines.grow(view, facts, 1, "to initialise the control plane", now, seed)
-    return Plan([certificates.confirm_never_ran(facts.cluster), *first], is_growing=True)
+    return Plan(first, is_growing=True)
 
 
 def _join(view: View, facts: Facts, obstacles: list[str], why: str, now: datetime, seed: int) -> Plan:
@@ -88,4 +87,4 @@ def _shrink(facts: Facts) -> Plan:
         return prepared
     why = f"because {leaver.differences[0]}" if leaver.differences else f"to reach {facts.desired} replicas"
     delete = departure.delete(facts, leaver, why, "FailedScaleDown", leaver.differences or [REPLICAS])
-    return Plan([confirm_spec(facts.control_plane), *prepared.steps, *delete])
+    return Plan([*prepared.steps, *delete])

@@ -85,10 +85,13 @@ class HandOver(Step):
 
 @dataclass(frozen=True)
 class RemoveMember(HandOver):
+    is_irreversible = True
+
     async def perform(self, io: Effects) -> None:
         gateway = self._gateway(io)
         members, staying = await self._hand_over(io, gateway)
         (leaver,) = self.removed
+        io.check_premises()
         try:
             await gateway.remove(members[leaver], through=staying[0])
         except KubeError:

@@ -9,7 +9,7 @@ from capyard.controllers.common import creation, lag, rollout, scale_down, super
 from capyard.controllers.deployment import facts, planner, sets, status
 from capyard.controllers.deployment.facts import Facts, Revision
 from capyard.engine.controller import Outcome
-from capyard.engine.steps import Delete, Independent, Patch, Step, Steps, confirm_spec
+from capyard.engine.steps import Delete, Independent, Patch, Step, Steps
 from capyard.engine.view import View
 from capyard.ownership import graph
 
@@ -24,16 +24,12 @@ def decide(deployment: MachineDeployment, view: View, now: datetime, seed: int) 
     elif deployment.spec.replicas is None:
         steps = []
     elif deployment.spec.paused or (known.current is None and obstacles):
-        steps = _confirmed(known, _scale_only(known))
+        steps = _scale_only(known)
     else:
-        steps = _confirmed(known, _roll(known, view, now) + _tidy(known))
+        steps = _roll(known, view, now) + _tidy(known)
     wake_at = rollout.still_to_come(deployment.spec.rollout.after, now)
     new = status.of(known, obstacles, now)
     return Outcome(steps, new, wake_at, status.events(known, new))
-
-
-def _confirmed(known: Facts, steps: list[Step]) -> list[Step]:
-    return [confirm_spec(known.deployment), *steps] if steps else []
 
 
 def _obstacles(known: Facts, view: View) -> list[str]:

@@ -18,7 +18,7 @@ from capyard.controllers.health.remediation import External, Request
 from capyard.controllers.health.verdicts import Healthy, Undecided, Unhealthy, judge, worst
 from capyard.engine.controller import Event, Outcome, earliest
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Independent, Step, Steps
+from capyard.engine.steps import Independent, Step, Steps
 from capyard.engine.view import Collection, View, by_provider_id
 from capyard.kube.core import Node
 from capyard.kube.objects import Key
@@ -66,7 +66,7 @@ def decide(check: MachineHealthCheck, view: View, now: datetime, seed: int) -> O
         verdict = worst([judge(each.spec.checks, cluster, machine, node, now) for each in covering])
         is_due = may_act and isinstance(own, Unhealthy) and not machine.deleting
         steps = remediation.mark(machine, verdict, remediation.ask(machine, by) if is_due else Request(), by, now)
-        chains.append([*_confirm_node_gone(view, key, machine), *steps] if steps and node is None else steps)
+        chains.append(steps)
 
     failed = [each.name for each, verdict in zip(machines, verdicts, strict=True) if isinstance(verdict, Unhealthy)]
     events = []
@@ -120,13 +120,6 @@ def _provider_id(view: View, machine: Machine) -> str:
         return machine.spec.provider_id
     host = view.resolve_or_wait(machine.namespace, machine.spec.infrastructure_ref)
     return "" if isinstance(host, Missing) else host.provider_id
-
-
-def _confirm_node_gone(view: View, cluster: Key, machine: Machine) -> list[Step]:
-    """Another manager may have seen the Node arrive before our watch has."""
-    if (ref := machine.status.node_ref) is None or isinstance(workload := view.workload(cluster), Unknown):
-        return []
-    return [ConfirmGone(Node.KIND, Key("", ref.name), workload.target, why=f"check that Node {ref.name} is gone")]
 
 
 def allowance(trigger: RemediationTrigger, total: int, unhealthy: int) -> Allowance:

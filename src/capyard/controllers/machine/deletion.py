@@ -18,7 +18,7 @@ from capyard.controllers.machine.nodes import NoKubeconfig, Sighting
 from capyard.controllers.machine.stages import Conclude, Obstacle, Progress, Stage
 from capyard.engine.controller import Event, earliest
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Delete, Step
+from capyard.engine.steps import Delete
 from capyard.engine.view import View
 from capyard.kube.objects import Resource, dig
 from capyard.ownership import graph, indexes, teardown
@@ -108,7 +108,9 @@ def _cluster_lives_on(facts: Facts, view: View) -> bool:
 def _abandoned_hook(facts: Facts, view: View) -> str:
     """The control plane's hook, if nobody is left to release it and it guards no etcd that is ours to keep."""
     cluster = facts.cluster
-    is_guarding = cluster is not None and not cluster.deleting and cluster.spec.control_plane_ref is not None
+    if cluster is None:  # The host stays, and its etcd member with it.
+        return keys.CONTROL_PLANE_CLEANUP_HOOK
+    is_guarding = not cluster.deleting and cluster.spec.control_plane_ref is not None
     return "" if is_guarding or graph.parent_of(view, facts.machine) else keys.CONTROL_PLANE_CLEANUP_HOOK
 
 
@@ -180,21 +182,16 @@ def _dismantle(facts: Facts, view: View, now: datetime, tends_node: bool) -> Pro
     # Anything else that cannot be read holds no host, and is left to the garbage collector.
     if isinstance(host, Missing) and not host.absent and machine.spec.provider_id:
         return Progress(stages.INFRASTRUCTURE, host.message)
-    checks: list[Step] = []
-    for stage, ref, part in (
-        (stages.INFRASTRUCTURE, machine.spec.infrastructure_ref, host),
-        (stages.BOOTSTRAP, machine.spec.bootstrap.config_ref, facts.bootstrap),
-    ):
-        if isinstance(part, ProviderObject):
-            steps = [] if part.obj.deleting else [*checks, Delete(part.obj, why=f"delete {part}")]
+    for stage, part in ((stages.INFRASTRUCTURE, host), (stages.BOOTSTRAP, facts.bootstrap)):
+        if (
+            isinstance(part, ProviderObject)
+            and (steps := references.delete_part(machine, part, facts.cluster)) is not None
+        ):
             return Progress(stage, f"Waiting for {part} to be deleted{_held_by(part.obj)}", steps)
-        if ref and part and part.absent and not isinstance(part, references.NotOurs):
-            checks += references.confirm_gone(view, machine.namespace, ref)
     if tends_node and (waiting := _remove_node(facts, view, now)):
-        return waiting._replace(steps=[*checks, *waiting.steps] if waiting.steps else [])
-    release = supervision.release(machine)
+        return waiting
     message = supervision.foreign_finalizers(machine) or "Nothing of the Machine is left"
-    return Progress(stages.COMPLETED, message, [*checks, *release] if release else [])
+    return Progress(stages.COMPLETED, message, supervision.release(machine))
 
 
 def _held_by(obj: Resource) -> str:

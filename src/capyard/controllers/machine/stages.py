@@ -12,7 +12,7 @@ from capyard.api.common import OldCondition
 from capyard.api.machine import Machine, MachineDeletionStatus
 from capyard.engine.controller import Event
 from capyard.engine.effects import Effects
-from capyard.engine.steps import Effect, Step, Steps
+from capyard.engine.steps import Step, Steps
 from capyard.kube.objects import to_json
 
 
@@ -86,7 +86,7 @@ class Conclude(Step):
     results: Mapping[Stage, OldCondition]
     """Empty where the step before has recorded this one's too."""
 
-    effect = Effect.REPAIR
+    is_repair = True
 
     async def perform(self, io: Effects) -> None:
         if not self.results:

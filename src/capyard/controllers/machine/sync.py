@@ -4,8 +4,10 @@ The Node lists, in annotations, what came from the Machine. Only that is ever ta
 """
 
 from capyard.api import keys
+from capyard.api.cluster import Cluster
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
+from capyard.controllers.common import evidence
 from capyard.controllers.common.propagation import key_changes
 from capyard.controllers.machine.facts import Facts
 from capyard.controllers.machine.nodes import Sighting
@@ -36,7 +38,7 @@ def steps(facts: Facts) -> Steps:
     else:
         interruptible = _INTERRUPTIBLE in _recorded(node, _LABELS_RECORD)
     superseded = facts.lineage is not None and facts.lineage.superseded
-    patch = node_patch(node, facts.machine, interruptible=interruptible, superseded=superseded)
+    patch = node_patch(node, facts.machine, interruptible=interruptible, superseded=superseded, cluster=facts.cluster)
     if not patch:
         return []
     event = "SuccessfulSetInterruptibleNodeLabel" if interruptible and _INTERRUPTIBLE not in node.labels else ""
@@ -44,13 +46,16 @@ def steps(facts: Facts) -> Steps:
     return [Patch(node, patch, target=facts.sighting.workload.target, why=why, event=event)]
 
 
-def node_patch(node: Node, machine: Machine, *, interruptible: bool, superseded: bool) -> Json:
+def node_patch(
+    node: Node, machine: Machine, *, interruptible: bool, superseded: bool, cluster: Cluster | None = None
+) -> Json:
     labels = {key: value for key, value in machine.labels.items() if _is_node_label(key)}
     labels |= {_INTERRUPTIBLE: ""} if interruptible else {}
     annotations = {key: value for key, value in machine.annotations.items() if _in_domain(key, _NODE_DOMAIN)}
     enforced = [_name(each.key, each.effect) for each in machine.spec.taints if each.propagation == "Always"]
     records = {_LABELS_RECORD: labels.keys(), _ANNOTATIONS_RECORD: annotations.keys(), _TAINTS_RECORD: enforced}
-    bookkeeping = _back_pointers(machine) | {key: ",".join(sorted(names)) for key, names in records.items()}
+    pointers = evidence.without_the_probe(_back_pointers(machine), cluster, node)
+    bookkeeping = pointers | {key: ",".join(sorted(names)) for key, names in records.items()}
     removable = {*_recorded(node, _ANNOTATIONS_RECORD), keys.NODE_OWNER_KIND, keys.NODE_OWNER_NAME}
     metadata = {
         "labels": key_changes(node.labels, labels, _recorded(node, _LABELS_RECORD)),

@@ -8,12 +8,12 @@ from capyard.api import conditions, keys
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
-from capyard.controllers.common import lag, rollout, scale_down, supervision
+from capyard.controllers.common import rollout, scale_down, supervision
 from capyard.controllers.machineset import machines as making
 from capyard.controllers.machineset import preflight, remediation, status
 from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Outcome
-from capyard.engine.steps import Delete, Independent, Patch, Step, Steps, confirm_spec
+from capyard.engine.steps import Delete, Independent, Patch, Step, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Resource
 from capyard.ownership import graph
@@ -44,7 +44,7 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
         each.name: view.derive(making.updates, machine_set.key, each.key) or [_delete(each, why, causes)]
         for each in surplus
     }
-    shrinking: Steps = [confirm_spec(machine_set), Independent(list(leaving.values()))] if leaving else []
+    shrinking: Steps = [Independent(list(leaving.values()))] if leaving else []
     staying = [each for each in machines if each.name not in leaving]
     by_machine = remediation.decide(staying, deployment, retiring, obstacles, now)
     for each in staying:
@@ -52,14 +52,8 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
 
     if shortfall > 0 and machine_set.annotations.get(keys.DISABLE_MACHINE_CREATE) == "true":
         obstacles = [f"The annotation {keys.DISABLE_MACHINE_CREATE} forbids new Machines"]
-    # A creation has no precondition, so a manager that wakes can make a set again that has come and gone.
-    is_beginning = shortfall > 0 and not machines and not {keys.CREATING, keys.CREATED} & machine_set.annotations.keys()
-    if is_beginning and retiring:
-        obstacles = ["Its MachineDeployment has gone on to a later revision, whose set makes the Machines"]
     is_held_up = shortfall > 0 and obstacles
-    growth = [] if is_held_up else making.grow(machine_set, max(shortfall, 0), view, now, random.Random(seed))
-    if growth and is_beginning and deployment:
-        growth = [lag.confirm_revision(deployment), *growth]
+    growth = [] if is_held_up else making.grow(machine_set, max(shortfall, 0), view, random.Random(seed))
     steps = [Independent([[*_cluster_label(machine_set), *growth], *filter(None, (shrinking, *by_machine.values()))])]
     return Outcome(steps, status.of(machine_set, machines, obstacles + _conflicts(machine_set, view), now))
 

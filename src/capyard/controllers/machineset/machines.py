@@ -1,7 +1,6 @@
 """What a set's Machines look like: when they are made, and as its template changes afterwards."""
 
 import random
-from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -45,7 +44,7 @@ def problems(machine_set: MachineSet, view: View) -> list[str]:
     return found
 
 
-def grow(machine_set: MachineSet, count: int, view: View, now: datetime, rng: random.Random) -> Steps:
+def grow(machine_set: MachineSet, count: int, view: View, rng: random.Random) -> Steps:
     template = machine_set.spec.template.spec
     labels, annotations = _labels(machine_set), machine_set.spec.template.metadata.annotations
     refs = creation.refs_of(template)
@@ -73,7 +72,6 @@ def grow(machine_set: MachineSet, count: int, view: View, now: datetime, rng: ra
         view,
         machine_set,
         count,
-        now,
         part_kinds=[creation.cloned_ref(ref) for ref in refs],
         new_name=lambda: _name(machine_set, suffixes.draw(rng)),
         blueprint=blueprint,

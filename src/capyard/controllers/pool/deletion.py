@@ -12,7 +12,7 @@ from capyard.controllers.common import references, supervision
 from capyard.controllers.pool import nodes
 from capyard.controllers.pool.facts import Facts
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Delete, Independent, Step, Steps
+from capyard.engine.steps import Delete, Independent, Steps
 from capyard.engine.view import View
 from capyard.ownership import graph
 
@@ -29,18 +29,15 @@ def progress(facts: Facts, view: View, now: datetime) -> Progress:
         return Progress([], host.message)
     found = (each for each in (host, facts.bootstrap) if isinstance(each, ProviderObject))
     if parts := [each for each in found if graph.bears_uid(each.obj, pool)]:
-        deletions = [[Delete(each.obj, why=f"delete {each}")] for each in parts if not each.obj.deleting]
+        deletions = [steps for each in parts if (steps := references.delete_part(pool, each, view.cluster_of(pool)))]
         return Progress([Independent(deletions)], _awaiting(parts))
     if facts.machines:
         staying = (machine for machine in facts.machines if not machine.deleting)
         return Progress([Independent([[Delete(each, why=f"delete Machine {each.name}")] for each in staying])], "")
-    checks: list[Step] = []
-    if isinstance(host, Missing) and not isinstance(host, references.NotOurs):
-        checks = references.confirm_gone(view, pool.namespace, pool.spec.template.spec.infrastructure_ref)
-        if waiting := _remove_nodes(facts, view, now):
-            return waiting._replace(steps=[*checks, *waiting.steps] if waiting.steps else [])
-    release = supervision.release(pool)
-    return Progress([*checks, *release] if release else [], supervision.foreign_finalizers(pool))
+    is_gone = isinstance(host, Missing) and not isinstance(host, references.NotOurs)
+    if is_gone and (waiting := _remove_nodes(facts, view, now)):
+        return waiting
+    return Progress(supervision.release(pool), supervision.foreign_finalizers(pool))
 
 
 def _awaiting(parts: Sequence[ProviderObject]) -> str:

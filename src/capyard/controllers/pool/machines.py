@@ -9,7 +9,7 @@ from capyard.api.machine import Machine, MachineSpec
 from capyard.api.pool import MachinePool
 from capyard.controllers.common import creation, fleet, propagation, rollout
 from capyard.controllers.pool.facts import Facts
-from capyard.engine.steps import ConfirmLive, Create, Delete, Steps
+from capyard.engine.steps import Create, Delete, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Json, Key, Resource
 from capyard.kube.patches import merge_patch, without_empty
@@ -42,7 +42,7 @@ def create(facts: Facts, view: View) -> tuple[list[Steps], list[str]]:
             make = Create(
                 _machine(pool, host), MANAGER, why=why, event="SuccessfulCreate", failure_event="FailedCreate"
             )
-            chains.append([ConfirmLive(host, why=f"check that {host.kind} {host.name} is staying"), make])
+            chains.append([make])
     return chains, obstacles
 
 

@@ -6,12 +6,13 @@ A Node that has a Machine is written to by that Machine alone.
 from collections.abc import Sequence
 
 from capyard.api import keys
-from capyard.api.contract import ProviderObject
+from capyard.api.cluster import Cluster
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
+from capyard.controllers.common import evidence
 from capyard.controllers.pool.facts import Facts, Sighting
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Delete, Patch, Steps, confirm_spec
+from capyard.engine.steps import Delete, Patch, Steps
 from capyard.engine.view import View
 from capyard.kube.core import Node
 from capyard.kube.objects import Json, Key, to_json
@@ -25,17 +26,20 @@ def claim(facts: Facts, view: View) -> list[Steps]:
     return [
         [Patch(node, patch, target=sighting.target, why=f"point Node {node.name} at its MachinePool")]
         for node in sighting.nodes(facts.reported or ())
-        if node.spec.provider_id not in tended and (patch := _patch(node, facts.pool)) and _is_ours(node, facts, view)
+        if node.spec.provider_id not in tended
+        and (patch := _patch(node, facts.pool, view.cluster_of(facts.pool)))
+        and _is_ours(node, facts, view)
     ]
 
 
-def _patch(node: Node, pool: MachinePool) -> Json:
+def _patch(node: Node, pool: MachinePool, cluster: Cluster | None) -> Json:
     pointers = {
         keys.NODE_CLUSTER_NAME: pool.spec.cluster_name,
         keys.NODE_CLUSTER_NAMESPACE: pool.namespace,
         keys.NODE_OWNER_KIND: pool.kind,
         keys.NODE_OWNER_NAME: pool.name,
     }
+    pointers = evidence.without_the_probe(pointers, cluster, node)
     annotations = {key: value for key, value in pointers.items() if node.annotations.get(key) != value}
     taints = tuple(each for each in node.spec.taints if each.key != keys.UNINITIALIZED_TAINT)
     spec = {"taints": to_json(taints) or None} if taints != node.spec.taints else {}
@@ -97,6 +101,4 @@ def retire(facts: Facts, view: View) -> tuple[list[Steps], tuple[str, ...]]:
     nodes = left_behind(facts, view, retired)
     lingering = dict.fromkeys(node.spec.provider_id for node in nodes)
     is_credible = bool(reported) or facts.pool.spec.replicas == 0
-    # Another manager may have stored an ID that our watch of the provider's pool has yet to show.
-    check = [confirm_spec(facts.infrastructure.obj)] if isinstance(facts.infrastructure, ProviderObject) else []
-    return [[*check, *chain] for chain in delete(facts, nodes) if is_credible], (*reported, *lingering)
+    return delete(facts, nodes) if is_credible else [], (*reported, *lingering)

@@ -8,18 +8,16 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from capyard.api import keys
-from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.machineset import MachineSet
 from capyard.errors import BadInput, Failure
 from capyard.kube.api import Api
 from capyard.kube.objects import dig
-from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import archive, encryption, live, load
 from capyard.operations.snapshots.intake import Intake
-from capyard.operations.snapshots.links import MACHINE, SECRET, Ref, cluster_secret, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Scope, is_about_clusters
 from capyard.operations.snapshots.web import Web
+from capyard.ownership.links import CLUSTER, MACHINE, SECRET, Ref, ref_of_owner
 
 _PAUSE_SECONDS = 0.5
 _LASTING_SECONDS = 2
@@ -102,8 +100,8 @@ def gaps(snapshot: Snapshot) -> Iterator[Gap]:
         if home and (cluster := Ref(CLUSTER, home)) not in web.objects and saved.ref.kind.group == CLUSTER.group:
             yield Gap(cluster, saved.ref, "spec.clusterName", saved.head.deleting)
         elif home and _was_bootstrapped_with_keys(saved):
-            for purpose in keys.KEY_SECRETS:
-                if (secret := cluster_secret(home, purpose)) not in web.objects:
+            for secret in web.key_secrets(web.objects[cluster]):
+                if secret not in web.objects:
                     yield Gap(secret, cluster, "key", web.objects[cluster].head.deleting)
 
 
@@ -119,7 +117,7 @@ def _missing_owners(web: Web, saved: Saved) -> Iterator[Gap]:
 def _was_bootstrapped_with_keys(saved: Saved) -> bool:
     if saved.ref.kind != MACHINE or keys.CONTROL_PLANE not in saved.head.labels:
         return False
-    return {KubeadmConfig.KIND.group_kind, SECRET} <= {link.target.kind for link in saved.links}
+    return any(link.target.kind == SECRET for link in saved.links)
 
 
 def _warnings(snapshot: Snapshot, found: set[Gap]) -> Iterator[str]:

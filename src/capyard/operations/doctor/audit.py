@@ -22,9 +22,9 @@ from capyard.operations.doctor import (
 )
 from capyard.operations.doctor.findings import Code, Finding
 from capyard.operations.doctor.records import Records
-from capyard.operations.snapshots.links import SECRET, Ref, ref_of
 from capyard.operations.snapshots.model import Snapshot
 from capyard.operations.snapshots.scope import Scope, select
+from capyard.ownership.links import SECRET, Ref, ref_of
 
 _SECOND_LOOK_SECONDS = 3
 _ORDER = {code: (code.severity, position) for position, code in enumerate(Code)}

@@ -12,9 +12,8 @@ from capyard.kube.objects import COLLECTORS_FINALIZERS, dig
 from capyard.operations.doctor.finalizers import is_its_controllers
 from capyard.operations.doctor.findings import Code, Finding
 from capyard.operations.doctor.records import Records, Standing, short
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved
+from capyard.ownership.links import CLUSTER, Ref
 
 _AT_ONCE, _FOR_A_THIRD_PARTY, _FOR_A_CONTROLLER = timedelta(0), timedelta(minutes=1), timedelta(minutes=15)
 _MESSAGE_LENGTH = 400

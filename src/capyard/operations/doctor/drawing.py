@@ -10,8 +10,7 @@ from capyard.kube.objects import Key
 from capyard.operations.doctor.audit import Audit
 from capyard.operations.doctor.findings import Finding, Flaw
 from capyard.operations.doctor.records import Records
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import Ref
+from capyard.ownership.links import CLUSTER, Ref
 
 _ALIKE_SHOWN = 2
 _DEEPEST = 12

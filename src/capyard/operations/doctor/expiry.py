@@ -15,8 +15,8 @@ from capyard.operations import certificates
 from capyard.operations.doctor import references
 from capyard.operations.doctor.findings import Code, Finding
 from capyard.operations.doctor.records import Records
-from capyard.operations.snapshots.links import Ref, cluster_secret, ref_of
 from capyard.ownership import indexes
+from capyard.ownership.links import Ref, cluster_secret, ref_of
 
 _ROTATE = "Rotate the CA on the hosts, as kubeadm's manual describes, and put the new one in this Secret."
 _CURES = {

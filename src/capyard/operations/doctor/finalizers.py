@@ -9,13 +9,11 @@ from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.kube.objects import GroupKind, Resource, dig
-from capyard.operations.catalog import CORE_GROUP
 from capyard.operations.doctor import motion
 from capyard.operations.doctor.findings import FIX, Code, Finding, Repair
 from capyard.operations.doctor.records import Records
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import ref_of
 from capyard.ownership import graph, repair, table
+from capyard.ownership.links import CLUSTER, CORE_GROUP, ref_of
 
 _SINCE_V1_9 = (MachineSet, MachineDeployment)
 

@@ -5,7 +5,7 @@ from enum import Enum, StrEnum
 from typing import NamedTuple
 
 from capyard.kube.objects import OwnerReference
-from capyard.operations.snapshots.links import Ref
+from capyard.ownership.links import Ref
 
 FIX = "Run `capyard doctor --fix`."
 

@@ -13,7 +13,7 @@ from capyard.operations.catalog import Catalog, each
 from capyard.operations.doctor.audit import Audit
 from capyard.operations.doctor.findings import Repair
 from capyard.operations.doctor.records import short
-from capyard.operations.snapshots.links import Ref
+from capyard.ownership.links import Ref
 
 _MANAGER = "capyard-doctor"
 _ATTEMPTS = 5

@@ -5,9 +5,9 @@ from datetime import timedelta
 from capyard.api.machine import Machine
 from capyard.kube.objects import Key, OwnerReference, Resource, dig
 from capyard.operations.doctor.records import KUBEADM_CONFIG, Records
-from capyard.operations.snapshots.links import MACHINE
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import graph, indexes, table
+from capyard.ownership.links import MACHINE
 
 _YOUNG = timedelta(minutes=2)
 

@@ -19,8 +19,8 @@ from capyard.kube.objects import Key, dig
 from capyard.operations.doctor import motion, references
 from capyard.operations.doctor.findings import Code, Finding
 from capyard.operations.doctor.records import Records
-from capyard.operations.snapshots.links import Ref, cluster_secret, ref_of
 from capyard.ownership import indexes
+from capyard.ownership.links import Ref, cluster_secret, ref_of
 
 _ANSWER_SECONDS = 10
 _TIME_TO_JOIN = timedelta(minutes=20)

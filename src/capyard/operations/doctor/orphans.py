@@ -12,10 +12,9 @@ from capyard.kube.objects import GroupKind, Key, Resource, dig
 from capyard.operations.doctor import motion
 from capyard.operations.doctor.findings import Code, Edge, Finding, Flaw
 from capyard.operations.doctor.records import KUBEADM_CONFIG, Records, short
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import MACHINE, Ref, ref_of
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import graph, table
+from capyard.ownership.links import CLUSTER, MACHINE, Ref, ref_of
 
 _PART_ENDINGS = ("Cluster", "ControlPlane", *(ending for stage in table.TEARDOWN for ending in stage.strays))
 _DELETE = "Restore what it belonged to. Or check that nothing of value stands behind it, and delete it."

@@ -16,10 +16,9 @@ from capyard.kube.objects import Key, OwnerReference, Resource
 from capyard.operations.doctor import motion
 from capyard.operations.doctor.findings import FIX, Code, Edge, Finding, Flaw, Repair
 from capyard.operations.doctor.records import KUBEADM_CONFIG, Records, Standing, short
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import MACHINE, SECRET, Ref, cluster_secret, ref_of
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import graph, repair, table
+from capyard.ownership.links import CLUSTER, MACHINE, SECRET, Ref, cluster_secret, ref_of
 
 # A Cluster comes first: it labels its control plane, which only then knows its Secrets.
 _MODELS: tuple[type[Resource], ...] = tuple(

@@ -22,13 +22,12 @@ from capyard.errors import BadInput
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import GroupKind, Key, Kind, Model, OwnerReference, Resource, Unstructured, dig
 from capyard.kube.store import Index, Store
-from capyard.operations.catalog import is_cluster_api
 from capyard.operations.doctor.served import Served
-from capyard.operations.snapshots.links import CONFIG_MAP, INFRASTRUCTURE_GROUP, MACHINE, SECRET, Ref, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import is_about_clusters, provider_groups
 from capyard.operations.snapshots.web import Web
 from capyard.ownership import indexes, table
+from capyard.ownership.links import CONFIG_MAP, INFRASTRUCTURE_GROUP, MACHINE, SECRET, Ref, is_cluster_api, ref_of_owner
 
 R = TypeVar("R", bound=Resource)
 S = TypeVar("S", Secret, ConfigMap)

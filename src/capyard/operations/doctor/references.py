@@ -14,9 +14,9 @@ from capyard.operations.doctor import motion
 from capyard.operations.doctor.findings import Code, Edge, Finding, Flaw
 from capyard.operations.doctor.records import KUBEADM_CONFIG, Records, short
 from capyard.operations.snapshots import cluster_keys
-from capyard.operations.snapshots.links import SECRET, Link, Ref, cluster_secret, ref_of
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import indexes
+from capyard.ownership.links import SECRET, Link, Ref, cluster_secret, ref_of
 
 
 def check(records: Records) -> Iterator[Finding]:

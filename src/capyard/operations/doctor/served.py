@@ -4,8 +4,8 @@ from capyard.api.conversion import old_kind
 from capyard.api.conversion.served import CURRENT, OLD
 from capyard.kube.objects import GroupKind, OwnerReference
 from capyard.operations.doctor.findings import Code
-from capyard.operations.snapshots.links import OUR_KINDS
 from capyard.operations.snapshots.model import Snapshot
+from capyard.ownership.links import OUR_KINDS
 
 
 class Served:

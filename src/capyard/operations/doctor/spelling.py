@@ -12,7 +12,7 @@ from capyard.api.pool import MachinePool
 from capyard.kube.objects import Resource, dig, spelled
 from capyard.operations.doctor.findings import Code, Finding
 from capyard.operations.doctor.records import Records
-from capyard.operations.snapshots.links import ref_of
+from capyard.ownership.links import ref_of
 
 _OWN, _TEMPLATES = ("version",), ("template", "spec", "version")
 _PLACES: dict[type[Resource], tuple[str, ...]] = {

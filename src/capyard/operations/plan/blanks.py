@@ -13,8 +13,8 @@ from capyard.kube.objects import Json
 from capyard.operations.manifests import Manifest
 from capyard.operations.plan.model import Notice
 from capyard.operations.plan.scene import Objects, controller_of, current, is_ours, ref_of, referred
-from capyard.operations.snapshots.links import MACHINE, Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
+from capyard.ownership.links import MACHINE, Ref
 from capyard.world.provider import WorldSim
 
 _CONTRACT_FIELDS = ("infrastructureRef", "controlPlaneRef", "configRef")

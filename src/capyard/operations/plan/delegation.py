@@ -7,8 +7,8 @@ from capyard.kube.objects import GroupKind, dig
 from capyard.operations.plan import fields
 from capyard.operations.plan.model import ProviderDecision, Reason
 from capyard.operations.plan.scene import Scene, name_of, of_kind, ref_of, referred
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved
+from capyard.ownership.links import Ref
 
 
 def decisions(scene: Scene, foreign: Collection[GroupKind], *, is_released: bool) -> Iterator[ProviderDecision]:

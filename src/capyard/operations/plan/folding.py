@@ -22,7 +22,7 @@ from capyard.kube.objects import Key, dig
 from capyard.operations.plan.scene import Objects, Scene, controller_of, typed
 from capyard.operations.plan.simulation import Fate, Trace
 from capyard.operations.plan.staging import is_ailing
-from capyard.operations.snapshots.links import MACHINE, Ref, ref_of
+from capyard.ownership.links import MACHINE, Ref, ref_of
 from capyard.providers.sim.model.store import with_fields
 
 _KEPT = 2

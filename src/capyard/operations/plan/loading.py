@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from capyard.api.contract import CONTRACTS
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, to_json
-from capyard.operations.catalog import CORE_GROUP
 from capyard.operations.plan.scene import Objects, owners_of, ref_of
-from capyard.operations.snapshots.links import Ref
+from capyard.ownership.links import CORE_GROUP, Ref
 from capyard.providers.sim.model.store import with_fields
 from capyard.world.server import Server
 

@@ -19,7 +19,7 @@ from capyard.operations.plan.model import Code, MachineChange, Notice, Summary
 from capyard.operations.plan.omissions import Omission
 from capyard.operations.plan.scene import Edit, Scene, controller_of, is_ours, name_of, of_kind, referred
 from capyard.operations.plan.simulation import Trace
-from capyard.operations.snapshots.links import Ref
+from capyard.ownership.links import Ref
 
 _PARENTS = (KubeadmControlPlane, MachineDeployment, MachineSet, MachinePool)
 _TEMPLATE_REFS = (

@@ -22,13 +22,12 @@ from capyard.operations.plan import blanks, delegation, fields, folding, notices
 from capyard.operations.plan.model import MachineChange, Notice, ObjectChange, Plan
 from capyard.operations.plan.scene import Edit, Scene, name_of, scenes
 from capyard.operations.plan.simulation import Trace, simulate
-from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import live
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Scope
 from capyard.operations.transfer.cleaning import without_tools_traces
 from capyard.ownership import custody
+from capyard.ownership.links import CLUSTER, Ref
 from capyard.providers.sim.model.store import with_fields
 from capyard.world import clock
 

@@ -12,8 +12,9 @@ from capyard.operations import apply
 from capyard.operations.manifests import Manifest
 from capyard.operations.plan import loading, scene
 from capyard.operations.plan.scene import Edit
-from capyard.operations.references import CLUSTER, NAMESPACE
+from capyard.operations.references import NAMESPACE
 from capyard.operations.snapshots.model import Snapshot
+from capyard.ownership.links import CLUSTER
 from capyard.world.connection import Connection
 from capyard.world.world import World
 

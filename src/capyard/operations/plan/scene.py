@@ -7,21 +7,20 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from capyard.api import keys
+from capyard.api import keys, pause
 from capyard.api.addons import ClusterResourceSet
 from capyard.api.cluster import Cluster
 from capyard.api.conversion import to_current
 from capyard.api.kinds import MODELS
 from capyard.errors import BadInput
 from capyard.kube.core import CustomResourceDefinition
-from capyard.kube.objects import GroupKind, Json, Key, Resource, dig, group_of
+from capyard.kube.objects import GroupKind, Json, Key, Resource, Unstructured, dig, group_of
 from capyard.kube.patches import merge_patch
 from capyard.operations.manifests import Manifest
 from capyard.operations.plan.model import Name
-from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import scope
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
+from capyard.ownership.links import CLUSTER, Ref
 
 R = TypeVar("R", bound=Resource)
 
@@ -94,6 +93,8 @@ def current(saved: Iterable[Saved]) -> Objects:
     objects = {}
     for each in saved:
         obj = to_current(each.body()).obj
+        if pause.is_for_a_hold(each.head):  # A plan is for when the hold has lifted.
+            obj = merge_patch(obj, pause.lifting(pause.users_value(msgspec.convert(obj, Unstructured))))
         ref = ref_of(obj)
         try:
             msgspec.convert(obj, _MODELS.get(ref.kind, Resource))

@@ -22,7 +22,7 @@ from capyard.operations.plan.hardware import BOOT_SECONDS, WillingSim
 from capyard.operations.plan.model import Reason
 from capyard.operations.plan.scene import Objects, Scene, controller_of, is_ours, of_kind, ref_of, typed
 from capyard.operations.plan.standins import Release, StandIns
-from capyard.operations.snapshots.links import MACHINE, Ref
+from capyard.ownership.links import MACHINE, Ref
 from capyard.world import clock
 from capyard.world.server import Change
 from capyard.world.world import World, running

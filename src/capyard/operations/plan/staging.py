@@ -9,19 +9,21 @@ from typing import NamedTuple
 
 import msgspec
 
-from capyard.api import conditions, contract, keys
+from capyard.api import conditions, contract, keys, stamps
 from capyard.api.cluster import Cluster
 from capyard.api.common import APIEndpoint
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
 from capyard.controllers.common import certificates, fleet, identity, kubeconfigs
+from capyard.hold import record
+from capyard.hold.record import FIRST_EPOCH, Ownership, Record
 from capyard.kube import yaml
 from capyard.kube.objects import GroupKind, Json, Key, dig, to_json
 from capyard.operations.plan import loading
 from capyard.operations.plan.hardware import Hardware, Order
 from capyard.operations.plan.scene import Objects, Scene, controller_of, ref_of, typed
-from capyard.operations.snapshots.links import Ref, cluster_secret
 from capyard.ownership import custody
+from capyard.ownership.links import Ref, cluster_secret
 from capyard.providers.api import Endpoint
 from capyard.providers.sim.model.store import with_fields
 from capyard.world.world import World
@@ -58,7 +60,7 @@ def stage(world: World, scene: Scene) -> Stage:
 
     objects |= {ref_of(secret): secret for secret in _secrets(hardware, cluster)}
     objects = dict(loading.linked(objects))
-    objects[scene.ref] = _stamped(objects[scene.ref], has_run=_has_run(cluster, has_hosts=bool(hosted)))
+    objects[scene.ref] = _stamped(objects[scene.ref], world.plane, has_run=_has_run(cluster, has_hosts=bool(hosted)))
     for ref, obj in objects.items():
         if ref.kind.group or ref.kind.kind in ("Secret", "ConfigMap"):
             world.server.load(obj)
@@ -93,14 +95,17 @@ def _endpoint(scene: Scene) -> Endpoint | None:
 
 
 def _has_run(cluster: Cluster, *, has_hosts: bool) -> bool:
-    stamped = any(stamp.ca_hash and stamp.name == cluster.name for stamp in identity.stamps(cluster).values())
-    return not custody.starts_anew(cluster) and (has_hosts or stamped or identity.has_run(cluster))
+    is_stamped = stamps.show_it_has_run(cluster)
+    return not custody.starts_anew(cluster) and (has_hosts or is_stamped or identity.has_run(cluster))
 
 
-def _stamped(body: Json, *, has_run: bool) -> Json:
+def _stamped(body: Json, plane: str, *, has_run: bool) -> Json:
+    """As the plane that owns it would have it, with no hold."""
     cluster = msgspec.convert(body, Cluster)
-    annotations = {key: value for key, value in cluster.annotations.items() if not key.startswith(keys.CUSTODY)}
-    annotations[identity.stamp_key(cluster)] = str(identity.Stamp(cluster.name, identity.NO_CA * has_run))
+    dropped = (keys.CUSTODY, keys.DRILL, keys.TAKE_OVER)
+    annotations: Json = {key: value for key, value in cluster.annotations.items() if not key.startswith(dropped)}
+    annotations[stamps.key(cluster)] = str(stamps.Stamp(cluster.name, stamps.NO_CA * has_run))
+    annotations |= record.annotation(cluster, Record(Ownership.OWNED, plane, FIRST_EPOCH + 1))
     body = with_fields(body, "metadata", annotations=annotations)
     return body if has_run else body | {"status": {}}
 

@@ -25,8 +25,8 @@ from capyard.kube.core import Secret
 from capyard.kube.objects import GroupKind, Json, to_json
 from capyard.kube.patches import merge_patch
 from capyard.operations.plan.hardware import Hardware, Order
-from capyard.operations.snapshots.links import SECRET, links_of
 from capyard.ownership import graph, table
+from capyard.ownership.links import SECRET, links_of
 from capyard.ownership.table import Flags
 
 _HOOKS = {stages.PRE_DRAIN.reason: keys.PRE_DRAIN_HOOK, stages.PRE_TERMINATE.reason: keys.PRE_TERMINATE_HOOK}

@@ -12,7 +12,7 @@ from capyard.operations.plan.hardware import BOOT_SECONDS
 from capyard.operations.plan.model import Action, MachineChange, Reason, Summary
 from capyard.operations.plan.scene import Scene, name_of
 from capyard.operations.plan.simulation import Deed, Trace
-from capyard.operations.snapshots.links import MACHINE, Ref
+from capyard.ownership.links import MACHINE, Ref
 
 _ORDER: tuple[Action, ...] = ("delete", "replace", "create", "update")
 

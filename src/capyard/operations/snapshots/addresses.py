@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from capyard.api.ipam import IPAddress
 from capyard.kube.objects import GroupKind, Key, dig
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved
+from capyard.ownership.links import Ref
 
 IP_ADDRESS = IPAddress.KIND.group_kind
 

@@ -12,9 +12,9 @@ import msgspec
 from capyard import __version__
 from capyard.errors import BadInput
 from capyard.kube.objects import Model
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.packing import Broken, damaged
+from capyard.ownership.links import Ref
 
 FORMAT = 1
 HEADER, CHECKSUMS, OBJECTS = "capyard-backup.json", "SHA256SUMS", "objects/"

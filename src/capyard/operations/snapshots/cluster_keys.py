@@ -7,9 +7,9 @@ from capyard.api.cluster import Cluster, ClusterSpec
 from capyard.api.common import ContractRef
 from capyard.api.machine import Bootstrap, Machine, MachineSpec
 from capyard.kube.objects import Unstructured, dig
-from capyard.operations.snapshots.links import MACHINE, Ref, cluster_secret
 from capyard.operations.snapshots.model import Saved
 from capyard.ownership import key_secrets
+from capyard.ownership.links import MACHINE, Ref, cluster_secret
 
 
 def has_run(cluster: Saved, own: Iterable[Saved]) -> bool:

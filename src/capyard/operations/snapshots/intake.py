@@ -11,8 +11,8 @@ from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, group_kind_of
 from capyard.operations.references import DEFINITION, NAMESPACE
 from capyard.operations.snapshots import limits
-from capyard.operations.snapshots.links import CONFIG_MAP, OUR_KINDS, SECRET, Ref
 from capyard.operations.snapshots.model import Saved, Snapshot, Writer
+from capyard.ownership.links import CONFIG_MAP, OUR_KINDS, SECRET, Ref
 
 _NAMESPACED = {SECRET, CONFIG_MAP, *OUR_KINDS}
 _BUILT_IN_KEPT = (SECRET, CONFIG_MAP, NAMESPACE, DEFINITION)

@@ -20,12 +20,12 @@ from capyard.kube.kubeconfig import Config
 from capyard.kube.objects import GroupKind, Kind
 from capyard.kube.selectors import field_is
 from capyard.operations.catalog import NOT_INSTALLED, Catalog, each
-from capyard.operations.references import CLUSTER, NAMESPACE
+from capyard.operations.references import NAMESPACE
 from capyard.operations.snapshots.intake import is_built_in
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import MOVE_LABELS, Scope, is_about_clusters, provider_groups, select
 from capyard.operations.snapshots.web import Web
+from capyard.ownership.links import CLUSTER, Ref
 
 _READINGS = 6
 _PLAIN = (Secret.KIND, ConfigMap.KIND)

@@ -10,7 +10,7 @@ import msgspec
 
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Model, Resource
-from capyard.operations.snapshots.links import Link, Ref, links_of, ref_of
+from capyard.ownership.links import Link, Ref, links_of, ref_of
 
 Writer = Literal["server", "capyard", "velero", "clusterctl", "kubectl"]
 

@@ -11,11 +11,9 @@ from capyard.api.drainrule import MachineDrainRule
 from capyard.errors import BadInput, Failure
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Key
-from capyard.operations.catalog import CORE_GROUP, is_cluster_api
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import SECRET, Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.web import Web
+from capyard.ownership.links import CLUSTER, CORE_GROUP, SECRET, Ref, is_cluster_api
 
 MOVE_LABELS = ("clusterctl.cluster.x-k8s.io/move", "clusterctl.cluster.x-k8s.io/move-hierarchy")
 

@@ -13,12 +13,10 @@ from capyard.api.conversion.v1alpha import OLD_POOL_GROUP
 from capyard.api.ipam import IPAddressClaim
 from capyard.kube.objects import Key, Model, OwnerReference
 from capyard.kube.selectors import Selector, selector_of
-from capyard.operations.catalog import CORE_GROUP
-from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import cluster_keys
-from capyard.operations.snapshots.links import MACHINE, SECRET, Link, Ref, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.ownership import key_secrets, table
+from capyard.ownership.links import CLUSTER, CORE_GROUP, MACHINE, SECRET, Link, Ref, ref_of_owner
 
 _STATE_THEIR_CLUSTER = {
     CORE_GROUP,

@@ -9,10 +9,10 @@ from capyard.kube.api import ApiError, Query
 from capyard.kube.objects import Key, Kind
 from capyard.operations.catalog import each
 from capyard.operations.snapshots.addresses import Grant, collisions, grants, pool_of
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.transfer.cargo import Item
 from capyard.operations.transfer.destination import Destination
+from capyard.ownership.links import Ref
 
 _ADDRESSES_SHOWN = 10
 

@@ -9,10 +9,10 @@ from capyard.api import keys
 from capyard.kube.api import ApiError, Query
 from capyard.kube.objects import Key, Kind, Resource
 from capyard.operations.catalog import each
-from capyard.operations.snapshots.links import CONFIG_MAP, SECRET, ref_of
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import is_about_clusters
 from capyard.operations.transfer.destination import Destination
+from capyard.ownership.links import CONFIG_MAP, SECRET, ref_of
 
 _IN_EVERY_NAMESPACE = "kube-root-ca.crt"
 

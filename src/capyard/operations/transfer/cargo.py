@@ -15,14 +15,13 @@ from capyard.api.clusterclass import ClusterClass
 from capyard.api.machine import Machine
 from capyard.errors import BadInput
 from capyard.kube.objects import GroupKind, Json, Key, Kind, OwnerReference, dig, spelled
-from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import cluster_keys
-from capyard.operations.snapshots.links import Link, Ref, ref_of_owner
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Members, clusters
 from capyard.operations.snapshots.web import Web
 from capyard.operations.transfer import cleaning, marks
 from capyard.ownership import table
+from capyard.ownership.links import CLUSTER, Link, Ref, ref_of_owner
 
 BINDING, CLASS = ClusterResourceSetBinding.KIND.group_kind, ClusterClass.KIND.group_kind
 

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from capyard.api import conditions, contract, keys
+from capyard.api import conditions, contract, keys, pause
 from capyard.api.cluster import Cluster, ClusterSpec
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.kube.objects import COLLECTORS_FINALIZERS, Json, ObjectMeta, Resource, dig, to_json
 from capyard.kube.patches import merge_patch
-from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.transfer import marks
+from capyard.ownership.links import CLUSTER
 
 _CLUSTERCTL = "clusterctl"
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
@@ -24,8 +24,10 @@ _CLUSTERCTL_PAUSES = ("Cluster", "ClusterClass")
 
 
 def without_tools_traces(saved: Saved, *, by_clusterctl: bool) -> Json:
-    """As the operator had it, without what an unfinished restore or move, or clusterctl, did to it."""
+    """As the operator had it, without what a hold, an unfinished restore or move, or clusterctl did to it."""
     body, mark = saved.body(), marks.mark_of(saved.head)
+    if pause.is_for_a_hold(saved.head):
+        body = merge_patch(body, pause.lifting(marks.is_paused(saved) or None))
     if mark or (by_clusterctl and _paused_by_clusterctl(saved, body)):
         stay_paused = bool(mark and mark.was_paused and marks.is_paused(saved))
         body = merge_patch(body, marks.releasing(saved.head, stay_paused=stay_paused))

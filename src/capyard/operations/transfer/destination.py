@@ -11,13 +11,12 @@ from capyard.kube.api import NotFound, Query
 from capyard.kube.client import Client
 from capyard.kube.objects import GroupKind, Json, Key, Kind, Resource, group_of
 from capyard.operations.catalog import NOT_INSTALLED, Catalog, each
-from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import live
-from capyard.operations.snapshots.links import OUR_KINDS, Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Scope
 from capyard.operations.transfer import cargo
 from capyard.operations.transfer.cargo import Cargo
+from capyard.ownership.links import CLUSTER, OUR_KINDS, Ref
 
 MANAGER = "capyard-transfer"
 """Of pauses, marks and added owners."""

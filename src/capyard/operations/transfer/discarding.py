@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 from capyard.kube.objects import Key, Resource
 from capyard.operations import removal
 from capyard.operations.catalog import each
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.scope import clusters
 from capyard.operations.snapshots.web import Web
 from capyard.operations.transfer import bystanders
 from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.marks import Move
+from capyard.ownership.links import Ref
 
 
 async def discard(server: Destination, keys: Collection[Key], move: Move, staying: Collection[Ref]) -> None:

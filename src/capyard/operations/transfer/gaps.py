@@ -4,13 +4,12 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from capyard.kube.objects import Key, spelled
-from capyard.operations.references import CLUSTER
 from capyard.operations.snapshots import cluster_keys
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.scope import Members
 from capyard.operations.transfer import sharing
 from capyard.operations.transfer.cargo import Cargo
 from capyard.ownership import table
+from capyard.ownership.links import CLUSTER, Ref
 
 _PARENTS = {row.parent.KIND.group_kind for row in table.MEMBERS}
 _HOLDERS = {row.holder.KIND.group_kind for row in table.REFERENCED if not row.template}

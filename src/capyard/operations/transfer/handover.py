@@ -15,12 +15,10 @@ from functools import partial
 from typing import NamedTuple
 
 from capyard.errors import Failure
-from capyard.kube.api import Conflict
+from capyard.kube.api import Conflict, KubeError
 from capyard.kube.objects import Key, Resource
 from capyard.operations import removal
 from capyard.operations.catalog import each
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import clusters
 from capyard.operations.transfer import discarding, inspection, marks, release, takeover, writing
@@ -29,6 +27,7 @@ from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.marks import Mark, Move, Stage
 from capyard.operations.transfer.surroundings import Surroundings
 from capyard.operations.transfer.survey import Survey, look, survey, way_to_remove
+from capyard.ownership.links import CLUSTER, Ref
 
 _BLOCK_MOVE = "clusterctl.cluster.x-k8s.io/block-move"
 _COPIES = 4
@@ -87,8 +86,19 @@ class Handover:
         snapshot = await self._taker.snapshot(self._move.scope.namespace)
         members = clusters(snapshot)
         others = [key for key, one in members.items() if key not in pairs and marks.mark_of(one.cluster.head)]
-        await release.release(self._taker, snapshot.objects, members, others, self._asked)
-        await takeover.wait(self._taker, pairs.keys(), self._around.warn)
+        # An original that comes back by an abort has its record still.
+        arriving = [key for key, pair in pairs.items() if _stage(pair.taken) is not Stage.LEAVING]
+        if not await takeover.is_capyards(self._taker):
+            await each(arriving, self._drop_claim)
+        await release.release(self._taker, snapshot.objects, members, others, self._asked, taken=arriving)
+        for held in (await takeover.wait(self._taker, pairs.keys())).values():
+            self._around.warn(held.why)
+
+    async def _drop_claim(self, key: Key) -> None:
+        try:
+            await inspection.drop_claim(self._taker, key, self._around.outside)
+        except (KubeError, Failure) as error:
+            self._around.warn(f"Cluster {key} still names {self._giver} as its manager: {error}")
 
     async def _pairs(self) -> dict[Key, _Pair]:
         """The clusters for which something is left to do. Raises Failure for a state that no move leaves."""
@@ -171,7 +181,9 @@ class Handover:
     async def _inspect(self, cargo: Cargo, key: Key) -> None:
         """The copy is exact, so it knows the Nodes as well as the original did. What matters is a third manager."""
         patience = min(self._around.patience, _ANSWER_SECONDS)
-        findings = await inspection.inspect(self._taker, cargo.clusters[key], self._around.outside, patience)
+        findings = await inspection.inspect(
+            self._taker, cargo.clusters[key], self._around.outside, patience, inspection.Asking.BY_PROBE
+        )
         if findings.managed:
             raise Contested(f"Cluster {key} is paused on both sides. {inspection.RIVAL}.")
         self._asked[key] = findings

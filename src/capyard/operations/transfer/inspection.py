@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -13,15 +14,16 @@ from capyard.api.pool import MachinePool
 from capyard.controllers.common import evidence
 from capyard.engine.outside import Outside
 from capyard.errors import Failure
+from capyard.hold import claims
 from capyard.kube import kubeconfig
 from capyard.kube.api import KubeError, Query
 from capyard.kube.core import Node, Secret
-from capyard.kube.objects import Resource, dig
-from capyard.operations.snapshots.links import cluster_secret
+from capyard.kube.objects import Key, Resource, dig
 from capyard.operations.snapshots.scope import Members
 from capyard.operations.transfer import gaps, rivals
 from capyard.operations.transfer.destination import Destination
 from capyard.ownership.custody import Custody, State
+from capyard.ownership.links import cluster_secret
 
 R = TypeVar("R", bound=Resource)
 
@@ -32,9 +34,21 @@ AT_ONCE = 100
 """An inspection is mostly waiting."""
 
 
+class Asking(Enum):
+    """How the command finds out about other managers."""
+
+    NOT = auto()
+    """capyard's controllers do it, or the copy is a drill."""
+    BY_PROBE = auto()
+    """The claim is that of a move's source."""
+    BY_CLAIM_AND_PROBE = auto()
+    AFTER_CLAIMING = auto()
+
+
 class Findings(NamedTuple):
     unreachable: str = ""
     managed: bool = False
+    claimed: bool = False
     unknown: Sequence[str] = ()
     """Nodes that the objects do not account for."""
     gone: Sequence[str] = ()
@@ -44,7 +58,7 @@ class Findings(NamedTuple):
 
     @property
     def custody(self) -> Custody | None:
-        return Custody(State.ANSWERED if self.managed else State.SILENT, self.witness) if self.witness else None
+        return Custody(State.SILENT, self.witness) if self.witness and not self.managed else None
 
     def reasons(self) -> Iterator[str]:
         """Why a restored copy should stay paused."""
@@ -52,20 +66,22 @@ class Findings(NamedTuple):
             yield f"Its Nodes cannot be compared with the backup, because it cannot be reached: {self.unreachable}"
         if self.managed:
             yield RIVAL
+        if self.claimed:
+            yield f"Another management plane has claimed it, in its ConfigMap {claims.KEY}"
         yield from (f"The backup is older than the cluster: {line}" for line in (*self.unknown, *self.gone))
 
 
-async def inspect(server: Destination, members: Members, outside: Outside, patience: float) -> Findings:
+async def inspect(server: Destination, members: Members, outside: Outside, patience: float, asking: Asking) -> Findings:
     """Keeps trying for `patience` seconds, since a provider may have to bring the cluster's endpoint back first."""
-    key = cluster_secret(members.cluster.head.key, keys.KUBECONFIG).key
-    if (secret := await server.get(Secret.KIND, key)) is None:
-        could_run = gaps.has_run(members) or dig(members.cluster.spec(), "controlPlaneEndpoint", "host")
-        return Findings(unreachable=f"there is no Secret {key.name}" if could_run else "")
+    cluster = members.cluster.head
     try:
-        data = msgspec.json.decode(secret.raw, type=Secret).data.get("value", b"")
-        config = kubeconfig.from_bytes(data, f"Secret {key.name}")
+        config = await _kubeconfig(server, cluster.key)
     except (KubeError, Failure) as error:
         return Findings(unreachable=str(error))
+    if config is None:
+        could_run = gaps.has_run(members) or dig(members.cluster.spec(), "controlPlaneEndpoint", "host")
+        name = keys.named_after(cluster.name, keys.KUBECONFIG)
+        return Findings(unreachable=f"there is no Secret {name}" if could_run else "")
     machines, pools = _typed(members, Machine), _typed(members, MachinePool)
     why = f"{config.server} did not answer in {patience:g} s"
     try:
@@ -79,13 +95,35 @@ async def inspect(server: Destination, members: Members, outside: Outside, patie
                 await asyncio.sleep(_RETRY_SECONDS)
             limit.reschedule(None)
             nodes = [msgspec.json.decode(item, type=Node) for item in listing.items]
+            found = compare(nodes, machines, pools)
+            if asking is Asking.NOT:
+                return found
+            if asking is Asking.BY_CLAIM_AND_PROBE and await rivals.is_claimed(workload):
+                return found._replace(claimed=True)
+            if asking is Asking.AFTER_CLAIMING:
+                await rivals.claim_for_upstream(workload, cluster, outside.now())
             managed = await rivals.is_managed(workload, nodes, machines, pools)
     except TimeoutError:
         return Findings(unreachable=why)
     except (KubeError, Failure) as error:
         return Findings(unreachable=str(error))
     witness = evidence.witness(nodes, machines, pools)
-    return compare(nodes, machines, pools)._replace(managed=managed, witness=witness.name if witness else "")
+    return found._replace(managed=managed, witness=witness.name if witness else "")
+
+
+async def drop_claim(server: Destination, cluster: Key, outside: Outside) -> None:
+    """After a move to upstream's controllers, which keep none."""
+    if config := await _kubeconfig(server, cluster):
+        async with outside.connect(config) as workload:
+            await rivals.drop_claim(workload)
+
+
+async def _kubeconfig(server: Destination, cluster: Key) -> kubeconfig.Config | None:
+    key = cluster_secret(cluster, keys.KUBECONFIG).key
+    if (secret := await server.get(Secret.KIND, key)) is None:
+        return None
+    data = msgspec.json.decode(secret.raw, type=Secret).data.get("value", b"")
+    return kubeconfig.from_bytes(data, f"Secret {key.name}")
 
 
 def compare(nodes: Sequence[Node], machines: Sequence[Machine], pools: Sequence[MachinePool]) -> Findings:

@@ -8,13 +8,12 @@ from enum import StrEnum
 
 import msgspec
 
-from capyard.api import keys
+from capyard.api import keys, pause
 from capyard.errors import Failure
-from capyard.kube.objects import Json, Key, Model, Resource
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import Ref
+from capyard.kube.objects import Json, Key, Model, Resource, Unstructured
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.snapshots.scope import Scope
+from capyard.ownership.links import CLUSTER, Ref
 
 ANNOTATION = f"{keys.OURS}transfer"
 FORMAT = 1
@@ -78,8 +77,10 @@ def mark_of(obj: Resource) -> Mark | None:
 
 
 def is_paused(obj: Saved) -> bool:
-    """In the way in which we pause an object of its kind."""
-    return bool((obj.spec() or {}).get("paused")) if obj.ref.kind == CLUSTER else keys.PAUSED in obj.head.annotations
+    """In the way in which we pause an object of its kind. A hold's pause does not count."""
+    if obj.ref.kind != CLUSTER:
+        return keys.PAUSED in obj.head.annotations
+    return bool(pause.users_value(Unstructured(metadata=obj.head.metadata, spec=obj.spec() or {})))
 
 
 def in_force(obj: Saved) -> Mark | None:

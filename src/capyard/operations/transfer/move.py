@@ -10,11 +10,12 @@ import msgspec
 from capyard.api import conditions
 from capyard.api.conversion import to_current
 from capyard.errors import BadInput, Failure
+from capyard.hold import record
 from capyard.kube.api import ApiError, KubeError, Unreachable
 from capyard.kube.core import Namespace
 from capyard.kube.objects import Key, dig
 from capyard.kube.patches import merge_patch
-from capyard.operations.snapshots.links import MACHINE
+from capyard.operations import succession
 from capyard.operations.snapshots.model import Saved, Snapshot
 from capyard.operations.snapshots.scope import Members, Scope, clusters, select
 from capyard.operations.transfer import bystanders, marks
@@ -24,7 +25,7 @@ from capyard.operations.transfer.marks import Move, Server, Stage
 from capyard.operations.transfer.rehearsal import rehearse
 from capyard.operations.transfer.surroundings import Surroundings
 from capyard.operations.transfer.survey import Survey, survey
-from capyard.ownership import custody
+from capyard.ownership.links import MACHINE
 
 _POLL_SECONDS = 2
 # Half of what a server allows for all of an object's annotations.
@@ -181,8 +182,8 @@ def _obstacles(cluster: Saved) -> Iterator[str]:
         yield f"{cluster} is being deleted; wait until it is gone, or choose another with --cluster"
     if marks.in_force(cluster):
         yield f"{cluster} is paused by a restore; finish that first"
-    if custody.is_anothers(cluster.head):
-        yield f"{cluster} is managed by another plane than the source; move it from there"
+    if succession.is_judged(cluster.head) and not record.as_noted(cluster.head).manages:
+        yield f"{cluster} is not the source's; move it from the plane that manages it, or take it over first"
 
 
 def _unrest(members: Members) -> Iterator[str]:

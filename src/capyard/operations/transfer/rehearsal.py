@@ -12,12 +12,12 @@ from capyard.kube.core import Namespace
 from capyard.kube.objects import Kind, dig
 from capyard.operations import apply, refusals
 from capyard.operations.catalog import each
-from capyard.operations.snapshots.links import SECRET
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.transfer import cleaning
 from capyard.operations.transfer.cargo import Item
 from capyard.operations.transfer.destination import MANAGER, Destination, refuse
 from capyard.operations.transfer.survey import Survey
+from capyard.ownership.links import SECRET
 
 _TOKEN = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b")
 

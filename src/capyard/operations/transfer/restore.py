@@ -1,39 +1,58 @@
 """`capyard restore`: from a backup to clusters that run, or that stay paused for a stated reason."""
 
 from collections.abc import Mapping
+from enum import Enum, auto
 from typing import NamedTuple
 
+import msgspec
+
+from capyard.api.cluster import Cluster
 from capyard.errors import BadInput, Failure
+from capyard.hold import record
 from capyard.kube.api import KubeError
-from capyard.kube.objects import Key
+from capyard.kube.objects import Key, Unstructured
+from capyard.operations import succession
 from capyard.operations.catalog import each
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Snapshot
 from capyard.operations.transfer import inspection, marks, release, takeover, writing
 from capyard.operations.transfer.destination import Destination
-from capyard.operations.transfer.inspection import Findings
+from capyard.operations.transfer.inspection import Asking, Findings
 from capyard.operations.transfer.marks import Stage
 from capyard.operations.transfer.rehearsal import rehearse
 from capyard.operations.transfer.surroundings import Surroundings
 from capyard.operations.transfer.survey import Survey, survey, way_to_remove
-from capyard.ownership.custody import Custody
+from capyard.ownership.links import CLUSTER, Ref
 
 _LINES_SHOWN = 10
+
+
+class Purpose(Enum):
+    PLAIN = auto()
+    """The clusters run if they are nobody else's."""
+    TAKE_OVER = auto()
+    DRILL = auto()
 
 
 class Held(NamedTuple):
     cluster: Key
     reasons: list[str]
     way_on: str
+    verdict: str = "stays paused"
 
     def __str__(self) -> str:
         more = len(self.reasons) - _LINES_SHOWN
         lines = [*self.reasons[:_LINES_SHOWN], *[f"and {more} more"] * (more > 0)]
-        return "\n".join([f"Cluster {self.cluster} stays paused:", *(f"  * {line}" for line in lines), self.way_on])
+        return "\n".join([f"Cluster {self.cluster} {self.verdict}:", *(f"  * {line}" for line in lines), self.way_on])
 
 
-async def check(target: Destination, backup: Snapshot, namespaces: Mapping[str, str], *, reuse_shared: bool) -> Survey:
+async def check(
+    target: Destination,
+    backup: Snapshot,
+    namespaces: Mapping[str, str],
+    *,
+    reuse_shared: bool,
+    purpose: Purpose = Purpose.PLAIN,
+) -> Survey:
     """Writes nothing."""
     if unused := sorted(namespaces.keys() - {saved.head.namespace for saved in backup.objects}):
         raise BadInput(f"Nothing that is to be restored is in namespace {unused[0]}, so it cannot be mapped.")
@@ -41,47 +60,97 @@ async def check(target: Destination, backup: Snapshot, namespaces: Mapping[str, 
     if not cargo.items or (not cargo.clusters and len(cargo.items) < len(backup.objects)):
         raise BadInput(f"There is no Cluster to restore in {backup.origin}.")
     found = await survey(target, cargo, reuse_shared=reuse_shared)
+    for key in cargo.clusters if purpose is Purpose.DRILL else ():
+        if (live := found.live.get(Ref(CLUSTER, key))) and not record.is_drill(live.head):
+            raise BadInput(f"{live} is on {target} already. Drill on another plane, or with --map-namespace.")
     await rehearse(target, found)
     return found
 
 
-async def restore(target: Destination, found: Survey, around: Surroundings) -> list[Held]:
-    cargo = found.cargo
-    arriving = [key for key in cargo.clusters if key not in found.running]
-    asked: dict[Key, Findings] = {}
-
-    async def judge(key: Key) -> Held | None:
-        findings = asked[key] = await inspection.inspect(target, cargo.clusters[key], around.outside, around.patience)
-        held = _verdict(key, findings, found.gaps.get(key, []))
-        cluster = found.live[Ref(CLUSTER, key)].head
-        if held and (mark := marks.mark_of(cluster)):
-            patch = marks.pausing(cluster, mark.at(Stage.ARRIVED))
-            # An answer is recorded. Silence is not: it will be out of date by the time that the operator resumes.
-            answered = findings.custody if findings.managed else Custody() if findings.custody else None
-            await target.patch(cluster, await takeover.telling(target, cluster, patch, answered))
-        return held
-
+async def restore(
+    target: Destination, found: Survey, around: Surroundings, purpose: Purpose = Purpose.PLAIN
+) -> list[Held]:
+    """Returns the clusters that do not run, or in a drill those that would not."""
+    cargo, is_drill = found.cargo, purpose is Purpose.DRILL
+    arriving = [key for key in cargo.clusters if key not in found.running or is_drill]
     try:
-        await writing.write(target, found, around.warn)
+        await writing.write(target, found, around.warn, is_drill=is_drill)
+        heads = {key: found.live[Ref(CLUSTER, key)].head for key in cargo.clusters}
+        taken = _to_take(found, around) if purpose is Purpose.TAKE_OVER else set()
+        is_capyards = await takeover.is_capyards(target)
+
+        async def judge(key: Key) -> Held | None:
+            cluster, is_copy = heads[key], record.is_drill(heads[key])
+            asking = Asking.NOT if is_copy else await release.how_to_ask(target, taking_over=key in taken)
+            findings = await inspection.inspect(target, cargo.clusters[key], around.outside, around.patience, asking)
+            held = _verdict(key, findings, found.gaps.get(key, []), is_copy)
+            # Only capyard's controllers hold a drill.
+            if (mark := marks.mark_of(cluster)) and (held or (is_copy and not is_capyards)):
+                patch = marks.pausing(cluster, mark.at(Stage.ARRIVED))
+                is_asked_for = key in taken and is_capyards
+                await target.patch(cluster, takeover.telling(cluster, patch, None) if is_asked_for else patch)
+                paused.append(key)
+            return held
+
+        paused: list[Key] = []
         if arriving:
-            around.say("Comparing with the live Nodes, and asking whether another plane manages them")
+            around.say("Comparing with the live Nodes")
         held = list(filter(None, await each(arriving, judge, inspection.AT_ONCE)))
         restored = [saved for ref, saved in found.live.items() if ref in cargo.items]
-        await release.release(target, restored, cargo.clusters, [one.cluster for one in held], asked)
+        await release.release(target, restored, cargo.clusters, paused, {}, taken=taken)
+        for key in sorted(taken & found.running) if is_capyards else ():
+            if succession.denial(heads[key]):
+                await target.api.patch(Cluster.KIND, key, succession.request(heads[key]))
     except (Failure, KubeError) as error:
         raise Failure(f"{error}\nWhat is unfinished stays paused. Run the same command again to finish.") from None
-    await takeover.wait(target, arriving, around.warn)
+    if is_capyards and (waiting := [heads[key] for key in paused if key in taken]):
+        for cluster in await succession.wait(target.api, waiting, lambda awaited: None, around.patience):
+            around.warn(succession.vetoed(cluster))
+    released = cargo.clusters.keys() - {each.cluster for each in held}
+    for key, why in (await takeover.wait(target, sorted(released))).items():
+        if record.is_drill(heads[key]) and not is_drill:
+            continue
+        if problem := _of_hold(key, why, purpose, around):
+            held.append(problem)
     return held
 
 
-def _verdict(cluster: Key, findings: Findings, gaps: list[str]) -> Held | None:
+def _to_take(found: Survey, around: Surroundings) -> set[Key]:
+    live = (found.live[Ref(CLUSTER, key)] for key in found.cargo.clusters)
+    passed = succession.copies(msgspec.json.decode(saved.raw, type=Unstructured) for saved in live)
+    for key, why in passed.items():
+        around.warn(f"Cluster {key} is not taken over, because {why}")
+    return found.cargo.clusters.keys() - passed.keys()
+
+
+def _of_hold(cluster: Key, hold: takeover.NotManaged, purpose: Purpose, around: Surroundings) -> Held | None:
+    reasons, remove = takeover.findings_in(hold.why), way_to_remove(cluster)
+    if purpose is Purpose.DRILL:
+        return None if hold.is_final else _failed_drill(cluster, reasons or [hold.why])
+    if not hold.is_final:
+        around.warn(hold.why)
+        return None
+    if purpose is Purpose.TAKE_OVER:
+        way_on = "Pause the Cluster on the plane that manages it, or stop that plane, and run this command again."
+    else:
+        way_on = f"To take it over, run this command again with --take-over. To remove this copy, run {remove}."
+    return Held(cluster, reasons, way_on, "is restored, but held, because another plane manages it")
+
+
+def _failed_drill(cluster: Key, reasons: list[str]) -> Held:
+    return Held(cluster, reasons, f"To remove this copy, run {way_to_remove(cluster)}.", "would not come back whole")
+
+
+def _verdict(cluster: Key, findings: Findings, gaps: list[str], is_drill: bool) -> Held | None:
     if not (reasons := [*findings.reasons(), *gaps]):
         return None
+    if is_drill:
+        return _failed_drill(cluster, reasons)
     resume, remove = f"`capyard resume cluster {cluster.name} -n {cluster.namespace}`", way_to_remove(cluster)
-    if findings.managed:
+    if findings.managed or findings.claimed:
         way_on = (
-            f"After a drill, {remove} removes this copy and touches no host. "
-            "To take over, stop the other plane or pause the cluster there, and run this command again."
+            f"After a drill, {remove} removes this copy and touches no host. To take over, pause the cluster on the "
+            "other plane or stop that, and run this command again with --take-over."
         )
     elif findings.unreachable:
         way_on = f"Run this command again when the cluster answers. To go on without the check, run {resume}."

@@ -2,17 +2,24 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 
 import msgspec
 
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
-from capyard.controllers.cluster.rivals import PATIENCE
+from capyard.controllers.cluster.probe import PATIENCE, TIME_TO_STAND_DOWN
 from capyard.controllers.common import evidence
-from capyard.kube.api import Api
-from capyard.kube.core import Node
+from capyard.hold import claims
+from capyard.hold.claims import Claim
+from capyard.kube.api import Api, NotFound
+from capyard.kube.core import ConfigMap, Node
+from capyard.kube.objects import Resource
 
 _POLL_SECONDS = 0.25
+_UPSTREAM = "upstream"
+"""Stands for the plane ID of a management cluster that has none."""
 
 
 async def is_managed(
@@ -27,3 +34,24 @@ async def is_managed(
         if evidence.QUESTION in msgspec.json.decode(await workload.get(Node.KIND, node.key), type=Node).annotations:
             return True
     return False
+
+
+async def is_claimed(workload: Api) -> bool:
+    """By a capyard, which may only be restarting."""
+    claim = claims.stored_in(await claims.fetch(workload))
+    return claim is not None and claim.plane != _UPSTREAM
+
+
+async def claim_for_upstream(workload: Api, cluster: Resource, now: datetime) -> None:
+    """Upstream's controllers write no claim, and the capyard that has the cluster stands down only for one."""
+    stored = await claims.fetch(workload)
+    if (old := claims.stored_in(stored)) is None:
+        return
+    claim = Claim(cluster.key, cluster.metadata.uid, _UPSTREAM, epoch=claims.epoch_after([old.epoch], now))
+    await workload.patch(ConfigMap.KIND, claims.KEY, {"data": claims.data_of(claim, stored)})
+    await asyncio.sleep(TIME_TO_STAND_DOWN.total_seconds())
+
+
+async def drop_claim(workload: Api) -> None:
+    with suppress(NotFound):
+        await workload.delete(ConfigMap.KIND, claims.KEY)

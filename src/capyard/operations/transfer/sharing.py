@@ -5,13 +5,12 @@ The cargo of one cluster does not show that: a credential looks like its own unt
 
 from capyard.api import keys
 from capyard.kube.objects import Key, OwnerReference
-from capyard.operations.catalog import CORE_GROUP
 from capyard.operations.snapshots.addresses import IP_ADDRESS
-from capyard.operations.snapshots.links import Ref, cluster_secret
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.snapshots.scope import is_about_clusters
 from capyard.operations.transfer.cargo import BINDING, Cargo, Edge, Item
 from capyard.ownership import table
+from capyard.ownership.links import CORE_GROUP, Ref, cluster_secret
 
 _HOLDS = {(row.holder.KIND.group_kind, row.path[-1]) for row in table.REFERENCED if not row.template}
 

@@ -11,14 +11,13 @@ from capyard.kube.core import Namespace
 from capyard.kube.objects import Json, Key, OwnerReference
 from capyard.kube.patches import diff
 from capyard.operations.catalog import each
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import Ref
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.transfer import addresses, cleaning, gaps, marks, sharing
 from capyard.operations.transfer.cargo import BINDING, Cargo, Item
 from capyard.operations.transfer.destination import MANAGER, Destination, refuse
 from capyard.operations.transfer.marks import Mark, Stage
 from capyard.ownership import teardown
+from capyard.ownership.links import CLUSTER, Ref
 
 _FIELDS_SHOWN = 3
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from capyard.api import keys
 from capyard.errors import Failure
 from capyard.kube.api import ApiError, Conflict, KubeError, NotFound
 from capyard.kube.core import Namespace
@@ -10,8 +11,6 @@ from capyard.kube.objects import ORPHAN, Json, dig, to_json
 from capyard.kube.patches import merge_patch
 from capyard.operations import refusals
 from capyard.operations.catalog import each
-from capyard.operations.references import CLUSTER
-from capyard.operations.snapshots.links import MACHINE, Ref
 from capyard.operations.snapshots.model import Saved
 from capyard.operations.transfer import cleaning, managers, marks, takeover
 from capyard.operations.transfer.cargo import BINDING, Item
@@ -19,23 +18,29 @@ from capyard.operations.transfer.destination import Destination
 from capyard.operations.transfer.marks import Mark, Move, Stage
 from capyard.operations.transfer.rehearsal import without_tokens
 from capyard.operations.transfer.survey import Survey
+from capyard.ownership.links import CLUSTER, MACHINE, Ref
 
 _TRIES = 10
 
 
-async def write(target: Destination, found: Survey, warn: Callable[[str], None], move: Move | None = None) -> None:
+async def write(
+    target: Destination, found: Survey, warn: Callable[[str], None], move: Move | None = None, *, is_drill: bool = False
+) -> None:
     """Keeps `found.live` current."""
     for name in found.new_namespaces:
         with suppress(Conflict):
             await target.api.create(Namespace.KIND, found.cargo.namespaces[name], manager=managers.OURS)
-    writer = _Writer(target, found, move, warn)
+    writer = _Writer(target, found, move, warn, is_drill)
     for stage in found.cargo.stages:
         await each(filter(found.concerns, stage), writer.write)
     await each(filter(found.concerns, found.cargo.items.values()), writer.delete_again)
 
 
 class _Writer:
-    def __init__(self, target: Destination, found: Survey, move: Move | None, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, target: Destination, found: Survey, move: Move | None, warn: Callable[[str], None], is_drill: bool
+    ) -> None:
+        self._is_drill = is_drill
         self._target, self._api, self._move, self._warn = target, target.api, move, warn
         self._cargo, self._live, self._begun = found.cargo, found.live, found.begun
 
@@ -92,6 +97,7 @@ class _Writer:
             was_paused, contents, move = marks.is_paused(item.saved), self._cargo.contents(item.ref.key), self._move
             mark = Mark(format=marks.FORMAT, stage=Stage.ARRIVING, was_paused=was_paused, contents=contents, move=move)
             body = merge_patch(body, marks.pausing(item.saved.head, mark))
+            body = merge_patch(body, {"metadata": {"annotations": {keys.DRILL: "true"}}}) if self._is_drill else body
         elif item.needs_own_pause:
             body = merge_patch(body, marks.pausing(item.saved.head, Mark(format=marks.FORMAT, stage=Stage.ARRIVING)))
         try:

@@ -3,15 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 import msgspec
 
-from capyard.engine.effects import Effects, Stale
+from capyard.engine.effects import Effects
 from capyard.engine.knowledge import Dial, Observation
 from capyard.engine.outside import serves_kubernetes
-from capyard.engine.steps import ConfirmLive, Step
+from capyard.engine.steps import Step
 from capyard.errors import Failure
 from capyard.kube.core import Secret
 from capyard.kube.objects import Key, Resource
@@ -20,7 +19,6 @@ from capyard.providers.kinds import Models, models_of
 
 # Providers say when something changes. This only bounds the harm of one that forgets to.
 _LOOK_AGAIN_SECONDS = 120
-_ANSWER_LASTS = timedelta(seconds=10)
 _INIT = b"kubeadm init --config /run/kubeadm/"
 
 
@@ -73,6 +71,9 @@ class SiteSeen(Observation[SiteState]):
     def lasts(self, value: SiteState) -> float:
         return _LOOK_AGAIN_SECONDS
 
+    def fingerprint(self, value: SiteState) -> str:
+        return value.site.claim if value.site else ""
+
 
 @dataclass(frozen=True)
 class HostSeen(Observation[Host | None]):
@@ -101,31 +102,31 @@ class AssignSiteId(Step):
         )
 
 
-async def _confirm_wanted(obj: Resource, io: Effects) -> None:
-    """A call to a provider has no precondition, and what it made for an object that is gone nobody would destroy."""
-    asked = io.now()
-    await ConfirmLive(obj, why=f"check that {obj} is still wanted").perform(io)
-    if io.now() - asked > _ANSWER_LASTS:
-        raise Stale(f"the API server, or this process, took over {_ANSWER_LASTS.seconds} s")
-
-
 @dataclass(frozen=True)
 class EnsureSite(Step):
-    obj: Resource
     seen: SiteSeen
     request: SiteRequest[Any]
 
+    is_irreversible = True
+
     async def perform(self, io: Effects) -> None:
-        await _confirm_wanted(self.obj, io)
         io.step_aside()
         await self.seen.driver.provider.ensure_site(self.request)
         self.seen.driver.ensured[self.request.id] = self.request
         io.refresh(self.seen)
 
 
+class ClaimSite(EnsureSite):
+    """For a site that exists."""
+
+    is_repair = True
+
+
 @dataclass(frozen=True)
 class DestroySite(Step):
     seen: SiteSeen
+
+    destroys = True
 
     async def perform(self, io: Effects) -> None:
         io.step_aside()
@@ -138,7 +139,6 @@ class DestroySite(Step):
 class Order:
     """A host to make. Its bootstrap data is read only at the last moment, so that no decision holds it."""
 
-    obj: Resource
     request: HostRequest[Any]
     data_secret: Key
     starts_anew: bool
@@ -157,7 +157,7 @@ class Order:
         is_first = _INIT in secret.data["value"] and not self.starts_anew
         if is_first and (at := await endpoint()) and await serves_kubernetes(io.outside, at.host, at.port):
             raise Failure("its data would run kubeadm init in a cluster that is running. Delete the Machine")
-        await _confirm_wanted(self.obj, io)
+        io.check_premises()
         return replace(self.request, bootstrap_data=secret.data["value"])
 
 
@@ -165,6 +165,8 @@ class Order:
 class CreateHost(Step):
     seen: HostSeen
     order: Order
+
+    is_irreversible = True
 
     async def perform(self, io: Effects) -> None:
         await self.seen.driver.provider.create_host(self.seen.site_id, await self.order.filled(io, self._endpoint))
@@ -178,6 +180,8 @@ class CreateHost(Step):
 @dataclass(frozen=True)
 class DestroyHost(Step):
     seen: HostSeen
+
+    destroys = True
 
     async def perform(self, io: Effects) -> None:
         io.step_aside()

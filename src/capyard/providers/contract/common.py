@@ -1,19 +1,18 @@
 """What a provider's controllers do alike."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from capyard.api import conditions, contract, keys
-from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import ConfirmGone, Repair, Step
+from capyard.engine.steps import Repair, Step
 from capyard.engine.view import View
 from capyard.kube.objects import GroupKind, Key, Resource
-from capyard.ownership import custody, graph, indexes
+from capyard.ownership import graph
+from capyard.providers.contract import rights
 from capyard.providers.contract.calls import Driver, Naming, SiteSeen
 from capyard.providers.kinds import GROUP, InfraCluster, InfraMachine, InfraPool, InfraStatus
 
@@ -32,23 +31,12 @@ def keep_finalizer(obj: Resource, view: View, *, is_in_use: bool = True) -> list
     """Nothing is destroyed for an object that lacks it.
 
     A copy of another plane's object has it too, or a deletion that waits for a takeover would leave the host behind.
-    The copy is marked instead, since its Cluster may be removed by force.
     """
-    if obj.deleting and _is_anothers(obj, view):
-        return release(obj)
-    if obj.deleting and _awaits_its_cluster(obj, view):
-        key = indexes.cluster_key(obj)
-        gone = ConfirmGone(Cluster.KIND, key, why=f"check that Cluster {key.name} does not exist")
-        return [gone, *release(obj)] if key.name else release(obj)
-    cluster = view.cluster_of(obj)
-    if obj.deleting or graph.is_being_removed(obj) or cluster is None:
+    if view.cluster_of(obj) is None:
+        return release(obj) if obj.deleting else []
+    if obj.deleting or graph.is_being_removed(obj) or not is_in_use or finalizer(obj.kind) in obj.metadata.finalizers:
         return []
-    missing = finalizer(obj.kind) if is_in_use and finalizer(obj.kind) not in obj.metadata.finalizers else None
-    mark = cluster.metadata.uid if custody.is_anothers(cluster) else None
-    if obj.annotations.get(keys.SPARED) != mark:
-        why = f"note that {obj.kind} {obj.name} is {'another' if mark else 'this'} plane's"
-        return [Repair(obj, add_finalizer=missing, annotations={keys.SPARED: mark}, why=why)]
-    return [Repair(obj, add_finalizer=missing, why=f"set the finalizer of {obj.kind} {obj.name}")] if missing else []
+    return [Repair(obj, add_finalizer=finalizer(obj.kind), why=f"set the finalizer of {obj.kind} {obj.name}")]
 
 
 def release(obj: Resource) -> list[Step]:
@@ -57,20 +45,9 @@ def release(obj: Resource) -> list[Step]:
     return [Repair(obj, remove_finalizer=finalizer(obj.kind), why=f"release {obj.kind} {obj.name}")]
 
 
-def _is_anothers(obj: Resource, view: View) -> bool:
-    """The mark holds unless the very Cluster that it names has been taken over."""
-    cluster, mark = view.cluster_of(obj), obj.annotations.get(keys.SPARED)
-    if cluster is None:
-        return mark is not None
-    return custody.is_anothers(cluster) or mark not in (None, cluster.metadata.uid)
-
-
 def _awaits_its_cluster(obj: Resource, view: View) -> bool:
-    """Restored, and its Cluster has never been here. Only that could tell whether another plane has the hosts."""
-    if not isinstance(obj, InfraCluster | InfraMachine | InfraPool) or not release(obj) or view.cluster_of(obj):
-        return False
-    ready = conditions.find(obj.status.conditions, "Ready")
-    return ready is None or ready.reason in (_NEVER_SEEN, DUPLICATE)
+    """Only a Cluster can say whether the hosts are this plane's. Without one, objects leave their hosts behind."""
+    return isinstance(obj, InfraCluster | InfraMachine | InfraPool) and bool(release(obj)) and not view.cluster_of(obj)
 
 
 def owner_name(obj: Resource, kind: GroupKind) -> str:
@@ -88,9 +65,7 @@ def owner(view: View, obj: Resource, model: type[R]) -> R | None:
 def stands_back(obj: Resource, view: View) -> bool:
     """Paused, leaving this plane without its hosts, or looked after by somebody else."""
     is_paused = contract.paused(obj, view.cluster_of(obj)).status == conditions.TRUE
-    is_only_leaving = obj.deleting and (
-        graph.is_being_removed(obj) or _is_anothers(obj, view) or _awaits_its_cluster(obj, view)
-    )
+    is_only_leaving = obj.deleting and (graph.is_being_removed(obj) or _awaits_its_cluster(obj, view))
     return is_paused or is_only_leaving or keys.MANAGED_BY in obj.annotations
 
 
@@ -111,16 +86,6 @@ def milestone(status: InfraStatus) -> bool:
     return conditions.is_true(status.conditions, "Ready")
 
 
-def _by_site_id(obj: InfraCluster) -> Iterable[str]:
-    return (obj.spec.id,)
-
-
-def holder_of(view: View, driver: Naming, site_id: str) -> InfraCluster | None:
-    """The oldest InfraCluster with this ID. A later one is a copy, and must neither use the site nor destroy it."""
-    found = view.lookup(driver.models.cluster, _by_site_id, site_id)
-    return min(found, key=lambda obj: (obj.metadata.creation_timestamp, obj.key), default=None)
-
-
 def open_site(view: View, driver: Naming, obj: Resource) -> str | Condition:
     """The ID of the site in which an object's hosts belong, or else why it cannot be used yet."""
     waiting, kind = "WaitingForClusterInfrastructureReady", driver.models.cluster.KIND
@@ -131,14 +96,14 @@ def open_site(view: View, driver: Naming, obj: Resource) -> str | Condition:
     if ref is None or contract.group_kind(ref) != kind.group_kind:
         return not_ready(waiting, f"A {obj.kind} needs a Cluster whose spec.infrastructureRef names a {kind.kind}")
     site = view.spec_of(driver.models.cluster, Key(obj.namespace, ref.name))
-    if site is None or not view.derive(_is_open, driver, site.key, obj.deleting):
+    if site is None or not view.derive(_is_open, driver, site.key, cluster.key, obj.deleting):
         return not_ready(waiting, f"Waiting for {kind.kind} {ref.name} to be ready")
     return str(site.spec.id)
 
 
-def _is_open(view: View, driver: Naming, key: Key, to_destroy: bool) -> bool:
+def _is_open(view: View, driver: Naming, key: Key, cluster: Key, to_destroy: bool) -> bool:
     site = view.get(driver.models.cluster, key)
-    if site is None or not site.spec.id or holder_of(view, driver, site.spec.id) is not site:
+    if site is None or not site.spec.id or isinstance(rights.of(view, driver, site.spec.id, cluster), rights.NotTheirs):
         return False
     if to_destroy or site.deleting:
         return to_destroy

@@ -14,9 +14,9 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Patch, Step, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Key
-from capyard.ownership import custody
+from capyard.ownership import custody, indexes
 from capyard.providers.api import Host, HostRequest, HostState
-from capyard.providers.contract import common, roster
+from capyard.providers.contract import common, rights, roster
 from capyard.providers.contract.calls import CreateHost, DestroyHost, Driver, HostSeen, Naming, Order
 from capyard.providers.contract.common import not_ready
 from capyard.providers.kinds import InfraMachine, InfraMachineStatus, Initialization
@@ -58,8 +58,8 @@ def locate(driver: Naming, obj: InfraMachine, view: View) -> tuple[str, str] | C
     if obj.spec.provider_id:
         if (parsed := driver.parse(obj.spec.provider_id)) is None:
             return not_ready("HostGone", f"spec.providerID is no ID of this provider's. {_REPLACE_IT}")
-        if (holder := common.holder_of(view, driver, parsed[0])) and holder.namespace != obj.namespace:
-            return not_ready(common.DUPLICATE, f"spec.providerID names a host of {holder}. Delete this copy")
+        if isinstance(found := rights.of(view, driver, parsed[0], indexes.cluster_key(obj)), rights.NotTheirs):
+            return not_ready(common.DUPLICATE, f"spec.providerID names a host of {found.owner}. Delete this copy")
         if parsed[1] != obj.name and (original := view.spec_of(driver.models.machine, Key(obj.namespace, parsed[1]))):
             return not_ready(common.DUPLICATE, f"spec.providerID names the host of {original}. Delete this copy")
         return parsed
@@ -123,7 +123,7 @@ def order_of(obj: InfraMachine, machine: Machine, provider_id: str, view: View) 
         bootstrap_data=b"",
     )
     cluster = view.cluster_of(obj)
-    return Order(obj, request, Key(obj.namespace, data_secret), cluster is not None and custody.starts_anew(cluster))
+    return Order(request, Key(obj.namespace, data_secret), cluster is not None and custody.starts_anew(cluster))
 
 
 def readiness(host: Host | None) -> Condition:

@@ -12,31 +12,26 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from capyard.api import conditions, contract, keys, versions
-from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.api.contract import recorded_names
-from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
 from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Event, Outcome
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import (
-    ConfirmGone,
-    ConfirmLive,
     Create,
     Delete,
     Independent,
-    Patch,
+    Note,
     Repair,
     Step,
     Steps,
-    confirm_spec,
 )
 from capyard.engine.view import View
 from capyard.kube.objects import Json, Key, to_json
 from capyard.ownership import graph, indexes
 from capyard.ownership.table import Flags
-from capyard.providers.contract import common, roster, scaling
+from capyard.providers.contract import common, rights, roster, scaling
 from capyard.providers.contract.calls import DestroyHost, Driver, HostSeen
 from capyard.providers.contract.common import not_ready
 from capyard.providers.contract.roster import Member, Roster
@@ -125,7 +120,7 @@ def _bring_up(
     _, obj, pool, found = scene
     ready = conditions.true("Ready", "Ready")
     cluster = view.cluster_of(obj)
-    is_held = cluster is not None and _may_be_held(cluster)
+    is_held = rights.restraint(scene.driver, view, obj) is not None
     is_ending = pool.deleting or cluster is None or cluster.deleting
     repairs = [chain for member in found.members if (chain := _own(obj, member))]
     idle: Steps = [*_record(scene, found.unborn), Independent(repairs)]
@@ -152,38 +147,9 @@ def _bring_up(
     template = pool.spec.template.spec
     domains = scaling.placements(found.members, causes, pool.spec.failure_domains or [template.failure_domain], count)
     dismissals = [_dismiss(each, causes, desired) for each in scaling.surplus(found.members, causes, desired)]
-    admissions = (
-        [*_confirm_unspent(scene, name, view), *_admit(scene, name, domain)]
-        for name, domain in zip(names, domains, strict=True)
-    )
+    admissions = (_admit(scene, name, domain) for name, domain in zip(names, domains, strict=True))
     changes = [*admissions, *dismissals, *_sweep(scene)]
-    given_up = found.unborn[count:]
-    checks = [confirm_spec(pool), confirm_spec(obj)] if changes or given_up else []
-    # Another process may have made these. Off the record and not yet in the cache, they would leave vacancies.
-    checks += [_confirm_no_member(scene.driver, Key(obj.namespace, name)) for name in given_up]
-    if given_up:  # A member that has gone may still be counted here, while that process is making its successor.
-        counted = (each for member in found.members for each in (member.obj, member.machine) if each)
-        checks += [ConfirmLive(each, why=f"check that {each.kind} {each.name} is as it was seen") for each in counted]
-    if any(dismissals):
-        checks += _confirm_count(found.members)
-    return _Verdict([*checks, *_record(scene, names), Independent([*repairs, *changes])], ready)
-
-
-def _may_be_held(cluster: Cluster) -> bool:
-    """A Cluster that has just been restored or unpaused is held before its status says so."""
-    stored = cluster.status.conditions
-    witness = conditions.find(stored, "InfrastructureReady")  # Upstream writes this too, and never `Held`.
-    is_current = witness is not None and witness.observed_generation == cluster.metadata.generation
-    return not is_current or conditions.is_true(stored, conditions.HELD)
-
-
-def _confirm_count(members: Sequence[Member]) -> list[Step]:
-    """A member with no Machine may mean that one of the two watches is behind, and shows one that has left."""
-    staying = [each for each in members if not each.leaving]
-    if all(each.machine for each in staying):
-        return []
-    counted = (each.machine or each.obj for each in staying)
-    return [ConfirmLive(each, why=f"check that {each.kind} {each.name} is staying") for each in counted]
+    return _Verdict([*_record(scene, names), Independent([*repairs, *changes])], ready)
 
 
 def _has_current_data(pool: MachinePool) -> bool:
@@ -207,7 +173,7 @@ def _record(scene: _Scene, unborn: Sequence[str]) -> list[Step]:
         "metadata": {"annotations": {keys.CREATING: ",".join(pending) or None}},
         "spec": {"providerIDList": provider_ids or None},
     }
-    return [Patch(obj, patch, why=f"record {len(provider_ids)} hosts, and {len(pending)} to come")]
+    return [Note(obj, patch, why=f"record {len(provider_ids)} hosts, and {len(pending)} to come")]
 
 
 def _own(obj: InfraPool, member: Member) -> list[Step]:
@@ -216,8 +182,7 @@ def _own(obj: InfraPool, member: Member) -> list[Step]:
     others = [each for each in child.metadata.owner_references if each.group_kind != obj.group_kind]
     if child.deleting or graph.is_garbage(child, obj) or graph.bears_uid(child, obj):
         return []
-    adopt = Repair(child, owners=[*others, graph.reference(obj, Flags.PLAIN)], why=f"adopt {child.kind} {child.name}")
-    return [ConfirmLive(obj, why=f"check that {obj.kind} {obj.name} can adopt"), adopt]
+    return [Repair(child, owners=[*others, graph.reference(obj, Flags.PLAIN)], why=f"adopt {child.kind} {child.name}")]
 
 
 def _member(scene: _Scene, name: str, annotations: Mapping[str, str], spec: Json) -> Json:
@@ -236,16 +201,6 @@ def _member(scene: _Scene, name: str, annotations: Mapping[str, str], spec: Json
         },
         "spec": roster.host_fields(driver, obj.spec) | spec,
     }
-
-
-def _confirm_unspent(scene: _Scene, name: str, view: View) -> Steps:
-    """A name that an earlier pass recorded may have had its member, whose departing Machine would delete another."""
-    if name not in scene.roster.unborn:
-        return []
-    key = Key(scene.obj.namespace, name)
-    if machine := view.get(Machine, key):
-        return [ConfirmLive(machine, why=f"check that Machine {name} is staying")]
-    return [ConfirmGone(Machine.KIND, key, why=f"check that there is no Machine {name}")]
 
 
 def _admit(scene: _Scene, name: str, domain: str) -> Steps:
@@ -276,19 +231,8 @@ def _dismiss(member: Member, causes: Mapping[str, Sequence[Difference]], desired
 
 def _sweep(scene: _Scene) -> list[Steps]:
     """Deleting a member's InfraMachine leaves a Machine that nobody else would delete."""
-    return [
-        [
-            _confirm_no_member(scene.driver, Key(each.namespace, name)),
-            Delete(each, why=f"delete Machine {each.name}, whose host is gone"),
-        ]
-        for each in scene.roster.husks
-        if not each.deleting and (name := each.spec.infrastructure_ref.name)
-    ]
-
-
-def _confirm_no_member(driver: Driver, key: Key) -> Step:
-    kind = driver.models.machine.KIND
-    return ConfirmGone(kind, key, why=f"check that {kind.kind} {key.name} is gone")
+    husks = (each for each in scene.roster.husks if not each.deleting)
+    return [[Delete(each, why=f"delete Machine {each.name}, whose host is gone")] for each in husks]
 
 
 def _take_down(driver: Driver, obj: InfraPool, pool: MachinePool | None, view: View) -> _Verdict:
@@ -308,8 +252,6 @@ def _take_down(driver: Driver, obj: InfraPool, pool: MachinePool | None, view: V
     names = [*recorded_names(obj), *roster.hosts_in(driver, site_id, obj.spec.provider_id_list)]
     if isinstance(absent := roster.without_objects(view, driver, obj.namespace, site_id, names), Unknown):
         return _Verdict([], not_ready("Deleting", absent.reason))
-    strays: list[Step] = []
-    for name in (name for name, runs in absent.items() if runs):
-        strays.append(_confirm_no_member(driver, Key(obj.namespace, name)))
-        strays.append(DestroyHost(HostSeen(driver, site_id, name), why=f"destroy host {name}"))
+    running = (name for name, runs in absent.items() if runs)
+    strays = [DestroyHost(HostSeen(driver, site_id, name), why=f"destroy host {name}") for name in running]
     return _Verdict([*strays, *release], deleting)

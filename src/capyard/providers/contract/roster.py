@@ -34,7 +34,9 @@ class Member:
 
     @property
     def leaving(self) -> bool:
-        return self.obj.deleting or (self.machine is not None and self.machine.deleting)
+        if self.machine is None:  # One whose Machine has come and gone is about to follow it.
+            return self.obj.deleting or bool(common.owner_name(self.obj, Machine.KIND.group_kind))
+        return self.obj.deleting or self.machine.deleting
 
     @property
     def available(self) -> bool:

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from capyard.api import conditions, contract, keys
+from capyard.api import conditions, contract, keys, pause
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition, FailureDomain
 from capyard.engine.controller import Outcome
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Patch, Steps
+from capyard.engine.steps import Delete, Independent, Note, Step, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Key
+from capyard.ownership import graph
 from capyard.providers.api import Endpoint, Site, SiteRequest
-from capyard.providers.contract import common
-from capyard.providers.contract.calls import AssignSiteId, DestroySite, Driver, EnsureSite, Naming, SiteSeen
+from capyard.providers.contract import common, rights
+from capyard.providers.contract.calls import AssignSiteId, ClaimSite, DestroySite, Driver, EnsureSite, Naming, SiteSeen
 from capyard.providers.contract.common import not_ready
 from capyard.providers.kinds import InfraCluster, InfraMachine, Initialization
 
@@ -34,12 +35,26 @@ def decide(driver: Driver, obj: InfraCluster, view: View, now: datetime, seed: i
     if obj.spec.id:
         # Looking at a site is what makes its provider serve it, and a paused cluster must go on running.
         view.observe(SiteSeen(driver, obj.spec.id))
+    if (
+        obj.deleting
+        and not graph.is_being_removed(obj)
+        and not view.cluster_of(obj)
+        and rights.has_lost_its_cluster(view, driver, obj)
+    ):
+        return Outcome(_clear_away(driver, obj, view))
     if common.stands_back(obj, view):
         keep = common.keep_finalizer(obj, view, is_in_use=bool(obj.spec.id))
-        return Outcome(keep, common.reported(obj.status, obj, view, now))
+        return Outcome([*keep, *_claim(driver, obj, view)], common.reported(obj.status, obj, view, now))
     steps, ready, site = _take_down(driver, obj, view) if obj.deleting else _bring_up(driver, obj, view)
+    cluster = view.cluster_of(obj)
+    found = rights.of_its_site(view, driver, obj) if cluster and obj.spec.id else None
     status = obj.status
-    if site is not None:
+    if not isinstance(found, Unknown):
+        status = replace(status, site_claim=str(found.claim) if isinstance(found, rights.ClaimedElsewhere) else "")
+    # A Cluster that looks new would be given keys and a first host on this status, before it is held for the claim.
+    if status.site_claim and cluster and not pause.is_for_a_hold(cluster) and not status.initialization.provisioned:
+        ready = not_ready("SiteInUse", f"spec.id names a site that exists already. Cluster {cluster.name} says more")
+    elif site is not None:
         domains = tuple(FailureDomain(name=name, control_plane=True) for name in sorted(set(site.failure_domains)))
         status = replace(status, initialization=Initialization(provisioned=True), failure_domains=domains)
     return Outcome(steps, common.reported(status, obj, view, now, ready))
@@ -55,8 +70,10 @@ def identified(driver: Naming, obj: InfraCluster, view: View) -> Cluster | Unide
     if not obj.spec.id:
         assign = AssignSiteId(obj, common.finalizer(obj.kind), why=f"give {obj.kind} {obj.name} an ID")
         return Unidentified([assign], _provisioning(view))
-    if (holder := common.holder_of(view, driver, obj.spec.id)) and holder.key != obj.key:
-        message = f"spec.id is that of {holder}. For a new cluster, create this again without the ID and the endpoint"
+    if isinstance(found := rights.of_its_site(view, driver, obj), rights.NotTheirs):
+        message = (
+            f"spec.id is that of {found.owner}. For a new cluster, create this again without the ID and the endpoint"
+        )
         return Unidentified((), not_ready(common.DUPLICATE, message))
     return cluster
 
@@ -73,15 +90,30 @@ def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
     if isinstance(state, Unknown):
         return steps, conditions.unknown("Ready", "InspectionFailed", state.reason), None
     site, ensured = state.value
-    request = _request(obj, cluster)
-    if site is None or ensured != request:
-        steps.append(EnsureSite(obj, seen, request, why=f"make the infrastructure of {obj.kind} {obj.name}"))
+    request = _request(obj, cluster, rights.claim_of(view, cluster))
+    if claiming := _claim(driver, obj, view):
+        steps += claiming
+    elif site is None or (ensured != request and not rights.restraint(driver, view, obj)):
+        steps.append(EnsureSite(seen, request, why=f"make the infrastructure of {obj.kind} {obj.name}"))
     elif not contract.is_endpoint(obj.spec.control_plane_endpoint):
         endpoint = {"controlPlaneEndpoint": {"host": site.endpoint.host, "port": site.endpoint.port}}
-        steps.append(Patch(obj, {"spec": endpoint}, why=f"publish the endpoint of {obj.kind} {obj.name}"))
+        steps.append(Note(obj, {"spec": endpoint}, why=f"publish the endpoint of {obj.kind} {obj.name}"))
     if site is None or not contract.is_endpoint(obj.spec.control_plane_endpoint):
         return steps, _provisioning(view), None
     return steps, conditions.true("Ready", "Ready"), site
+
+
+def _claim(driver: Driver, obj: InfraCluster, view: View) -> list[Step]:
+    """Even while the Cluster is held or paused: a former owner that cannot reach the cluster learns of it only here."""
+    cluster = view.cluster_of(obj)
+    if not (view.plane and cluster and obj.spec.id) or obj.deleting or graph.is_being_removed(obj):
+        return []
+    state = view.observe(seen := SiteSeen(driver, obj.spec.id))
+    request = _request(obj, cluster, rights.claim_of(view, cluster))
+    if isinstance(state, Unknown) or not state.value.site or state.value.site.claim in ("", request.claim):
+        return []
+    is_ours = rights.of_its_site(view, driver, obj) is None
+    return [ClaimSite(seen, request, why=f"name this plane as the owner of site {obj.spec.id}")] if is_ours else []
 
 
 def named_endpoint(obj: InfraCluster, cluster: Cluster) -> Endpoint | None:
@@ -89,7 +121,7 @@ def named_endpoint(obj: InfraCluster, cluster: Cluster) -> Endpoint | None:
     return next((Endpoint(each.host, each.port or 0) for each in named if contract.is_endpoint(each)), None)
 
 
-def _request(obj: InfraCluster, cluster: Cluster) -> SiteRequest[Any]:
+def _request(obj: InfraCluster, cluster: Cluster, claim: str) -> SiteRequest[Any]:
     network = cluster.spec.cluster_network
     return SiteRequest(
         id=obj.spec.id,
@@ -98,6 +130,7 @@ def _request(obj: InfraCluster, cluster: Cluster) -> SiteRequest[Any]:
         endpoint=named_endpoint(obj, cluster),
         pod_cidrs=network.pods.cidr_blocks,
         service_cidrs=network.services.cidr_blocks,
+        claim=claim,
     )
 
 
@@ -109,12 +142,26 @@ def _by_site(host: InfraMachine) -> Iterable[str]:
 def _take_down(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
     release = common.release(obj)
     deleting = not_ready("Deleting", view.last_failure or "Removing the cluster's infrastructure")
-    holder = common.holder_of(view, driver, obj.spec.id) if obj.spec.id else None
-    if holder is None or holder.key != obj.key or not release:
+    found = rights.of_its_site(view, driver, obj) if obj.spec.id else None
+    if not (obj.spec.id and release) or isinstance(found, rights.NotTheirs):
         return release, deleting, None
-    in_site = view.lookup(driver.models.machine, _by_site, driver.provider_id(obj.spec.id, ""))
-    if hosts := [host for host in in_site if host.namespace == obj.namespace]:
+    if hosts := _hosts_in(driver, obj, view):
         waiting = conditions.listing(hosts[0].kind, (host.name for host in hosts))
         return (), not_ready("Deleting", f"Waiting for {waiting} to go first. Deleting the Cluster does that"), None
-    destroy = DestroySite(SiteSeen(driver, obj.spec.id), why=f"destroy the infrastructure of {obj.kind} {obj.name}")
-    return [destroy, *release], deleting, None
+    return [_destroy(driver, obj), *release], deleting, None
+
+
+def _clear_away(driver: Driver, obj: InfraCluster, view: View) -> Steps:
+    """With no Cluster, Machines leave their hosts behind, so those go with the site."""
+    left = [host for host in _hosts_in(driver, obj, view) if not host.deleting]
+    deletions = Independent([[Delete(host, why=f"delete {host.kind} {host.name} with its site")] for host in left])
+    return [deletions] if left else [_destroy(driver, obj), *common.release(obj)]
+
+
+def _hosts_in(driver: Driver, obj: InfraCluster, view: View) -> list[InfraMachine]:
+    in_site = view.lookup(driver.models.machine, _by_site, driver.provider_id(obj.spec.id, ""))
+    return [host for host in in_site if host.namespace == obj.namespace]
+
+
+def _destroy(driver: Driver, obj: InfraCluster) -> Step:
+    return DestroySite(SiteSeen(driver, obj.spec.id), why=f"destroy the infrastructure of {obj.kind} {obj.name}")

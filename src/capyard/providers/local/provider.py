@@ -71,7 +71,7 @@ class Local(Provider[SiteSpec, HostSpec]):
         self._to_tend.put_nowait(site)
         if site in self._waiting_for:
             raise ProviderError(self._waiting_for[site])
-        return Site(Endpoint(record.host, record.port))
+        return Site(Endpoint(record.host, record.port), claim=record.claim)
 
     async def ensure_site(self, request: SiteRequest[SiteSpec]) -> None:
         site = _site(_checked(request.id, "site ID"))

@@ -33,6 +33,7 @@ def ensure(site: SiteFolder, request: SiteRequest[SiteSpec]) -> None:
                     network=network,
                     egress=request.spec.egress,
                     cni=not request.spec.skip_cni,
+                    claim=request.claim,
                 )
             )
     with site.locked() as lock:
@@ -44,6 +45,7 @@ def ensure(site: SiteFolder, request: SiteRequest[SiteSpec]) -> None:
             network=old.network if site.machines() else network,
             egress=request.spec.egress,
             cni=not request.spec.skip_cni,
+            claim=request.claim,
         )
         if (new.network, new.egress) != (old.network, old.egress):
             site.stop()  # Before the record changes, so that it never says sealed of a switch that is not.

@@ -54,6 +54,7 @@ class SiteRecord(_Record):
     last_number: int = 0
     images: tuple[str, ...] = ()
     """The folders that its machines booted from, the latest first."""
+    claim: str = ""
 
 
 class MachineRecord(_Record):

@@ -17,6 +17,7 @@ class Ensure(_Command, tag="ensure-site"):
     spec: SiteSpec
     cluster: str
     endpoint: Endpoint | None
+    claim: str = ""
 
 
 class Destroy(_Command, tag="destroy-site"):

@@ -50,7 +50,8 @@ class Sim(Provider[SiteSpec, HostSpec]):
 
     async def ensure_site(self, request: SiteRequest[SiteSpec]) -> None:
         await self._ask(
-            request.id, commands.Ensure(spec=request.spec, cluster=request.cluster, endpoint=request.endpoint)
+            request.id,
+            commands.Ensure(spec=request.spec, cluster=request.cluster, endpoint=request.endpoint, claim=request.claim),
         )
 
     async def destroy_site(self, site_id: str) -> None:

@@ -33,7 +33,10 @@ class HeldSite:
         listener = ports.claim(folder, command.endpoint) if command.endpoint else ports.choose(folder)
         address, port = listener.getsockname()
         try:
-            Live.save_new(folder, Facts(id=folder.path.name, cluster=command.cluster, address=address, port=port))
+            Live.save_new(
+                folder,
+                Facts(id=folder.path.name, cluster=command.cluster, address=address, port=port, claim=command.claim),
+            )
         except OSError:
             listener.close()
             raise
@@ -72,7 +75,12 @@ class HeldSite:
             with self._live.change() as cluster:
                 _carry_out(command, cluster)
         cluster = self._live.cluster
-        return Reply(site=Site(endpoint, cluster.facts.failure_domains), host=cluster.report(host))
+        if cluster.facts.claim != facts.claim:
+            self._changed(None)
+            self._control.announce(None)
+        # A site from before claims belongs to the Cluster that it is named for.
+        site = Site(endpoint, cluster.facts.failure_domains, cluster.facts.claim or cluster.facts.cluster)
+        return Reply(site=site, host=cluster.report(host))
 
     def _destroy(self) -> None:
         with self._live.change() as cluster:
@@ -97,7 +105,9 @@ def _carry_out(command: Command, cluster: Cluster) -> None:
                     f"this site is served at {facts.address}:{facts.port}, and cannot move to {named.host}:"
                     f"{named.port}: set controlPlaneEndpoint back"
                 )
-            cluster.facts = replace(facts, cluster=command.cluster, failure_domains=spec.failure_domains)
+            cluster.facts = replace(
+                facts, cluster=command.cluster, failure_domains=spec.failure_domains, claim=command.claim
+            )
         case commands.CreateHost(request=request):
             cluster.create_host(request)
         case commands.DestroyHost(host=host):

@@ -4,14 +4,12 @@ from functools import partial
 from typing import Any
 
 from capyard.engine.controller import Controller
-from capyard.providers.api import ServerProvider
 from capyard.providers.contract import common
 from capyard.providers.contract.servers import machines, pool, site
 from capyard.providers.contract.servers.calls import ServerDriver
 
 
-def controllers(provider: ServerProvider[Any, Any]) -> list[Controller[Any]]:
-    driver = ServerDriver(provider)
+def controllers(driver: ServerDriver) -> list[Controller[Any]]:
     return [
         Controller(driver.models.cluster, partial(site.decide, driver), common.milestone),
         Controller(driver.models.machine, partial(machines.decide, driver), common.milestone),

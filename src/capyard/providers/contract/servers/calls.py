@@ -68,6 +68,8 @@ class Start(Step):
     order: Order
     endpoint: Endpoint | None
 
+    is_irreversible = True
+
     async def perform(self, io: Effects) -> None:
         request = await self.order.filled(io, self._endpoint)
         try:
@@ -85,6 +87,8 @@ class Start(Step):
 class Clean(Step):
     seen: ServerSeen | Condition
     provider_id: str
+
+    destroys = True
 
     async def perform(self, io: Effects) -> None:
         if isinstance(self.seen, Condition):

@@ -7,7 +7,7 @@ two differ, as after a restore, or where two objects name one server.
 from collections.abc import Iterable
 
 from capyard.api import contract, keys
-from capyard.engine.steps import Repair, Step
+from capyard.engine.steps import Premises, Repair, Step
 from capyard.providers.contract import common
 from capyard.providers.kinds import InfraMachine, InfraServer
 
@@ -34,8 +34,18 @@ def claim(server: InfraServer, machine: InfraMachine, provider_id: str) -> Step:
     )
 
 
+class _HaveWiped(Repair):
+    """Only an annotation, but the server's own controller wipes it for that."""
+
+    destroys = True
+
+    @property
+    def premises(self) -> Premises:
+        return Premises.ALL
+
+
 def give_back(server: InfraServer, *, to_clean: str | None) -> Step:
-    return Repair(
+    return (_HaveWiped if to_clean else Repair)(
         server,
         annotations={CLAIM: None} | ({CLEAN_UP: to_clean} if to_clean else {}),
         labels={keys.CLUSTER_NAME: None},

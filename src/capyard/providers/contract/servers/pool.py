@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from capyard.api import conditions
 from capyard.api.common import Condition
 from capyard.engine.controller import Outcome
-from capyard.engine.steps import ConfirmLive, Repair, Steps
+from capyard.engine.steps import Repair, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Key
 from capyard.providers.api import Inspection
@@ -47,7 +47,6 @@ def _clean(driver: ServerDriver, obj: InfraServer, view: View, now: datetime) ->
         return [Repair(obj, annotations={QUARANTINE: view.last_failure}, why=why, event="Quarantined")], None
     done = [mark for mark in (CLAIM, CLEAN_UP) if obj.annotations.get(mark) == obj.annotations[CLEAN_UP]]
     return [
-        ConfirmLive(obj, why=f"check that {obj.kind} {obj.name} is still ours"),
         Clean(calls.access(view, driver, obj), obj.annotations[CLEAN_UP], why=f"clean {obj.kind} {obj.name}"),
         Repair(obj, annotations=dict.fromkeys(done), why=f"return {obj.kind} {obj.name} to the pool", event="Returned"),
     ], give_up_at

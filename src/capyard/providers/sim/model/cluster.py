@@ -35,6 +35,7 @@ class Facts(Model):
     hosts_created: int = 0
     identity: kubeadm.Identity | None = None
     etcd: Etcd | None = None
+    claim: str = ""
 
 
 class Record(Model):

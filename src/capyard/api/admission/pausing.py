@@ -1,0 +1,67 @@
+"""Pauses a Cluster that arrives from a backup, and keeps a hold's pause on whatever others write.
+
+A GitOps tool's dry run passes through here too, so it finds no drift.
+"""
+
+from contextlib import suppress
+
+import msgspec
+
+from capyard.api import keys, pause, stamps
+from capyard.api.admission.defaults import with_settings
+from capyard.kube.admission import Request, Verdict
+from capyard.kube.objects import Json, Unstructured, dig
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+CONDITION = (
+    "oldObject == null ? has(object.metadata.finalizers) || has(object.metadata.annotations) : "
+    f"has(oldObject.metadata.annotations) && '{keys.PAUSED_BY_HOLD}' in oldObject.metadata.annotations"
+)
+"""In CEL, the requests that could concern a hold."""
+
+
+async def admit(request: Request) -> Verdict:
+    try:
+        new = msgspec.convert(request.object, Unstructured)
+    except msgspec.ValidationError:  # The schema's check comes next, and names the field.
+        return Verdict()
+    given, warnings = new.spec.get("paused"), list[str]()
+    if not isinstance(given, bool | None) or dig(request.options, "fieldManager") == pause.MANAGER:
+        return Verdict()
+    if request.old_object is None:
+        if stamps.is_clean(new):
+            return Verdict()
+        users = pause.users_value(new)
+    else:
+        old = msgspec.convert(request.old_object, Unstructured)
+        if not pause.is_for_a_hold(old):
+            return Verdict()
+        users = (_asks_for_a_pause(request) or pause.users_value(old)) if given else given
+        if not given and users != pause.users_value(old):
+            warnings.append(f"Cluster {new.name} stays paused until capyard lifts its hold.")
+    patch = pause.setting(users)
+    settings = (
+        (("metadata", "annotations", keys.PAUSED_BY_HOLD), patch["metadata"]["annotations"][keys.PAUSED_BY_HOLD]),
+        (("spec", "paused"), True),
+    )
+    return Verdict(patches=with_settings(request.object or {}, settings).patches, warnings=warnings)
+
+
+def _asks_for_a_pause(request: Request) -> bool:
+    """The field is true already, so the object cannot show that. How it is written can."""
+    new, old, manager = request.object or {}, request.old_object or {}, dig(request.options, "fieldManager")
+    for entry in dig(new, "metadata", "managedFields") or ():
+        if (entry.get("manager"), entry.get("operation")) == (manager, "Apply"):
+            return dig(entry, "fieldsV1", "f:spec", "f:paused") is not None
+    applied = dig(new, "metadata", "annotations", _LAST_APPLIED)
+    if applied != dig(old, "metadata", "annotations", _LAST_APPLIED):
+        with suppress(msgspec.DecodeError):
+            return _is_paused_by_its_author(msgspec.json.decode(applied or "{}"))
+    # A patch that changes nothing most likely said `paused: true`. To be wrong about that leaves a cluster paused.
+    return new == old
+
+
+def _is_paused_by_its_author(manifest: Json) -> bool:
+    note = dig(manifest, "metadata", "annotations", keys.PAUSED_BY_HOLD)
+    return dig(manifest, "spec", "paused") is True and note in (None, "true")

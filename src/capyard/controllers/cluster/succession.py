@@ -1,0 +1,154 @@
+"""Keeps a Cluster's record and its claim true as planes come and go.
+
+A user's pause stops only the probe and the upkeep of the claim: a paused plane must still learn that it was replaced.
+Adoption needs the cluster to be whole, so it is part of lifting the hold, in `stamping.py`.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from capyard.api import conditions, contract, keys, stamps
+from capyard.api.cluster import Cluster
+from capyard.api.machine import Machine
+from capyard.controllers.cluster import probe, waivers
+from capyard.controllers.cluster.probe import Answer
+from capyard.controllers.common import identity
+from capyard.engine.controller import Outcome
+from capyard.engine.effects import Effects
+from capyard.engine.knowledge import Target, Unknown
+from capyard.engine.steps import Repair, Step
+from capyard.engine.view import View
+from capyard.hold import claims, record
+from capyard.hold.claims import Claim, Seen
+from capyard.hold.record import FIRST_EPOCH, Ownership, Record
+from capyard.kube.objects import Key, Resource
+from capyard.ownership import custody, indexes
+from capyard.ownership.custody import Custody, State
+
+_NOT_ASKED = Unknown("the cluster has not run yet")
+
+
+def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
+    if record.is_drill(cluster) or (stamps.own(cluster) is None and identity.is_new(view, cluster)):
+        return Outcome()
+    ours = record.of(cluster, view.plane)
+    is_arriving, is_asked_to = identity.is_arriving(cluster, ours), waivers.asks_to_take_over(cluster, ours)
+    if ours.state is Ownership.FOREIGN and not is_asked_to:
+        return Outcome()
+    seen = claims.read(view, cluster.key) if is_arriving or identity.is_stamped_as_run(cluster) else _NOT_ASKED
+    in_site = identity.site_claim(view, cluster.key)
+    found = [each for each in (seen.claim if isinstance(seen, Seen) else None, in_site) if each]
+    is_beaten = (isinstance(seen, Seen) and seen.beats(cluster, ours)) or identity.site_beats(view, cluster, ours)
+    if is_asked_to:
+        return Outcome(_take_over(cluster, ours, found, is_beaten, now))
+
+    is_paused = contract.paused(cluster, cluster).status == conditions.TRUE
+    if is_beaten:
+        # `clusterctl move` unpauses last, and by then its source may have given up the claim.
+        is_early = is_paused and ours.state is Ownership.UNPROVEN
+        return Outcome([] if is_early else _stand_down(cluster, ours, found, "another plane has claimed it"))
+    if is_paused and ours.state is not Ownership.TAKING:
+        return Outcome()
+    if steps := _correct(cluster, ours, found, view) or _claim(cluster, ours, seen):
+        return Outcome(steps)
+    if ours.manages and custody.starts_anew(cluster):
+        return Outcome()
+    if is_arriving or (ours.state is Ownership.ADOPTED and view.derive(_is_losing_a_machine, cluster.key)):
+        return _probe(cluster, ours, found, view, now)
+    return Outcome(_note(cluster, ours, Custody(), "end the probe"))
+
+
+def give_up_claim(machine: Machine, view: View, now: datetime, seed: int) -> Outcome:
+    """`clusterctl move` is removing the cluster from this plane. With no claim left, its target adopts it."""
+    cluster = view.cluster_of(machine) if machine.annotations.get(keys.DELETE_FOR_MOVE) == "" else None
+    seen = claims.read(view, indexes.cluster_key(machine)) if cluster else None
+    if not (
+        cluster and isinstance(seen, Seen) and seen.stored and seen.claim and seen.claim.names(cluster, view.plane)
+    ):
+        return Outcome()
+    return Outcome([_GiveUp(seen.stored, seen.target, why=f"give up the claim on Cluster {cluster.name}")])
+
+
+@dataclass(frozen=True)
+class _GiveUp(Step):
+    """Has no premises, since the Machine is gone before they could be read."""
+
+    claim: Resource
+    target: Target
+
+    is_repair = True
+
+    async def perform(self, io: Effects) -> None:
+        await io.cluster(self.target).delete(self.claim)
+
+
+def _take_over(cluster: Cluster, ours: Record, found: list[Claim], is_beaten: bool, now: datetime) -> list[Step]:
+    done = {keys.TAKE_OVER: None}
+    if ours.state in (Ownership.OWNED, Ownership.TAKING) and not is_beaten:
+        return [Repair(cluster, annotations=done, why="note that the cluster is this plane's already")]
+    known = [*(each.epoch for each in found), *(each.epoch for each in record.by_uid(cluster).values())]
+    taking = Record(Ownership.TAKING, ours.plane, claims.epoch_after(known, now))
+    kept = custody.of(cluster) if custody.of(cluster).state is State.SILENT else Custody(State.PENDING)
+    if ours.state is Ownership.ADOPTED and not is_beaten and not identity.is_arriving(cluster, ours):
+        # It runs here already, so it needs neither a hold nor another look at its parts.
+        taking, kept = (
+            taking._replace(state=Ownership.OWNED),
+            Custody(State.ANEW if custody.starts_anew(cluster) else None),
+        )
+    annotations = done | record.annotation(cluster, taking) | custody.annotation(cluster, kept)
+    return [Repair(cluster, annotations=annotations, why="take the cluster over, as asked", event="TakingOver")]
+
+
+def _stand_down(cluster: Cluster, ours: Record, found: list[Claim], because: str, node: str = "") -> list[Step]:
+    foreign = Record(Ownership.FOREIGN, ours.plane, max([ours.epoch, *(each.epoch for each in found)]))
+    return _note(cluster, foreign, Custody(State.PENDING, node), f"stand down, because {because}")
+
+
+def _correct(cluster: Cluster, ours: Record, found: list[Claim], view: View) -> list[Step]:
+    """What the record must say, whatever the probe finds."""
+    if ours.manages and identity.looked_new_but_is_not(view, cluster.key):
+        unproven = Record(Ownership.UNPROVEN, ours.plane, ours.epoch)
+        return _note(cluster, unproven, Custody(State.PENDING), "note that the cluster is not new")
+    # The store has gone back to before this plane last took the cluster, or last restored it.
+    if ours.manages and (latest := _own_claim(cluster, ours, found)) and latest.epoch > ours.epoch:
+        ours = Record(latest.state, ours.plane, latest.epoch + 1)
+    return _note(cluster, ours, custody.of(cluster), "record who owns the cluster") if ours.manages else []
+
+
+def _claim(cluster: Cluster, ours: Record, seen: Seen | Unknown) -> list[Step]:
+    is_due = ours.state is Ownership.TAKING or (ours.manages and not cluster.deleting)
+    return claims.write(seen, cluster, ours) if is_due and isinstance(seen, Seen) else []
+
+
+def _probe(cluster: Cluster, ours: Record, found: list[Claim], view: View, now: datetime) -> Outcome:
+    is_taking = ours.state is Ownership.TAKING
+    answer, steps, wake_at = probe.advance(cluster, view, now, after=probe.TIME_TO_STAND_DOWN * is_taking)
+    if answer is Answer.AWAITED:
+        return Outcome(steps, wake_at=wake_at)
+    so_far = custody.of(cluster)
+    if answer is Answer.ANOTHER_MANAGER:
+        return Outcome(_stand_down(cluster, ours, found, "another manager has answered the probe", so_far.node))
+    if answer is Answer.UNREACHABLE and ours.state is Ownership.ADOPTED and so_far.state is State.SILENT:
+        return Outcome(_note(cluster, ours, so_far._replace(state=State.ASKED), "note that the probe is cut off"))
+    unchecked = so_far if so_far.state else Custody(State.PENDING)
+    if is_taking:
+        return Outcome(_note(cluster, ours._replace(state=Ownership.OWNED), unchecked, "own the cluster"))
+    latest = _own_claim(cluster, ours, found)
+    if ours.state is Ownership.UNPROVEN and latest and latest.state is Ownership.OWNED:
+        owned = Record(Ownership.OWNED, ours.plane, max(latest.epoch, FIRST_EPOCH) + 1)
+        return Outcome(_note(cluster, owned, unchecked, "own the cluster again, as its claim names this plane"))
+    return Outcome()
+
+
+def _own_claim(cluster: Resource, ours: Record, found: list[Claim]) -> Claim | None:
+    return max((each for each in found if each.names(cluster, ours.plane)), key=lambda each: each.epoch, default=None)
+
+
+def _is_losing_a_machine(view: View, cluster: Key) -> bool:
+    return any(machine.deleting for machine in view.in_cluster(Machine, cluster))
+
+
+def _note(cluster: Cluster, ours: Record, state: Custody, why: str) -> list[Step]:
+    if (record.stored(cluster), custody.of(cluster)) == (ours, state):
+        return []
+    return [Repair(cluster, annotations=record.annotation(cluster, ours) | custody.annotation(cluster, state), why=why)]

@@ -1,0 +1,22 @@
+"""What the executor asks before it performs any step but a repair."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from capyard.engine.steps import Effect
+from capyard.engine.view import View
+from capyard.kube.objects import Resource
+
+
+class Denied(NamedTuple):
+    why: str
+    """A sentence for the condition `StepWithheld`, with the way out."""
+    effects: frozenset[Effect] = frozenset({Effect.CHANGE, Effect.DESTROY})
+
+
+Gate = Callable[[View, Resource], Denied | None]
+"""Says what may not be done for an object. It reads through the decision's view, so validation covers it."""
+
+
+def open_gate(view: View, obj: Resource) -> None:
+    """For controllers that touch no cluster."""

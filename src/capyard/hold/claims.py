@@ -1,0 +1,167 @@
+"""Claims: what a cluster says of its manager, so that two planes that cannot see each other agree on the owner.
+
+The workload cluster keeps one in the ConfigMap `kube-system/capyard-manager`. A provider's site keeps the same as one
+line of text, which can be read when the cluster's API cannot.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from capyard.api import stamps
+from capyard.engine.effects import Effects
+from capyard.engine.knowledge import Target, Unknown
+from capyard.engine.steps import Step
+from capyard.engine.view import View
+from capyard.hold import record
+from capyard.hold.record import FIRST_EPOCH, Ownership, Record
+from capyard.kube import decoding
+from capyard.kube.api import Api, NotFound
+from capyard.kube.core import ConfigMap
+from capyard.kube.objects import Key, Resource
+
+KEY = Key("kube-system", "capyard-manager")
+
+_FORMAT = "2"
+_FORMER_KEPT = 50
+
+
+class Claim(NamedTuple):
+    cluster: Key
+    uid: str = ""
+    """Of the manager's Cluster object."""
+    plane: str = ""
+    """Empty in format 1, and on a site that upstream's controllers manage."""
+    state: Ownership = Ownership.OWNED
+    epoch: int = FIRST_EPOCH
+
+    def __str__(self) -> str:
+        return f"{self.cluster}/{self.uid}/{Record(self.state, self.plane, self.epoch)}"
+
+    def names(self, cluster: Resource, plane: str) -> bool:
+        """Whether it is this plane's, for this Cluster object or for one of the same namespace and name."""
+        return (self.plane, self.cluster) == (plane, cluster.key)
+
+
+def made_by(cluster: Resource, ours: Record) -> Claim:
+    state = Ownership.ADOPTED if ours.state is Ownership.ADOPTED else Ownership.OWNED
+    return Claim(cluster.key, cluster.metadata.uid, ours.plane, state, ours.epoch)
+
+
+def epoch_after(known: Iterable[int], now: datetime) -> int:
+    """The time makes the later of two takeovers win, even where neither plane could see the other's claim."""
+    return max(max(known, default=0) + 1, int(now.timestamp()))
+
+
+def parse(text: str) -> Claim | None:
+    """A site from before claims has only its Cluster's namespace and name."""
+    match text.split("/", 3):
+        case [namespace, name]:
+            return Claim(Key(namespace, name))
+        case [namespace, name, uid, rest]:
+            state, plane, epoch = record.parse(rest)
+            return Claim(Key(namespace, name), uid, plane, state, epoch)
+    return None
+
+
+def stored_in(config_map: ConfigMap | None) -> Claim | None:
+    data = config_map.data if config_map else {}
+    if not (uid := data.get("uid")):
+        return None
+    # A release that writes format 1 leaves the later fields as they were.
+    if data.get("format", "1") == "1":
+        return Claim(Key("", ""), uid)
+    namespace, _, name = data.get("cluster", "").partition("/")
+    state, plane, epoch = record.parse("/".join(data.get(field, "") for field in ("state", "plane", "epoch")))
+    return Claim(Key(namespace, name), uid, plane, state, epoch or FIRST_EPOCH)
+
+
+def beats(claim: Claim | None, cluster: Resource, ours: Record) -> bool:
+    """Whether the claim is another plane's, and this one must stand down for it."""
+    if claim is None or claim.names(cluster, ours.plane):
+        return False
+    if ours.state not in (Ownership.OWNED, Ownership.TAKING):
+        return True
+    is_our_old_one = not claim.plane and claim.uid == cluster.metadata.uid
+    return not is_our_old_one and claim.state is not Ownership.ADOPTED and claim.epoch >= ours.epoch
+
+
+class Seen(NamedTuple):
+    """The ConfigMap of a workload cluster that answers."""
+
+    target: Target
+    stored: ConfigMap | None
+
+    @property
+    def claim(self) -> Claim | None:
+        return stored_in(self.stored)
+
+    def beats(self, cluster: Resource, ours: Record) -> bool:
+        return map_beats(self.stored, cluster, ours)
+
+
+def map_beats(stored: ConfigMap | None, cluster: Resource, ours: Record) -> bool:
+    """As `beats`. Format 1 has no epoch, but lists whom it has replaced."""
+    claim = stored_in(stored)
+    has_replaced_us = claim is not None and not claim.plane and cluster.metadata.uid in _former(stored)
+    return (has_replaced_us and ours.state is not Ownership.TAKING) or beats(claim, cluster, ours)
+
+
+def read(view: View, cluster: Key) -> Seen | Unknown:
+    if isinstance(workload := view.workload(cluster), Unknown):
+        return workload
+    found = workload.get(ConfigMap, KEY)
+    return found if isinstance(found, Unknown) else Seen(workload.target, found.value)
+
+
+async def fetch(workload: Api) -> ConfigMap | None:
+    """For a command, which has no view."""
+    try:
+        return decoding.stored(await workload.get(ConfigMap.KIND, KEY), ConfigMap)
+    except NotFound:
+        return None
+
+
+def data_of(claim: Claim, replaces: ConfigMap | None, predecessors: Iterable[str] = ()) -> dict[str, str]:
+    old = stored_in(replaces)
+    former = dict.fromkeys((*predecessors, *_former(replaces), old.uid if old else ""))
+    return {
+        "format": _FORMAT,
+        "cluster": str(claim.cluster),
+        "uid": claim.uid,
+        "plane": claim.plane,
+        "state": str(claim.state),
+        "epoch": str(claim.epoch),
+        "former": " ".join([uid for uid in former if uid and uid != claim.uid][-_FORMER_KEPT:]),
+    }
+
+
+def _former(stored: ConfigMap | None) -> list[str]:
+    """The UIDs of the managers that have been replaced. Releases that write format 1 go by this."""
+    return stored.data.get("former", "").split() if stored else []
+
+
+def write(seen: Seen, cluster: Resource, ours: Record) -> list[Step]:
+    if seen.claim == (claim := made_by(cluster, ours)):
+        return []
+    return [_Write(seen, claim, tuple(stamps.by_uid(cluster)), why="name this plane as the cluster's manager")]
+
+
+@dataclass(frozen=True)
+class _Write(Step):
+    """On condition that the ConfigMap is still as it was seen, so that of two planes only one succeeds."""
+
+    seen: Seen
+    claim: Claim
+    predecessors: tuple[str, ...]
+
+    is_repair = True
+
+    async def perform(self, io: Effects) -> None:
+        seen, data = self.seen, data_of(self.claim, self.seen.stored, self.predecessors)
+        writer = io.cluster(seen.target)
+        if seen.stored:
+            await writer.patch(seen.stored, {"data": data})
+        else:
+            await writer.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": KEY._asdict(), "data": data})

@@ -1,0 +1,167 @@
+"""Which Cluster may use a site, and the gate of a provider's controllers.
+
+A site belongs to the namespace and Cluster that made it, on the plane that owns that Cluster. Anybody can write its ID
+into a spec, so the ID gives no rights. The site itself keeps the claim, where a tenant cannot write.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from capyard.api import contract, pause
+from capyard.api.cluster import Cluster
+from capyard.engine.gate import Denied
+from capyard.engine.knowledge import Unknown
+from capyard.engine.view import View
+from capyard.hold import claims, gate, record
+from capyard.hold.claims import Claim
+from capyard.hold.record import FIRST_EPOCH, Ownership, Record
+from capyard.kube import kubeconfig
+from capyard.kube.objects import Key, Resource
+from capyard.ownership import indexes
+from capyard.providers.api import Site
+from capyard.providers.contract.calls import Driver, Naming, SiteSeen
+from capyard.providers.kinds import InfraCluster, InfraMachine, InfraServer
+
+
+class NotTheirs(NamedTuple):
+    """The site is another Cluster's. An object that names it is a copy, and leaves without touching it."""
+
+    owner: str
+
+
+class ClaimedElsewhere(NamedTuple):
+    """The site was made for a Cluster of this name, but this plane or this object has yet to take it over."""
+
+    claim: Claim
+
+
+def of(view: View, driver: Naming, site_id: str, cluster: Key) -> NotTheirs | ClaimedElsewhere | Unknown | None:
+    """None if the Cluster may use the site."""
+    return view.derive(_rights, driver, site_id, cluster)
+
+
+def of_its_site(view: View, driver: Naming, obj: InfraCluster) -> NotTheirs | ClaimedElsewhere | Unknown | None:
+    """As `of`. Where several objects of one Cluster name a site, all but the first are copies."""
+    key = indexes.cluster_key(obj)
+    first = _first(view.lookup(driver.models.cluster, _by_site_id, obj.spec.id), key)
+    return NotTheirs(str(first)) if first and first.key != obj.key else of(view, driver, obj.spec.id, key)
+
+
+def _rights(view: View, driver: Naming, site_id: str, key: Key) -> NotTheirs | ClaimedElsewhere | Unknown | None:
+    site = _site(view, driver, site_id)
+    if isinstance(site, Unknown):
+        return site
+    claim, cluster = claims.parse(site.claim) if site else None, view.cluster(key)
+    bearers = view.lookup(driver.models.cluster, _by_site_id, site_id)
+    if not isinstance(driver, Driver):  # Its servers are a namespace's own, with their logins.
+        bearers = [each for each in bearers if each.namespace == key.namespace]
+    own = _first(bearers, key)
+    if claim is None or claim.cluster != key:
+        first = min(bearers, key=_seniority, default=None)
+        if first is not own and (claim is None or not view.plane):
+            return NotTheirs(str(first))
+        if site and not (_has_its_keys(view, key, site) if claim else own):
+            return NotTheirs(f"Cluster {claim.cluster}" if claim else "a Cluster that is not here")
+    if claim is None or cluster is None or not view.plane:
+        return None
+    is_in_use = own is not None and bool(own.status.initialization.provisioned)
+    return None if outranks(cluster, record.of(cluster, view.plane), claim, is_in_use) else ClaimedElsewhere(claim)
+
+
+def outranks(cluster: Cluster, ours: Record, claim: Claim, is_in_use: bool) -> bool:
+    """Whether the record gives the Cluster a right to a site that has this claim, and that is of its name."""
+    if not ours.manages:
+        return False
+    if not claim.plane:
+        # A Cluster that looks new gets no site that was there before it.
+        return ours.epoch > FIRST_EPOCH or is_in_use
+    if (claim.plane, claim.uid) == (ours.plane, cluster.metadata.uid):
+        return ours.epoch >= claim.epoch
+    if claim.state is Ownership.ADOPTED:
+        return (ours.state is Ownership.OWNED or claim.names(cluster, ours.plane)) and ours.epoch > FIRST_EPOCH
+    return ours.state is Ownership.OWNED and ours.epoch > claim.epoch
+
+
+def _site(view: View, driver: Naming, site_id: str) -> Site | Unknown | None:
+    state = view.observe(SiteSeen(driver, site_id)) if isinstance(driver, Driver) else None
+    return state if state is None or isinstance(state, Unknown) else state.value.site
+
+
+def _by_site_id(obj: InfraCluster) -> Iterable[str]:
+    return (obj.spec.id,)
+
+
+def _first(bearers: Iterable[InfraCluster], cluster: Key) -> InfraCluster | None:
+    return min((each for each in bearers if indexes.cluster_key(each) == cluster), key=_seniority, default=None)
+
+
+def _seniority(obj: InfraCluster) -> tuple[bool, object, Key]:
+    """For a site that keeps no claim. An object can be older than its ID, so one that has used the site comes first."""
+    return not obj.status.initialization.provisioned, obj.metadata.creation_timestamp, obj.key
+
+
+def _has_its_keys(view: View, cluster: Key, site: Site) -> bool:
+    """Whether the Cluster's kubeconfig opens the cluster at the site's endpoint, as after a restore elsewhere."""
+    if isinstance(seen := claims.read(view, cluster), Unknown):
+        return False
+    config = kubeconfig.from_bytes(seen.target.kubeconfig)
+    server = urlsplit(config.server)
+    is_direct = not config.proxy and not server.path.strip("/")
+    return is_direct and (server.hostname, server.port) == (site.endpoint.host.strip("[]"), site.endpoint.port)
+
+
+def claim_of(view: View, cluster: Cluster) -> str:
+    """What the site is to keep."""
+    if not view.plane:
+        return str(Claim(cluster.key, cluster.metadata.uid))
+    return str(claims.made_by(cluster, record.of(cluster, view.plane)))
+
+
+def has_lost_its_cluster(view: View, driver: Naming, obj: Resource) -> bool:
+    """Whether an InfraCluster's site shows that this plane owned its Cluster, which has been removed by force."""
+    site = _site(view, driver, obj.spec.id) if isinstance(obj, InfraCluster) and obj.spec.id else None
+    return isinstance(site, Site) and names_its_owner(claims.parse(site.claim), obj, view.plane)
+
+
+def names_its_owner(claim: Claim | None, obj: Resource, plane: str) -> bool:
+    """A restored object cannot have an owner with that UID, since admission strips dead ones."""
+    if claim is None or (claim.plane, claim.state, claim.cluster.namespace) != (plane, Ownership.OWNED, obj.namespace):
+        return False
+    return any(each.uid == claim.uid for each in obj.metadata.owner_references)
+
+
+def restraint(driver: Naming, view: View, obj: Resource) -> Denied | None:
+    """The gate. Under upstream's controllers there are no records, and no hold."""
+    if (cluster := view.cluster_of(obj)) is None:
+        # Only the operator asks for a server to be wiped once its Cluster has gone.
+        is_asked_for = isinstance(obj, InfraServer) or (obj.deleting and has_lost_its_cluster(view, driver, obj))
+        return None if is_asked_for else gate.without_a_cluster(obj)
+    site_id = _site_id(view, driver, obj, cluster)
+    found = of(view, driver, site_id, cluster.key) if site_id else None
+    if isinstance(found, Unknown):
+        return Denied(f"It is not known who owns the site: {found.reason}")
+    if isinstance(found, NotTheirs):
+        return Denied(f"The site {site_id} belongs to {found.owner}")
+    if not view.plane:
+        return None
+    if pause.is_for_a_hold(cluster) and not obj.deleting:
+        return Denied(f"Cluster {cluster.name} is held")
+    ours = record.of(cluster, view.plane)
+    site = _site(view, driver, site_id) if site_id else None
+    if found and ours.manages:
+        ours = ours._replace(state=Ownership.FOREIGN)
+    elif obj.deleting and ours.manages and not (isinstance(site, Site) and site.claim):
+        ours = gate.as_claimed(view, cluster, ours)
+    return gate.for_object(view, obj, cluster, ours)
+
+
+def _site_id(view: View, driver: Naming, obj: Resource, cluster: Cluster) -> str:
+    if isinstance(obj, InfraCluster):
+        return str(obj.spec.id)
+    if isinstance(obj, InfraMachine) and (parsed := driver.parse(obj.spec.provider_id)):
+        return parsed[0]
+    ref = cluster.spec.infrastructure_ref
+    is_ours = ref is not None and contract.group_kind(ref) == driver.models.cluster.KIND.group_kind
+    site = view.spec_of(driver.models.cluster, Key(obj.namespace, ref.name)) if ref and is_ours else None
+    return str(site.spec.id) if site else ""
