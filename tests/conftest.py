@@ -46,7 +46,7 @@ def _isolation(tmp_path_factory):
         patch.setenv("CAPYARD_HOME", str(folder / "home"))
         patch.setenv("CAPYARD_HOSTS", str(folder / "hosts"))
         patch.setenv("GOGC", "300")  # Memory for processor time, which is what the run waits for.
-        for variable in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "XDG_STATE_HOME"):
+        for variable in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "XDG_STATE_HOME", "CAPYARD_KEPT"):
             patch.delenv(variable, raising=False)
         yield
 

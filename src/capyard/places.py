@@ -16,6 +16,11 @@ def hosts() -> Path:
     return _setting("CAPYARD_HOSTS", _state() / "hosts")
 
 
+def kept() -> Path:
+    """What a command saves before it erases the keys of a cluster that goes on running. Only the user empties it."""
+    return _setting("CAPYARD_KEPT", _state() / "kept")
+
+
 def cache() -> Path:
     """Downloads and node images, which can be made again."""
     return _setting("XDG_CACHE_HOME", Path.home() / ".cache") / "capyard"

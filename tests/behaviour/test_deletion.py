@@ -174,7 +174,9 @@ def test_a_cluster_can_leave_the_plane_with_its_hosts_running(plane, kube, how):
     kube.wait(lambda: not kube.find("ConfigMap", "c-lock"))
     workload, ledger = kube.workload("c"), site.ledger()
     if how == "--keep-hosts":
-        assert "left as they are" in plane.run("delete", "cluster", "c", "-n", kube.namespace, how).stdout
+        said = plane.run("delete", "cluster", "c", "-n", kube.namespace, how).stdout
+        (archive,) = plane.kept.glob(f"{kube.namespace}-c-*.tar.gz")
+        assert "left as they are" in said and str(archive) in said
     else:
         delete_as_clusterctl_move_does(kube)
     assert everything(kube) == []

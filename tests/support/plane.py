@@ -23,10 +23,11 @@ class Plane:
 
     def __init__(self, folder: Path, home="home", program=PROGRAM):
         self.home, self.hosts, self.program = folder / home, folder / "hosts", program
-        self.kubeconfig = self.home / "kubeconfig"
+        self.kubeconfig, self.kept = self.home / "kubeconfig", folder / "kept"
         self.environment = {
             "CAPYARD_HOME": str(self.home),
             "CAPYARD_HOSTS": str(self.hosts),
+            "CAPYARD_KEPT": str(self.kept),
             "KUBECACHEDIR": str(folder / "kubectl-cache"),
         }
 

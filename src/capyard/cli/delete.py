@@ -4,7 +4,7 @@ from cyclopts import App
 
 from capyard.cli.flags import DEFAULT_TIMEOUT, Namespace, Timeout, Yes
 from capyard.cli.target import DEFAULT_TARGET, Target, announce
-from capyard.cli.text import confirmed, counted, warner
+from capyard.cli.text import confirmed, counted, warn, warner
 from capyard.errors import Failure
 
 app = App(name="delete", help="Delete a cluster.")
@@ -29,7 +29,8 @@ async def cluster(
     name
         The Cluster's name.
     keep_hosts
-        Only remove its objects, and its keys with them. The machines go on running, unmanaged by this plane.
+        Only remove its objects. The machines go on running, unmanaged by this plane. Unless it is a copy, a backup
+        with its keys is first written to `$CAPYARD_KEPT`.
     wait
         Stay until nothing of it is left.
     yes
@@ -51,6 +52,8 @@ async def cluster(
         if not (yes or (found.deleting and not keep_hosts) or confirmed(question)):
             raise Failure("Nothing was deleted.")
         if keep_hosts:
+            if archive := await delete.save_keys(client, found, config.server, warn):
+                print(f"Saved {found}, with its keys, in {archive}", flush=True)
             count = await delete.keeping_hosts(client, found)
             print(f"{found} removed, with {counted(count, 'other object')}. Its hosts are left as they are")
             return

@@ -1,8 +1,9 @@
 """Deleting a cluster, and waiting until nothing of it is left. The controllers and the collector do the work."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -11,11 +12,11 @@ from capyard.api.conditions import STEP_FAILED
 from capyard.api.machine import Machine
 from capyard.errors import Failure
 from capyard.hold import record
-from capyard.kube.api import ApiError, NotFound, Query
+from capyard.kube.api import ApiError, KubeError, NotFound, Query
 from capyard.kube.client import Client
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import GroupKind, Kind, Resource
-from capyard.operations import lookup, removal, standing, succession, waiting
+from capyard.operations import lookup, removal, safekeeping, standing, succession, waiting
 from capyard.operations.catalog import Catalog, each
 from capyard.operations.snapshots import scope
 from capyard.operations.snapshots.live import take
@@ -30,6 +31,16 @@ def check_allowed(cluster: Resource, *, keep_hosts: bool) -> None:
         raise Failure(f"{teardown.protection(cluster)}.")
     if not keep_hosts and (why := succession.denial(cluster)):
         raise Failure(f"{why}.")
+
+
+async def save_keys(client: Client, cluster: Resource, origin: str, warn: Callable[[str], None]) -> Path | None:
+    """Comes before `keeping_hosts`, whose pause a restore would take for the user's. None if there is no need."""
+    if safekeeping.is_plainly_a_copy(cluster):
+        return None
+    try:
+        return await safekeeping.archive(client, cluster, origin, warn)
+    except (Failure, KubeError) as error:
+        raise Failure(f"Nothing was removed, as this may be the only copy of the cluster's keys. {error}") from None
 
 
 async def keeping_hosts(client: Client, cluster: Resource) -> int:
