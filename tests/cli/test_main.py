@@ -1,5 +1,6 @@
 """What the program says when it cannot do its job. No plane starts here."""
 
+import errno
 import socket
 import subprocess
 from pathlib import Path
@@ -13,6 +14,7 @@ from capyard.errors import Failure
 from capyard.plane import credentials
 from capyard.plane.binaries import SERVERS
 from capyard.plane.home import FORMAT, Home, Settings
+from capyard.plane.ports import free_ports
 from tests.support.plane import Plane
 
 
@@ -139,6 +141,35 @@ def test_someone_elses_kubeconfig_in_the_home_is_not_overwritten(capyard, home, 
     assert "is in the way" in capyard("up", "--binaries", failing_programs).err
     capyard("down", "--purge", "--force")
     assert home.kubeconfig.read_text() == "precious"
+
+
+@pytest.mark.parametrize("is_another_disk", [False, True])
+def test_a_purge_sets_aside_a_store_that_cannot_start(
+    capyard, home, failing_programs, tmp_path, monkeypatch, is_another_disk
+):
+    def refuse(source, target):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    home.path.mkdir()
+    home.save(Settings(version=FORMAT, port=free_ports(1)[0], hosts=str(tmp_path), binaries=str(failing_programs)))
+    for folder in (home.etcd, home.old_data):
+        folder.mkdir()
+        (folder / "db").write_text("keys")
+    if is_another_disk:
+        monkeypatch.setattr(Path, "rename", refuse)
+    monkeypatch.setenv("CAPYARD_HOSTS", str(tmp_path))  # A purge sets it.
+    (tmp_path / "file").touch()
+    for useless in (tmp_path / "file", home.logs):
+        monkeypatch.setenv("CAPYARD_KEPT", str(useless))
+        result = capyard("down", "--purge", "--force")
+        assert (result.status, "$CAPYARD_KEPT" in result.err, (home.etcd / "db").exists()) == (1, True, True)
+
+    monkeypatch.setenv("CAPYARD_KEPT", str(tmp_path / "kept"))
+    result = capyard("down", "--purge", "--force")
+    (aside,) = map(Home, (tmp_path / "kept").iterdir())
+    assert (result.status, str(aside.path) in result.err, home.state.exists()) == (0, True, False)
+    assert [(folder / "db").read_text() for folder in (aside.etcd, aside.old_data)] == ["keys"] * 2
+    assert (aside.settings().version, aside.path.stat().st_mode & 0o777) == (FORMAT, 0o700)
 
 
 def test_a_program_that_cannot_start_is_quoted_and_nothing_stays_running(capyard, home, failing_programs):

@@ -66,7 +66,8 @@ async def down(*, purge: bool = False, force: bool = False) -> None:
     purge
         Also remove its state. Refused while it has clusters.
     force
-        With `--purge`: go ahead although it has clusters, and destroy their Sim and Local hosts.
+        With `--purge`: go ahead although it has clusters, and destroy the Sim and Local hosts of those that it owns.
+        The keys of those that it leaves running are first saved in `$CAPYARD_KEPT`. A protected cluster is refused.
     """
     if force and not purge:
         raise BadInput("--force means something only with --purge.")

@@ -1,26 +1,31 @@
-"""Removing a plane for good, with the hosts of its own clusters and no others."""
+"""Removing a plane for good, with the hosts of its own clusters and no others, and with no key that is still in use."""
 
 import asyncio
+import errno
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from capyard import places
 from capyard.api import contract
 from capyard.api.cluster import Cluster
 from capyard.engine.gate import Denied
 from capyard.errors import Failure
+from capyard.files import explain, sync_tree
 from capyard.hold import claims, gate, record
 from capyard.hold.record import Ownership, Record
 from capyard.kube import kubeconfig
 from capyard.kube.api import Api, KubeError, NotFound, Query
 from capyard.kube.client import Client
 from capyard.kube.objects import Key, Kind, Resource, Unstructured, dig
-from capyard.operations import access, catalog
+from capyard.operations import access, catalog, safekeeping
 from capyard.operations.plane_id.record import id_of_home
 from capyard.operations.transfer import marks
 from capyard.ownership import graph, teardown
@@ -35,6 +40,7 @@ from capyard.providers.contract import rights
 R = TypeVar("R", bound=Resource)
 
 _ANSWER_SECONDS = 10
+_AGAIN = "The plane is stopped and its state is kept, so this command can be run again."
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +61,20 @@ class _Inventory:
     plane: str = ""
     records: dict[Key, Record] = field(default_factory=dict)
     """Lowered for the claims that the clusters show. A plane that was down when it was replaced has no note of that."""
+    is_known: bool = True
+
+
+class _Fate(NamedTuple):
+    site: _Site
+    destroyer: Provider[Any, Any] | None = None
+    remark: str = ""
+    may_leave_hosts: bool = True
 
 
 async def purge(home: Home, settings: Settings, force: bool, say: Callable[[str], None]) -> None:
     """Call this in a turn. Without `force`, a plane that has clusters is left as it was."""
+    if places.kept().resolve().is_relative_to(home.state.resolve()):
+        raise Failure(f"Nothing was purged: $CAPYARD_KEPT is inside {home.state}. Set it to another folder.")
     inventory = await _ask_running_plane(home)
     if inventory:
         _refuse_if_used(inventory, force)
@@ -72,7 +88,11 @@ async def purge(home: Home, settings: Settings, force: bool, say: Callable[[str]
     if not inventory or not all(site.id for site in inventory.sites):
         inventory = await _ask_stopped_plane(home, settings, force, say)
         _refuse_if_used(inventory, force)
-    await _destroy(inventory, settings, say)
+    fates = await _fates(inventory, settings)
+    are_keys_safe = inventory.is_known and await _save_keys(home, settings, _abandoned(inventory, fates), say)
+    await _destroy(fates, say)
+    if not are_keys_safe:
+        say(f"Moved the plane's data, with any keys, to {_set_aside(home, settings)}. It can serve as a $CAPYARD_HOME")
     home.erase(settings)
 
 
@@ -99,25 +119,31 @@ async def _ask_running_plane(home: Home) -> _Inventory | None:
 
 
 async def _ask_stopped_plane(home: Home, settings: Settings, force: bool, say: Callable[[str], None]) -> _Inventory:
-    """Start the store alone, where no controller acts on what it holds."""
     if not home.etcd.exists():
-        return _Inventory({}, [])
+        return _Inventory({}, [], is_known=not home.old_data.exists())
     say("Looking for clusters in the stopped plane")
-    if not is_free(settings.port):
-        settings = replace(settings, port=free_ports(1)[0])
     try:
-        await binaries.obtain(binaries.SERVERS, settings.binaries)
-        credentials.ensure(home, settings)
-        async with running_store(home, settings, {}, lambda: None) as api:
+        async with _store_alone(home, settings) as api:
             return await _take_inventory(api, home)
     except (KubeError, Failure, TimeoutError) as error:
         if not force:
             raise Failure(
                 f"Cannot tell whether the plane has clusters: {error}\n"
-                "Add --force to remove it all the same, leaving any hosts behind."
+                "Add --force to remove it all the same, leaving any hosts behind and setting its data aside."
             ) from None
         say(f"Cannot tell whether the plane had clusters, so any hosts stay in {settings.hosts}: {error}")
-        return _Inventory({}, [])
+        return _Inventory({}, [], is_known=False)
+
+
+@asynccontextmanager
+async def _store_alone(home: Home, settings: Settings) -> AsyncIterator[Client]:
+    """No controller acts on what it holds."""
+    if not is_free(settings.port):
+        settings = replace(settings, port=free_ports(1)[0])
+    await binaries.obtain(binaries.SERVERS, settings.binaries)
+    credentials.ensure(home, settings)
+    async with running_store(home, settings, {}, lambda: None) as api:
+        yield api
 
 
 async def _take_inventory(api: Client, home: Home) -> _Inventory:
@@ -175,24 +201,90 @@ async def _objects(api: Api, kind: Kind, model: type[R]) -> list[R]:
     return [msgspec.json.decode(item, type=model) for item in listing.items]
 
 
-async def _destroy(inventory: _Inventory, settings: Settings, say: Callable[[str], None]) -> None:
+async def _fates(inventory: _Inventory, settings: Settings) -> list[_Fate]:
     os.environ["CAPYARD_HOSTS"] = settings.hosts  # Where the plane's own providers looked.
     providers = registry.installed()
-    for site in inventory.sites:
-        provider = providers[site.provider]()
-        if not isinstance(provider, Provider):
-            say(f"Leaving the servers of {site.owner} as they are")
-            continue
-        if site.id:
-            try:
-                found = await provider.site(site.id)
-                if found and (doubt := _doubt(inventory, site, found)):
-                    say(f"Leaving the hosts of {site.owner} running, because {doubt}")
-                    continue
-                say(f"Destroying the hosts of {site.owner}")
-                await provider.destroy_site(site.id)
-            except ProviderError as error:
-                raise Failure(
-                    f"Cannot destroy the hosts of {site.owner}: {error}\n"
-                    "The plane is stopped and its state is kept, so this command can be run again."
-                ) from None
+    return [await _fate(inventory, site, providers[site.provider]()) for site in inventory.sites]
+
+
+async def _fate(inventory: _Inventory, site: _Site, provider: object) -> _Fate:
+    if not isinstance(provider, Provider):
+        return _Fate(site, remark=f"Leaving the servers of {site.owner} as they are")
+    if not site.id:
+        return _Fate(site, may_leave_hosts=False)
+    with _explained(site):
+        found = await provider.site(site.id)
+    if found and (doubt := _doubt(inventory, site, found)):
+        return _Fate(site, remark=f"Leaving the hosts of {site.owner} running, because {doubt}")
+    # A site that is not found may be in another folder, or on another computer.
+    return _Fate(site, provider, f"Destroying the hosts of {site.owner}", may_leave_hosts=found is None)
+
+
+def _abandoned(inventory: _Inventory, fates: Sequence[_Fate]) -> list[Cluster]:
+    """Those that may go on running, with keys that no other plane is known to have."""
+    ending = {fate.site.cluster.key for fate in fates if fate.site.cluster and not fate.may_leave_hosts}
+    left = (cluster for key, cluster in inventory.clusters.items() if key not in ending)
+    return [cluster for cluster in left if not safekeeping.is_plainly_a_copy(cluster)]
+
+
+async def _save_keys(home: Home, settings: Settings, clusters: Sequence[Cluster], say: Callable[[str], None]) -> bool:
+    """Whether each has its archive. A kind that cannot be read must not make a plane impossible to remove."""
+    if not clusters:
+        return True
+    try:
+        async with _store_alone(home, settings) as api:
+            for cluster in clusters:
+                archive = await safekeeping.archive(api, cluster, settings.server, lambda text: say(f"warning: {text}"))
+                say(f"Saved {cluster}, with its keys, in {archive}")
+    except (KubeError, Failure, TimeoutError) as error:
+        say(f"Cannot back up the clusters that are left running: {error}")
+        return False
+    return True
+
+
+async def _destroy(fates: Sequence[_Fate], say: Callable[[str], None]) -> None:
+    for fate in fates:
+        if fate.remark:
+            say(fate.remark)
+        if fate.destroyer:
+            with _explained(fate.site):
+                await fate.destroyer.destroy_site(fate.site.id)
+
+
+@contextmanager
+def _explained(site: _Site) -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        raise Failure(f"Cannot destroy the hosts of {site.owner}: {error}\n{_AGAIN}") from None
+
+
+def _set_aside(home: Home, settings: Settings) -> Path:
+    """As a home of its own. The copy from before a migration goes along, as it may be the one that can be read."""
+    try:
+        aside = Home(safekeeping.new_folder("home"))
+        aside.save(home.settings() or settings)  # A migration may have raised the format since.
+        for source, target in ((home.old_data, aside.old_data), (home.etcd, aside.etcd)):
+            if source.exists():
+                _move_or_copy(source, target)
+        sync_tree(aside.path)
+    except OSError as error:
+        raise Failure(
+            f"Cannot set the plane's data aside, and it may hold the only copy of a cluster's keys: {explain(error)} "
+            f"{safekeeping.ELSEWHERE}\n{_AGAIN}"
+        ) from None
+    return aside.path
+
+
+def _move_or_copy(source: Path, target: Path) -> None:
+    """`shutil.move` would delete the source before its copy is on disk."""
+    try:
+        source.rename(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        try:
+            shutil.copytree(source, target)
+        except OSError:
+            shutil.rmtree(target, ignore_errors=True)
+            raise
