@@ -9,7 +9,7 @@ import socket
 
 import pytest
 
-from capyard.providers.api import HostRequest, HostState, ProviderError, SiteRequest
+from capyard.providers.api import HostRequest, HostState, SiteRequest
 from capyard.providers.local import processes, state
 from capyard.providers.local.provider import Local
 from capyard.providers.local.specs import HostSpec, SiteSpec
@@ -175,11 +175,7 @@ async def test_a_port_that_was_taken_while_the_switch_was_down_is_reported_until
     await processes.ended(switch)
 
     async def complains():
-        try:
-            await bench.local.site("site")
-        except ProviderError as error:
-            return f"Cannot listen on 127.0.0.1:{port}" in str(error)
-        return False
+        return f"Cannot listen on 127.0.0.1:{port}" in (await bench.local.site("site")).trouble
 
     async def content():
         return not await complains()

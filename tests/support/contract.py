@@ -5,7 +5,7 @@ import msgspec
 from capyard.api import conditions
 from capyard.kube.patches import merge_patch
 from capyard.providers.api import Endpoint, Host, HostState, Site
-from capyard.providers.contract.calls import Driver, HostSeen, SiteSeen, SiteState
+from capyard.providers.contract.calls import FOUNDER, Driver, HostSeen, SiteSeen, SiteState
 from capyard.providers.sim.provider import Sim
 from tests.support import manifests as m
 from tests.support.views import NOW, stored, view_of
@@ -30,7 +30,13 @@ def infra(kind, name, spec, *owners, **metadata):
     return m.manifest(m.SIM, kind, name, spec, **merge_patch(base, metadata))
 
 
+def founder(kind, name="c"):
+    return {"annotations": {FOUNDER: f"uid-{kind}-{name}"}}
+
+
 def sim_cluster(name="c", spec=None, **metadata):
+    """One that has made its site, unless it is given other `annotations`."""
+    metadata = founder("SimCluster", name) | metadata
     return infra("SimCluster", name, {"id": "s"} if spec is None else spec, owner("Cluster", "c"), **metadata)
 
 

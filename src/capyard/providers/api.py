@@ -74,6 +74,8 @@ class Site:
     failure_domains: tuple[str, ...] = ()
     claim: str = ""
     """As the last `ensure_site` gave it. With it, no other namespace or plane can use the site by naming its ID."""
+    trouble: str = ""
+    """Why it cannot serve just now, with the way out. Raise only if the claim cannot be read: that stops a deletion."""
 
 
 @dataclass(frozen=True, slots=True)

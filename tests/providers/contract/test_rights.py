@@ -10,7 +10,7 @@ from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Effect
 from capyard.kube.objects import Key, Resource
 from capyard.providers.contract import rights, sites
-from capyard.providers.contract.calls import SiteSeen, SiteState
+from capyard.providers.contract.calls import FOUNDER, SiteSeen, SiteState
 from capyard.providers.contract.servers import marks
 from tests.support import manifests as m
 from tests.support.contract import DRIVER, GONE, SITE, decided, infra, owned, ready, sim_cluster, step_types
@@ -28,7 +28,7 @@ def seeing(*objects, claim, **options):
 
 def denial(subject, cluster, claim, *objects):
     model = next(each for each in DRIVER.models if each.KIND.kind == subject["kind"])
-    view = seeing(subject, cluster, *(objects or [sim_cluster()]), claim=claim)
+    view = seeing(subject, cluster, *(objects or [sim_cluster(annotations={})]), claim=claim)
     return rights.restraint(DRIVER, view, msgspec.convert(stored(subject), model))
 
 
@@ -36,7 +36,8 @@ def denial(subject, cluster, claim, *objects):
     ("record", "claim", "is_allowed"),
     [
         ("owned/here/1", f"ns/c/{UID}/owned/here/1", True),
-        ("owned/here/1", "", True),
+        ("owned/here/1", "", False),
+        ("owned/here/2", "", True),
         ("owned/here/9", "ns/c/earlier/owned/there/8", True),
         ("owned/here/2", "ns/c/earlier/owned/here/1", True),
         ("owned/here/2", "ns/c", True),
@@ -55,14 +56,19 @@ def test_a_host_is_destroyed_only_if_the_record_and_the_site_agree(record, claim
     assert (denial(HOST, owned(m.cluster(), record), claim) is None) == is_allowed
 
 
-def test_a_site_from_before_claims_stays_with_the_cluster_that_is_using_it():
-    assert denial(HOST, owned(m.cluster()), "ns/c", having(sim_cluster(), IN_USE)) is None
+@pytest.mark.parametrize("claim", ["ns/c", "", "unclaimed"])
+def test_a_site_with_no_plane_stays_with_the_cluster_that_made_it_or_is_using_it(claim):
+    named, cluster = sim_cluster(annotations={}), owned(m.cluster())
+    assert denial(HOST, cluster, claim, sim_cluster()) is None
+    assert denial(HOST, cluster, claim, having(named, IN_USE)) is None
+    assert denial(HOST, having(cluster, annotations={f"capyard.dev/seen-{UID}": "c/hash"}), claim, named) is None
+    assert denial(HOST, cluster, claim, sim_cluster(annotations={FOUNDER: "the-original's"}))
 
 
 def test_a_hold_stops_new_hosts_but_not_its_owners_deletion():
     held = having(owned(m.cluster(paused=True)), annotations={"capyard.dev/paused-by-hold": "unset"})
-    assert Effect.CHANGE in denial(infra("SimMachine", "h", {}), held, "").effects
-    assert denial(HOST, held, "") is None
+    assert Effect.CHANGE in denial(infra("SimMachine", "h", {}), held, "", sim_cluster()).effects
+    assert denial(HOST, held, "", sim_cluster()) is None
 
 
 def test_having_a_server_wiped_counts_as_destroying_it():
@@ -103,9 +109,12 @@ def test_a_site_passes_to_another_namespace_only_with_the_keys_of_its_cluster(se
     assert (rights.of(view, DRIVER, "s", Key("ns", "c")) is None) == passes
 
 
-def test_a_cluster_that_looks_new_is_not_told_that_a_site_from_before_it_is_provisioned():
-    subject = sim_cluster(spec={"id": "s", "controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}})
-    claim = "ns/c/earlier/owned/there/1"
-    outcome = decided(sites.decide, subject, owned(m.cluster()), site=replace(SITE, claim=claim))
-    assert (step_types(outcome), outcome.status.site_claim, ready(outcome).reason) == ([], claim, "SiteInUse")
+@pytest.mark.parametrize("claim", ["ns/c/earlier/owned/there/1", ""])
+@pytest.mark.parametrize("hold", [{}, {"capyard.dev/paused-by-hold": "unset"}], ids=["not held", "record not lowered"])
+def test_a_cluster_that_looks_new_is_not_told_that_a_site_from_before_it_is_provisioned(claim, hold):
+    subject = sim_cluster(spec={"id": "s", "controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}}, annotations={})
+    cluster = having(owned(m.cluster(paused=bool(hold))), annotations=hold)
+    outcome = decided(sites.decide, subject, cluster, site=replace(SITE, claim=claim))
+    assert (step_types(outcome), ready(outcome).reason) == ([], "SiteInUse")
+    assert outcome.status.site_claim == (claim or "ns/c//owned//1")
     assert not outcome.status.initialization.provisioned

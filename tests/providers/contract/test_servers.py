@@ -12,14 +12,14 @@ from capyard.providers.contract.servers.calls import ServerDriver, ServerSeen
 from capyard.providers.contract.servers.marks import CLAIM, CLEAN_UP, QUARANTINE
 from capyard.providers.ssh.provider import SSH
 from tests.support import manifests as m
-from tests.support.contract import GONE, RUNNING, infra, owner, ready, step_types
+from tests.support.contract import GONE, RUNNING, founder, infra, owned, owner, ready, step_types
 from tests.support.objects import having
 from tests.support.views import NOW, stored, view_of
 
 DRIVER, ID = ServerDriver(SSH()), "ssh://s/m"
 FREE, OLD, OURS = Inspection(version=m.VERSION), Inspection(version="v1.33.4"), Inspection(ID, RUNNING)
 OTHERS, DOWN = Inspection("ssh://other/m", RUNNING), not_ready("Unreachable", "Cannot reach it")
-SITE = infra("SSHCluster", "c", {"id": "s"}, owner("Cluster", "c"))
+SITE = infra("SSHCluster", "c", {"id": "s"}, owner("Cluster", "c"), **founder("SSHCluster"))
 WORLD = [
     m.cluster(control_plane=False, infrastructureRef={"kind": "SSHCluster"}),
     SITE,
@@ -150,6 +150,31 @@ def test_a_cleaning_that_keeps_failing_ends_in_quarantine(seconds, quarantined):
     outcome = decided(pool.decide, body, (body, DOWN), last_failure="no route")
     assert marked(outcome) == [("a", {QUARANTINE: "no route"} if quarantined else {CLEAN_UP: None})]
     assert ("Clean" in step_types(outcome)) != quarantined
+
+
+@pytest.mark.parametrize(
+    ("servers", "reason", "steps"),
+    [
+        ([server("a", FREE), server("b", OURS), server("c", DOWN)], "SiteInUse", []),
+        ([server("a", FREE), server("b", DOWN)], "WaitingForServers", []),
+        ([], "WaitingForServers", []),
+        ([server("a", FREE, creationTimestamp=NOW.isoformat())], "WaitingForServers", []),
+        ([server("a", FREE), server("b", OTHERS)], "WaitingForServers", ["Repair"]),
+    ],
+    ids=["one bears it", "one is silent", "none yet", "more may be coming", "none bears it"],
+)
+def test_a_given_id_is_new_only_once_every_server_has_denied_bearing_it(servers, reason, steps):
+    named = infra("SSHCluster", "c", {"id": "s"}, owner("Cluster", "c"))
+    outcome = decided(site.decide, named, *servers, others=[owned(WORLD[0])])
+    assert (ready(outcome).reason, step_types(outcome)) == (reason, steps)
+    assert (bool(outcome.status.site_claim), outcome.status.initialization.provisioned) == (reason == "SiteInUse", None)
+
+
+def test_no_server_is_waited_for_with_a_generated_id_or_after_a_takeover():
+    named, silent = infra("SSHCluster", "c", {"id": "s"}, owner("Cluster", "c")), server("a", DOWN)
+    for subject, record in (SITE, "owned/here/1"), (named, "owned/here/9"):
+        outcome = decided(site.decide, subject, silent, others=[owned(WORLD[0], record)])
+        assert ready(outcome).reason == "WaitingForEndpoint"
 
 
 def test_a_cluster_waits_for_its_endpoint():

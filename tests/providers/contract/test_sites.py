@@ -7,6 +7,7 @@ from capyard.providers.api import Endpoint
 from capyard.providers.contract import sites
 from tests.support import manifests as m
 from tests.support.contract import GONE, SITE, decided, infra, owned, ready, sim_cluster, step_types
+from tests.support.objects import having
 
 ENDPOINT = {"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}}
 LATER = "2029-02-01T00:00:00Z"
@@ -32,6 +33,31 @@ def test_the_id_is_stored_before_the_site_is_made_and_the_endpoint_published_aft
     outcome = once_ensured(sim_cluster())
     assert [step.patch for step in outcome.steps] == [{"spec": ENDPOINT}]
     assert not outcome.status.initialization.provisioned
+
+
+def test_an_id_that_the_user_chose_is_noted_as_new_before_its_site_is_made():
+    assert step_types(decide(sim_cluster(annotations={}), site=None)) == ["Repair", "EnsureSite"]
+
+
+def test_a_site_that_is_gone_is_made_again_only_for_a_cluster_that_has_not_run_here():
+    subject = having(sim_cluster(), {"initialization": {"provisioned": True}})
+    has_run = having(owned(m.cluster()), annotations={"capyard.dev/seen-uid-Cluster-c": "c/hash"})
+    outcome = decided(sites.decide, subject, has_run, site=None)
+    assert (step_types(outcome), ready(outcome).reason) == ([], "SiteGone")
+    assert step_types(decide(subject, site=None)) == ["EnsureSite"]
+
+
+def test_a_site_that_cannot_serve_says_why_and_can_still_be_destroyed():
+    site = replace(SITE, claim="ns/c/uid-Cluster-c/owned/here/1", trouble="its port is taken")
+    outcome = decide(sim_cluster(spec={"id": "s", **ENDPOINT}), site=site)
+    assert (ready(outcome).message, outcome.status.initialization.provisioned) == (site.trouble, None)
+    assert step_types(decide(sim_cluster(deletionTimestamp=GONE), site=site)) == ["DestroySite", "Repair"]
+
+
+@pytest.mark.parametrize(("claim", "steps"), [("unclaimed", ["ClaimSite"]), ("", [])])
+def test_a_paused_owner_claims_an_old_site_unless_its_provider_keeps_no_claims(claim, steps):
+    outcome = decided(sites.decide, sim_cluster(), owned(m.cluster(paused=True)), site=replace(SITE, claim=claim))
+    assert step_types(outcome) == steps
 
 
 def test_a_site_that_matches_its_spec_is_ready_and_left_alone():

@@ -183,8 +183,7 @@ async def test_a_site_whose_port_was_taken_says_so_and_can_still_be_destroyed(cl
     await cluster.end()
     running = await start()
     with socket.create_server(("127.0.0.1", cluster.port)):
-        with pytest.raises(ProviderError, match="another program listens there"):
-            await running.sim.site("s")
+        assert "another program listens there" in (await running.sim.site("s")).trouble
         await running.sim.destroy_host("s", "w0")
         await running.sim.destroy_site("s")
     assert files() == ["s.ledger.jsonl"]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from capyard.api import keys
 from capyard.engine.effects import Effects
 from capyard.engine.knowledge import Dial, Observation
 from capyard.engine.outside import serves_kubernetes
@@ -19,6 +20,9 @@ from capyard.providers.kinds import Models, models_of
 
 # Providers say when something changes. This only bounds the harm of one that forgets to.
 _LOOK_AGAIN_SECONDS = 120
+_TROUBLE_SECONDS = 5
+FOUNDER = f"{keys.OURS}founder"
+"""An InfraCluster's own UID, noted before its site is made. No copy of the object has that UID."""
 _INIT = b"kubeadm init --config /run/kubeadm/"
 
 
@@ -69,7 +73,7 @@ class SiteSeen(Observation[SiteState]):
         return SiteState(site, self.driver.ensured.get(self.site_id))
 
     def lasts(self, value: SiteState) -> float:
-        return _LOOK_AGAIN_SECONDS
+        return _TROUBLE_SECONDS if value.site and value.site.trouble else _LOOK_AGAIN_SECONDS
 
     def fingerprint(self, value: SiteState) -> str:
         return value.site.claim if value.site else ""
@@ -97,9 +101,9 @@ class AssignSiteId(Step):
 
     async def perform(self, io: Effects) -> None:
         finalizers = list(dict.fromkeys((*self.obj.metadata.finalizers, self.finalizer)))
-        await io.cluster().patch(
-            self.obj, {"metadata": {"finalizers": finalizers}, "spec": {"id": io.outside.chance.randbytes(6).hex()}}
-        )
+        metadata = {"finalizers": finalizers, "annotations": {FOUNDER: self.obj.metadata.uid}}
+        site_id = io.outside.chance.randbytes(6).hex()
+        await io.cluster().patch(self.obj, {"metadata": metadata, "spec": {"id": site_id}})
 
 
 @dataclass(frozen=True)

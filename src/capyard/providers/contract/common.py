@@ -110,4 +110,4 @@ def _is_open(view: View, driver: Naming, key: Key, cluster: Key, to_destroy: boo
     if not isinstance(driver, Driver):
         return True
     state = view.observe(SiteSeen(driver, site.spec.id))
-    return not isinstance(state, Unknown) and state.value.site is not None
+    return not isinstance(state, Unknown) and state.value.site is not None and not state.value.site.trouble

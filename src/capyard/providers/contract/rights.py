@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from capyard.api import contract, pause
+from capyard.api import contract, pause, stamps
 from capyard.api.cluster import Cluster
 from capyard.engine.gate import Denied
 from capyard.engine.knowledge import Unknown
@@ -20,7 +20,7 @@ from capyard.kube import kubeconfig
 from capyard.kube.objects import Key, Resource
 from capyard.ownership import indexes
 from capyard.providers.api import Site
-from capyard.providers.contract.calls import Driver, Naming, SiteSeen
+from capyard.providers.contract.calls import FOUNDER, Driver, Naming, SiteSeen
 from capyard.providers.kinds import InfraCluster, InfraMachine, InfraServer
 
 
@@ -31,7 +31,7 @@ class NotTheirs(NamedTuple):
 
 
 class ClaimedElsewhere(NamedTuple):
-    """The site was made for a Cluster of this name, but this plane or this object has yet to take it over."""
+    """The site was, or may have been, made for a Cluster of this name, and this one has yet to take it over."""
 
     claim: Claim
 
@@ -63,10 +63,31 @@ def _rights(view: View, driver: Naming, site_id: str, key: Key) -> NotTheirs | C
             return NotTheirs(str(first))
         if site and not (_has_its_keys(view, key, site) if claim else own):
             return NotTheirs(f"Cluster {claim.cluster}" if claim else "a Cluster that is not here")
-    if claim is None or cluster is None or not view.plane:
+    # A site that is only servers may exist as soon as it is named.
+    may_exist = site is not None if isinstance(driver, Driver) else own is not None
+    if not may_exist or cluster is None or not view.plane:
         return None
-    is_in_use = own is not None and bool(own.status.initialization.provisioned)
+    claim, is_in_use = claim or Claim(key), own is not None and is_using(own, cluster)
     return None if outranks(cluster, record.of(cluster, view.plane), claim, is_in_use) else ClaimedElsewhere(claim)
+
+
+def is_using(obj: InfraCluster, cluster: Cluster) -> bool:
+    """Whether the object has made its site or used it, and does not merely name one."""
+    return is_founder(obj) or bool(obj.status.initialization.provisioned) or has_run(cluster)
+
+
+def is_founder(obj: InfraCluster) -> bool:
+    return obj.annotations.get(FOUNDER) == obj.metadata.uid
+
+
+def has_run(cluster: Cluster) -> bool:
+    stamp = stamps.own(cluster)
+    return bool(stamp and stamp.ca_hash)
+
+
+def is_known_to_be_a_copy(view: View, cluster: Cluster) -> bool:
+    """Whether it is held, on a record that no status of its InfraCluster can turn into ownership."""
+    return pause.is_for_a_hold(cluster) and not record.of(cluster, view.plane).manages
 
 
 def outranks(cluster: Cluster, ours: Record, claim: Claim, is_in_use: bool) -> bool:
@@ -151,9 +172,15 @@ def restraint(driver: Naming, view: View, obj: Resource) -> Denied | None:
     site = _site(view, driver, site_id) if site_id else None
     if found and ours.manages:
         ours = ours._replace(state=Ownership.FOREIGN)
-    elif obj.deleting and ours.manages and not (isinstance(site, Site) and site.claim):
-        ours = gate.as_claimed(view, cluster, ours)
+    elif obj.deleting or (isinstance(obj, InfraCluster) and site):
+        ours = as_claimed(view, cluster, site)
     return gate.for_object(view, obj, cluster, ours)
+
+
+def as_claimed(view: View, cluster: Cluster, site: Site | Unknown | None) -> Record:
+    """The Cluster's record. Where the site names no plane, only the workload cluster can show that another beats it."""
+    ours, claim = record.of(cluster, view.plane), claims.parse(site.claim) if isinstance(site, Site) else None
+    return gate.as_claimed(view, cluster, ours) if ours.manages and not (claim and claim.plane) else ours
 
 
 def _site_id(view: View, driver: Naming, obj: Resource, cluster: Cluster) -> str:

@@ -6,18 +6,27 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from capyard.api import conditions, contract, keys, pause
+from capyard.api import conditions, contract, keys
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition, FailureDomain
 from capyard.engine.controller import Outcome
 from capyard.engine.knowledge import Unknown
-from capyard.engine.steps import Delete, Independent, Note, Step, Steps
+from capyard.engine.steps import Delete, Independent, Note, Repair, Step, Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Key
 from capyard.ownership import graph
 from capyard.providers.api import Endpoint, Site, SiteRequest
 from capyard.providers.contract import common, rights
-from capyard.providers.contract.calls import AssignSiteId, ClaimSite, DestroySite, Driver, EnsureSite, Naming, SiteSeen
+from capyard.providers.contract.calls import (
+    FOUNDER,
+    AssignSiteId,
+    ClaimSite,
+    DestroySite,
+    Driver,
+    EnsureSite,
+    Naming,
+    SiteSeen,
+)
 from capyard.providers.contract.common import not_ready
 from capyard.providers.kinds import InfraCluster, InfraMachine, Initialization
 
@@ -52,8 +61,9 @@ def decide(driver: Driver, obj: InfraCluster, view: View, now: datetime, seed: i
     if not isinstance(found, Unknown):
         status = replace(status, site_claim=str(found.claim) if isinstance(found, rights.ClaimedElsewhere) else "")
     # A Cluster that looks new would be given keys and a first host on this status, before it is held for the claim.
-    if status.site_claim and cluster and not pause.is_for_a_hold(cluster) and not status.initialization.provisioned:
-        ready = not_ready("SiteInUse", f"spec.id names a site that exists already. Cluster {cluster.name} says more")
+    is_withheld = status.site_claim and not status.initialization.provisioned
+    if is_withheld and cluster and not rights.is_known_to_be_a_copy(view, cluster):
+        ready = in_use(cluster)
     elif site is not None:
         domains = tuple(FailureDomain(name=name, control_plane=True) for name in sorted(set(site.failure_domains)))
         status = replace(status, initialization=Initialization(provisioned=True), failure_domains=domains)
@@ -78,6 +88,16 @@ def identified(driver: Naming, obj: InfraCluster, view: View) -> Cluster | Unide
     return cluster
 
 
+def in_use(cluster: Cluster) -> Condition:
+    return not_ready("SiteInUse", f"spec.id names a site that exists already. Cluster {cluster.name} says more")
+
+
+def found_it(obj: InfraCluster) -> list[Step]:
+    """For an ID that the user chose, once it is known to name nothing."""
+    note = Repair(obj, annotations={FOUNDER: obj.metadata.uid}, why=f"note that site {obj.spec.id} is new")
+    return [] if rights.is_founder(obj) else [note]
+
+
 def _provisioning(view: View) -> Condition:
     return not_ready("Provisioning", view.last_failure or "Making the cluster's infrastructure")
 
@@ -90,6 +110,14 @@ def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
     if isinstance(state, Unknown):
         return steps, conditions.unknown("Ready", "InspectionFailed", state.reason), None
     site, ensured = state.value
+    if site is None and obj.status.initialization.provisioned and rights.has_run(cluster):
+        message = (
+            f"The site {obj.spec.id} no longer exists, and will not be made again. "
+            "Another plane may have deleted the cluster: if so, delete it here too"
+        )
+        return steps, not_ready("SiteGone", message), None
+    if site is None:
+        steps += found_it(obj)
     request = _request(obj, cluster, rights.claim_of(view, cluster))
     if claiming := _claim(driver, obj, view):
         steps += claiming
@@ -98,6 +126,8 @@ def _bring_up(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
     elif not contract.is_endpoint(obj.spec.control_plane_endpoint):
         endpoint = {"controlPlaneEndpoint": {"host": site.endpoint.host, "port": site.endpoint.port}}
         steps.append(Note(obj, {"spec": endpoint}, why=f"publish the endpoint of {obj.kind} {obj.name}"))
+    if site and site.trouble:
+        return steps, not_ready("NotServing", site.trouble), None
     if site is None or not contract.is_endpoint(obj.spec.control_plane_endpoint):
         return steps, _provisioning(view), None
     return steps, conditions.true("Ready", "Ready"), site
@@ -112,7 +142,8 @@ def _claim(driver: Driver, obj: InfraCluster, view: View) -> list[Step]:
     request = _request(obj, cluster, rights.claim_of(view, cluster))
     if isinstance(state, Unknown) or not state.value.site or state.value.site.claim in ("", request.claim):
         return []
-    is_ours = rights.of_its_site(view, driver, obj) is None
+    found = rights.of_its_site(view, driver, obj)
+    is_ours = found is None and rights.as_claimed(view, cluster, state.value.site).manages
     return [ClaimSite(seen, request, why=f"name this plane as the owner of site {obj.spec.id}")] if is_ours else []
 
 

@@ -37,6 +37,8 @@ _Tended = SiteFolder | MachineFolder
 _RETRY_SECONDS = (5, 10, 20, 40, 60)
 _OUTCOME_SECONDS = 0.25
 """The outcome is polled for, since inotify instances are what machines run short of first."""
+_NO_CLAIM_YET = "unclaimed"
+"""For a site from before claims. An empty one would say that Local keeps none, and a paused owner would give none."""
 
 
 class Local(Provider[SiteSpec, HostSpec]):
@@ -69,9 +71,8 @@ class Local(Provider[SiteSpec, HostSpec]):
         if not state.valid(site_id) or not (record := await _in_thread((site := _site(site_id)).read)):
             return None
         self._to_tend.put_nowait(site)
-        if site in self._waiting_for:
-            raise ProviderError(self._waiting_for[site])
-        return Site(Endpoint(record.host, record.port), claim=record.claim)
+        endpoint, trouble = Endpoint(record.host, record.port), self._waiting_for.get(site, "")
+        return Site(endpoint, claim=record.claim or _NO_CLAIM_YET, trouble=trouble)
 
     async def ensure_site(self, request: SiteRequest[SiteSpec]) -> None:
         site = _site(_checked(request.id, "site ID"))

@@ -66,11 +66,11 @@ class HeldSite:
         facts = self._live.cluster.facts
         endpoint = Endpoint(facts.address, facts.port)
         host = command.request.name if isinstance(command, commands.CreateHost) else getattr(command, "host", "")
+        trouble = ""
         try:
             self._balancer = self._balancer or Balancer(self._live, ports.claim(self._folder, endpoint))
-        except ProviderError:
-            if not host:  # Hosts can be looked at and destroyed even while another program has the site's port.
-                raise
+        except ProviderError as error:
+            trouble = str(error)
         if not isinstance(command, commands.Look):
             with self._live.change() as cluster:
                 _carry_out(command, cluster)
@@ -79,7 +79,7 @@ class HeldSite:
             self._changed(None)
             self._control.announce(None)
         # A site from before claims belongs to the Cluster that it is named for.
-        site = Site(endpoint, cluster.facts.failure_domains, cluster.facts.claim or cluster.facts.cluster)
+        site = Site(endpoint, cluster.facts.failure_domains, cluster.facts.claim or cluster.facts.cluster, trouble)
         return Reply(site=site, host=cluster.report(host))
 
     def _destroy(self) -> None:
