@@ -16,7 +16,7 @@ from bench.subjects import Subject
 from bench.workloads import Cost, Steps, Unfinished
 from capyard.cli.text import columns
 
-HEADINGS = ("SECONDS", "WRITES", "CONFLICTS", "CPU", "API SERVER'S CPU", "PEAK MB")
+HEADINGS = ("SECONDS", "WRITES", "CONFLICTS", "CPU", "API SERVER'S CPU", "PEAK MB", "READS")
 UNFINISHED = ("no end", *[""] * (len(HEADINGS) - 1))
 GOAL_WRITES = {
     "Create 3 + 2": (150,),
@@ -27,7 +27,8 @@ GOAL_WRITES = {
 
 
 def figures(cost: Cost) -> tuple[float, ...]:
-    return cost.seconds, cost.writes.total(), cost.conflicts, cost.cpu, cost.api_server_cpu, cost.megabytes
+    writes, reads = cost.writes.total(), cost.reads.total()
+    return cost.seconds, writes, cost.conflicts, cost.cpu, cost.api_server_cpu, cost.megabytes, reads
 
 
 def cells(cost: Cost) -> list[str]:
@@ -46,11 +47,11 @@ def ratios(ours: Cost, theirs: list[Cost]) -> list[float | None]:
 
 def breakdown(cost: Cost) -> str:
     totals, refused = Counter(), Counter()
-    for (resource, verb, code), count in cost.writes.items():
+    for (resource, verb, code), count in (cost.writes + cost.reads).items():
         totals[resource, verb] += count
         refused[resource, verb] += count * (not code.startswith("2"))
     rows = [(*key, str(count), str(refused[key] or "")) for key, count in totals.most_common()]
-    return columns([("RESOURCE", "VERB", "WRITES", "REFUSED"), *rows])
+    return columns([("RESOURCE", "VERB", "REQUESTS", "REFUSED"), *rows])
 
 
 def run(name: str, start: Callable, workload: Callable[[Subject], Steps]) -> dict[str, Cost]:
@@ -75,7 +76,7 @@ def main() -> None:
     parser.add_argument("--clusters", type=int, default=50, help="in the workload `many`")
     parser.add_argument("--idle", type=int, default=300, metavar="SECONDS", help="in the workload `many`")
     parser.add_argument("--workers", type=int, default=200, help="in the workload `large`")
-    parser.add_argument("--writes", action="store_true", help="list capyard's writes by resource")
+    parser.add_argument("--writes", action="store_true", help="list capyard's writes and reads by resource")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios to upstream, as SVG")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the plane is removed.

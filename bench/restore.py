@@ -30,7 +30,7 @@ def measure(machines: int) -> list[tuple[str, str, str]]:
             new.up()
             kube = new.kube()
             before, cpu_before, started = kube.writes(), _children_cpu(), time.monotonic()
-            report = mortal(new, 0).run("restore", backup).stderr
+            report = mortal(new, 0).run("restore", backup, "--take-over").stderr
             seconds, cpu = time.monotonic() - started, _children_cpu() - cpu_before
             kube.wait_for("Cluster", "c", "Held", "False")
             kube.settle()

@@ -25,6 +25,7 @@ class Cost:
     api_server_cpu: float
     megabytes: float
     """The controllers' peak so far."""
+    reads: Counter[tuple[str, str, str]]
 
     @property
     def conflicts(self) -> int:
@@ -58,12 +59,14 @@ def _cost(subject: Subject, step: Callable[[], None], tail: int = TAIL_SECONDS) 
     def used() -> tuple[float, float]:
         return sum(map(cpu_seconds, subject.controllers)), cpu_seconds(subject.api_server)
 
-    writes, before, started = subject.kube.write_counts(), used(), time.monotonic()
+    kube = subject.kube
+    writes, reads, before, started = kube.write_counts(), kube.read_counts(), used(), time.monotonic()
     step()
     seconds = time.monotonic() - started
     time.sleep(tail)
     cpu = [now - then for now, then in zip(used(), before, strict=True)]
-    return Cost(seconds, subject.kube.write_counts() - writes, *cpu, sum(map(peak_megabytes, subject.controllers)))
+    megabytes = sum(map(peak_megabytes, subject.controllers))
+    return Cost(seconds, kube.write_counts() - writes, *cpu, megabytes, kube.read_counts() - reads)
 
 
 def create(kube: Kube, manifests: Manifests, names: list[str], control_planes: int, workers: int) -> None:

@@ -203,12 +203,18 @@ class Kube:
 
     def write_counts(self):
         """The whole server's mutating requests by (resource, verb, code): refused ones too, but no Events or Leases."""
+        return self._request_counts(_WRITE_VERBS, but=("events", "leases"))
+
+    def read_counts(self):
+        return self._request_counts({"GET", "LIST"}, but=("",))
+
+    def _request_counts(self, verbs, but):
         counts = Counter()
         for text, value in re.findall(
             r"^apiserver_request_total\{(.*)\} (\S+)$", self.request("GET", "/metrics"), re.M
         ):
             labels = dict(re.findall(r'(\w+)="([^"]*)"', text))
-            if labels["verb"] in _WRITE_VERBS and labels["resource"] not in ("events", "leases"):
+            if labels["verb"] in verbs and labels["resource"] not in but:
                 resource = "/".join(filter(None, (labels["resource"], labels["subresource"])))
                 verb = labels["verb"] + (" (dry run)" if labels["dry_run"] else "")
                 counts[resource, verb, labels["code"]] += int(float(value))
