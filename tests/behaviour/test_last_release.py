@@ -42,6 +42,11 @@ def custody(kube):
     return condition(cluster, "Held"), {key: value for key, value in annotations.items() if "/manager-" not in key}
 
 
+def record(kube):
+    metadata = kube.get("Cluster", "c")["metadata"]
+    return metadata["annotations"].get(f"capyard.dev/manager-{metadata['uid']}", "")
+
+
 def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, last_release):
     plane = own_plane
     assert last_release.run("--version").stdout.strip() not in ("", __version__)
@@ -61,6 +66,7 @@ def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, las
     assert [machine["status"]["infrastructureReady"] for machine in machines] == [True] * 3
     kube.apply(old_cluster.objects())
     old_cluster.wait_until_complete(kube)
+    kube.wait(lambda: record(kube).startswith("owned/"), "the cluster to be owned")
     assert (substance(kube), custody(kube), site.living_hosts()) == before
     assert plane.kubeconfig.read_bytes() == kubeconfig
 

@@ -25,7 +25,7 @@ def test_a_cluster_from_a_backup_is_paused_as_it_is_admitted_and_a_clean_one_is_
         "kind": "Cluster",
         "metadata": EXPORT["metadata"],
     }
-    old["spec"] = {"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}, "paused": False}
+    old["spec"] = {"infrastructureRef": {"apiVersion": m.SIM, "kind": "SimCluster", "name": "c"}, "paused": False}
     assert pause_of(kube.create(old, dry_run=True))[0] is True
 
 
@@ -49,6 +49,7 @@ def test_a_pause_that_the_user_asks_for_during_a_hold_outlasts_it(plane, kube, h
     kube.patch("Secret", "c-ca", {"data": {"tls.crt": kube.get("Secret", "c-etcd")["data"]["tls.crt"]}})
     r.held(kube, reason="CAChanged")
     kube.patch("Cluster", "c", {"metadata": {"labels": {"unrelated": "edit"}}})
+    plane.kubectl("label", "cluster", "c", "-n", kube.namespace, "--overwrite", "unrelated=edit")
     assert pause_of(kube.get("Cluster", "c")) == (True, "unset")
 
     if how == "patch":

@@ -30,8 +30,8 @@ PLANE = kept(m.control_plane(kubeadmConfigSpec=EXTERNAL_ETCD), BARE)
 FIRST = having(kept(machine("cp", labels={m.CONTROL_PLANE_LABEL: ""}), PLANE, True), spec={"providerID": "sim://s/cp"})
 KEYS = [secret(f"c-{purpose}") for purpose in keys.KEY_SECRETS]
 WHOLE = [SITE, PLANE, m.machine_template("c-cp"), FIRST, *m.standalone_machine("cp")[:2], *KEYS]
-LAST_RELEASES = stamped(BARE, f"c/{identity.ca_hash(view_of(*KEYS), Key('ns', 'c'))}")
-OWN = having(LAST_RELEASES, annotations={RECORD: f"owned/{HERE}/1"})
+OWN = stamped(BARE, f"c/{identity.ca_hash(view_of(*KEYS), Key('ns', 'c'))}")
+LAST_RELEASES = having(OWN, annotations={RECORD: None})
 SET = kept(m.machine_set(replicas=0), BARE)
 TEMPLATES = [m.machine_template("c-md"), m.config_template("c-md")]
 

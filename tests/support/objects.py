@@ -6,7 +6,7 @@ from capyard.kube.objects import Key
 from capyard.kube.patches import merge_patch
 from capyard.ownership.table import FINALIZERS
 from tests.support import manifests as m
-from tests.support.views import NOW, stored, view_of
+from tests.support.views import NOW, PLANE, stored, view_of
 
 _MODELS = {model.KIND.kind: model for model in MODELS}
 DELETED = "2029-06-01T00:00:00Z"
@@ -40,7 +40,8 @@ def kept(obj, by=None, controller=False):
 
 
 def stamped(cluster, value="c"):
-    return having(kept(cluster), annotations={"capyard.dev/seen-uid-Cluster-c": value})
+    marks = {"capyard.dev/seen-uid-Cluster-c": value, "capyard.dev/manager-uid-Cluster-c": f"owned/{PLANE}/1"}
+    return having(kept(cluster), annotations=marks)
 
 
 def conditions(**statuses):

@@ -9,6 +9,8 @@ from capyard.kube.objects import Json, Resource, dig
 
 MANAGER = "capyard-hold"
 """The field manager under which the controllers set and lift the pause. Admission lets only that one lift it."""
+ANNOTATOR = "capyard-annotate"
+"""The field manager of a command's writes that say nothing about a pause."""
 
 _VALUES = {"unset": None, "false": False, "true": True}
 

@@ -46,7 +46,7 @@ async def cluster(
     as_new
         Also where going on means new keys or a second `kubeadm init`, which no existing Node can follow.
     yes
-        Do not ask first. Without a terminal, nothing is asked anyway.
+        Do not ask first. A takeover that lets waiting deletions destroy hosts needs it.
     """
     from capyard.kube.client import Client
     from capyard.kube.objects import Key
@@ -63,6 +63,7 @@ async def cluster(
             return await _take_over_all(client, name, timeout, yes=yes)
         found = await lookup.cluster(client, Key(namespace or config.namespace, name or ""))
         if take_over:
+            await _consent_to_deletions(client, found, yes=yes)
             await _take_over(client, [found], timeout, yes=yes)
         if as_new or not take_over:
             await _resume(client, await lookup.cluster(client, found.key), timeout, as_new=as_new, yes=yes)
@@ -98,13 +99,18 @@ async def _take_over_all(client: "Client", name: str | None, timeout: float, *, 
     everything = [each for each in await lookup.listed(client, Query(Cluster.KIND)) if name in (None, each.name)]
     passed = succession.copies(everything)
     wanted = [each for each in everything if succession.denial(each) or marks.mark_of(each)]
+    doomed = await succession.withheld_deletions(client, [each for each in wanted if each.key not in passed])
     for each in wanted:
+        if each.key in doomed:
+            passed[each.key] = succession.doom(each, doomed[each.key])
         if each.key in passed:
             warn(f"{each} is passed over, because {passed[each.key]}")
     if chosen := [each for each in wanted if each.key not in passed]:
         await _take_over(client, list(chosen), timeout, yes=yes)
     else:
         print("There is no Cluster to take over")
+    if doomed:
+        raise Failure(f"{counted(len(doomed), 'Cluster')} with deletions waiting could not be taken over.")
 
 
 async def _take_over(client: "Client", clusters: "list[Resource]", timeout: float, *, yes: bool) -> None:
@@ -116,8 +122,7 @@ async def _take_over(client: "Client", clusters: "list[Resource]", timeout: floa
     if len(clusters) == 1 and not clusters[0].deleting:
         await _show_plan(client, clusters[0])
     which = str(clusters[0]) if len(clusters) == 1 else counted(len(clusters), "Cluster")
-    doomed = "".join(f" {each} is being deleted, so its hosts will be destroyed." for each in clusters if each.deleting)
-    if not (yes or confirmed(f"Any other plane will stop managing {which}.{doomed} Take over?")):
+    if not (yes or confirmed(f"Any other plane will stop managing {which}. Take over?")):
         raise Failure("Nothing was taken over.")
     with progress() as report:
         results = await resume.take_over(client, clusters, report, timeout)
@@ -126,6 +131,14 @@ async def _take_over(client: "Client", clusters: "list[Resource]", timeout: floa
             print(printable("\n".join([f"{result.cluster} taken over", *result.remarks])))
     if failures := [result.failure for result in results if result.failure]:
         raise Failure(printable("\n".join(failures)))
+
+
+async def _consent_to_deletions(client: "Client", found: "Resource", *, yes: bool) -> None:
+    from capyard.operations import succession
+
+    _refuse_a_drill(found)
+    if not yes and (deleted := (await succession.withheld_deletions(client, [found])).get(found.key)):
+        raise Failure(f"{found} was not taken over, because {succession.doom(found, deleted)}.")
 
 
 def _refuse_a_drill(found: "Resource") -> None:

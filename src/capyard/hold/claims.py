@@ -81,7 +81,7 @@ def beats(claim: Claim | None, cluster: Resource, ours: Record) -> bool:
     """Whether the claim is another plane's, and this one must stand down for it."""
     if claim is None or claim.names(cluster, ours.plane):
         return False
-    if ours.state not in (Ownership.OWNED, Ownership.TAKING):
+    if ours.state not in (Ownership.OWNED, Ownership.TAKING, Ownership.INHERITED):
         return True
     is_our_old_one = not claim.plane and claim.uid == cluster.metadata.uid
     return not is_our_old_one and claim.state is not Ownership.ADOPTED and claim.epoch >= ours.epoch

@@ -31,6 +31,7 @@ _REASONS = {
     Ownership.FOREIGN: "another plane manages it",
     Ownership.UNPROVEN: "this plane has no record of owning it",
     Ownership.TAKING: "this plane is still checking that no other manages it",
+    Ownership.INHERITED: "this plane has yet to check, since its upgrade, that no other manages it",
     Ownership.ADOPTED: "this plane has only adopted it from a backup, or from upstream's controllers",
 }
 

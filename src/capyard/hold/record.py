@@ -23,6 +23,8 @@ class Ownership(StrEnum):
     """Restored whole, with no claim on it and no answer to the probe. It runs, but cannot be torn down."""
     TAKING = "taking"
     """The operator has taken it over. It is owned once the probe has found no manager that goes on regardless."""
+    INHERITED = "inherited"
+    """Managed here by a release before the record. It is owned once the probe has shown that this is not a copy."""
     UNPROVEN = "unproven"
     FOREIGN = "foreign"
     """Another plane's claim, or an answer to the probe, has been seen."""
@@ -38,7 +40,7 @@ class Record(NamedTuple):
 
     @property
     def manages(self) -> bool:
-        return self.state in (Ownership.OWNED, Ownership.ADOPTED)
+        return self.state in (Ownership.OWNED, Ownership.ADOPTED, Ownership.INHERITED)
 
 
 def of(cluster: Resource, plane: str) -> Record:
@@ -48,8 +50,8 @@ def of(cluster: Resource, plane: str) -> Record:
     state = custody.of(cluster).state
     if state in (State.ANSWERED, State.REPLACED):
         return Record(Ownership.FOREIGN, plane)
-    if stamps.own(cluster) and state in (None, State.ANEW):
-        return Record(Ownership.OWNED, plane, FIRST_EPOCH)
+    if (stamp := stamps.own(cluster)) and state in (None, State.ANEW):
+        return Record(Ownership.INHERITED if stamp.ca_hash and not state else Ownership.OWNED, plane, FIRST_EPOCH)
     return Record(Ownership.UNPROVEN, plane)
 
 

@@ -39,6 +39,9 @@ class Expired(ApiError):
     """410: the resource version is too old to watch from."""
 
 
+ERRORS: dict[int, type[ApiError]] = {404: NotFound, 409: Conflict, 410: Expired}
+
+
 @dataclass(frozen=True, slots=True)
 class Query:
     """A collection to list or watch. An empty namespace means all of them."""

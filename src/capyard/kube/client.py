@@ -18,7 +18,17 @@ from yarl import URL
 
 from capyard import __version__
 from capyard.kube import discovery, network, tunnel
-from capyard.kube.api import ApiError, Conflict, Expired, Listing, NotFound, PatchType, Query, Unreachable, WatchEvent
+from capyard.kube.api import (
+    ERRORS,
+    ApiError,
+    Expired,
+    Listing,
+    NotFound,
+    PatchType,
+    Query,
+    Unreachable,
+    WatchEvent,
+)
 from capyard.kube.credentials import Credential, Credentials
 from capyard.kube.kubeconfig import Config
 from capyard.kube.objects import Json, Key, Kind, Model
@@ -37,7 +47,6 @@ _PATCH_TYPES = {
     "json": "application/json-patch+json",
     "apply": "application/apply-patch+yaml",
 }
-_ERRORS: dict[int, type[ApiError]] = {404: NotFound, 409: Conflict, 410: Expired}
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 _CONNECT_SECONDS = 10
 _TIMEOUT = aiohttp.ClientTimeout(total=70, connect=_CONNECT_SECONDS)  # The server gives up after 60 s, and says why.
@@ -379,7 +388,7 @@ def _given_up() -> Expired:
 
 
 def _failure(status: _Status) -> ApiError:
-    return _ERRORS.get(status.code, ApiError)(status.code, status.reason, status.message, status.details)
+    return ERRORS.get(status.code, ApiError)(status.code, status.reason, status.message, status.details)
 
 
 def _write_options(manager: str, dry_run: bool) -> dict[str, str]:

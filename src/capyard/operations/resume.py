@@ -46,9 +46,7 @@ async def awaited_offer(api: Api, cluster: Resource, report: Report, timeout: fl
 
 
 async def accept(api: Api, cluster: Resource, offer: Offer, report: Report, timeout: float) -> None:
-    patch = {"metadata": {"uid": cluster.metadata.uid, "annotations": {offer.annotation: offer.token}}}
-    await api.patch(Cluster.KIND, cluster.key, patch)
-
+    await succession.annotate(api, cluster, {offer.annotation: offer.token})
     if new := await _watch(api, cluster, lambda new: new.token != offer.token, report, timeout):
         raise Failure(
             f"{cluster} is still held, because the findings have changed. Look, and resume again.\n{new.findings}"
@@ -75,7 +73,7 @@ async def take_over(api: Client, clusters: Sequence[Resource], report: Report, t
                     return Taken(cluster, failure=succession.vetoed(cluster))
                 await release.resume(api, cluster, taking_over=True)
             elif is_capyards:
-                await api.patch(Cluster.KIND, cluster.key, succession.request(cluster))
+                await succession.annotate(api, cluster, succession.request(cluster))
             else:
                 raise Failure(f"{cluster} is under upstream's controllers, and no restore has left it paused.")
         except Failure as error:

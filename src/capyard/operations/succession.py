@@ -1,22 +1,37 @@
 """Taking clusters over from a command. It asks the controllers, which write the record and the claim."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from capyard.api import keys, pause
 from capyard.api.cluster import Cluster
+from capyard.api.controlplane import KubeadmControlPlane
+from capyard.api.deployment import MachineDeployment
+from capyard.api.machine import Machine
+from capyard.api.machineset import MachineSet
+from capyard.api.pool import MachinePool
 from capyard.engine.gate import Denied
 from capyard.hold import gate, record
 from capyard.hold.record import Ownership
 from capyard.kube.api import Api, Query
-from capyard.kube.objects import Json, Key, Resource, dig
-from capyard.operations import waiting
+from capyard.kube.client import Client
+from capyard.kube.objects import Key, Resource, dig
+from capyard.operations import lookup, waiting
 from capyard.operations.waiting import Awaited, Report, Stores
+from capyard.ownership import indexes, teardown
+
+_WITH_HOSTS = (Cluster, KubeadmControlPlane, MachineDeployment, MachineSet, MachinePool, Machine)
+_NAMES_SHOWN = 5
 
 
-def request(cluster: Resource) -> Json:
-    """A merge patch. The UID keeps it from working on any copy."""
-    return {"metadata": {"uid": cluster.metadata.uid, "annotations": {keys.TAKE_OVER: cluster.metadata.uid}}}
+def request(cluster: Resource) -> dict[str, str]:
+    """Annotations. The UID keeps them from working on any copy."""
+    return {keys.TAKE_OVER: cluster.metadata.uid}
+
+
+async def annotate(api: Api, cluster: Resource, annotations: Mapping[str, str]) -> None:
+    patch = {"metadata": {"uid": cluster.metadata.uid, "annotations": annotations}}
+    await api.patch(Cluster.KIND, cluster.key, patch, manager=pause.ANNOTATOR)
 
 
 def is_judged(cluster: Resource) -> bool:
@@ -26,8 +41,31 @@ def is_judged(cluster: Resource) -> bool:
 
 def denial(cluster: Resource) -> str:
     """Why the controllers would destroy no host of it. Empty if they would."""
-    found = gate.may_destroy(cluster, record.as_noted(cluster))
-    return found.why if isinstance(found, Denied) and is_judged(cluster) else ""
+    found = gate.may_destroy(cluster, ours := record.as_noted(cluster))
+    is_lasting = is_judged(cluster) and ours.state is not Ownership.INHERITED
+    return found.why if isinstance(found, Denied) and is_lasting else ""
+
+
+async def withheld_deletions(api: Client, clusters: Collection[Resource]) -> dict[Key, list[Resource]]:
+    """What was deleted on a plane that could destroy no host for it. A takeover lets all that go ahead."""
+    unowned, namespaces = {each.key for each in clusters if denial(each)}, {each.namespace for each in clusters}
+    namespace = namespaces.pop() if len(namespaces) == 1 else ""
+    found: defaultdict[Key, list[Resource]] = defaultdict(list)
+    for model in _WITH_HOSTS if unowned else ():
+        for obj in await lookup.listed(api, Query(model.KIND, namespace)):
+            if obj.deleting and (key := obj.key if model is Cluster else indexes.cluster_key(obj)) in unowned:
+                found[key].append(obj)
+    return found
+
+
+def doom(cluster: Resource, deleted: Sequence[Resource]) -> str:
+    names = ", ".join(f"{each.kind} {each.name}" for each in deleted[:_NAMES_SHOWN])
+    more = f" and {len(deleted) - _NAMES_SHOWN} more" * (len(deleted) > _NAMES_SHOWN)
+    return (
+        f"a takeover would destroy the hosts of what has been deleted here: {names}{more}. "
+        f"To keep them, run `{teardown.keeping_hosts(cluster.key)}` and restore it again. "
+        f"To go ahead, run `{gate.taking_over(cluster.key)} --yes`"
+    )
 
 
 def copies(clusters: Iterable[Resource]) -> dict[Key, str]:

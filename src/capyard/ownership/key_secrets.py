@@ -1,9 +1,8 @@
 """The Secrets that hold a cluster's keys. Whoever generated them generates new ones where they are missing."""
 
-import re
 from collections.abc import Sequence
 
-from capyard.api import keys
+from capyard.api import keys, stamps
 from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.cluster import Cluster
 from capyard.api.controlplane import KubeadmControlPlane
@@ -60,5 +59,5 @@ def _as_configured(purposes: tuple[str, ...], control_plane: Resource) -> tuple[
 
 def had_a_ca(cluster: Resource) -> bool:
     """By any plane's stamp. That is all that tells a control plane hosted in Pods from a managed one."""
-    stamps = (value.partition("/") for key, value in cluster.annotations.items() if key.startswith(keys.STAMP))
-    return any(name == cluster.name and re.fullmatch("[0-9a-f]{16}", ca_hash) for name, _, ca_hash in stamps)
+    found = stamps.by_uid(cluster).values()
+    return any(stamp.name == cluster.name and stamp.ca_hash not in ("", stamps.NO_CA) for stamp in found)

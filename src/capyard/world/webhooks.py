@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from capyard.kube.admission import Handler, Refusal, Request, Verdict
-from capyard.kube.api import ApiError, KubeError
+from capyard.kube.api import ERRORS, ApiError, KubeError
 from capyard.kube.objects import Json, Kind
 from capyard.providers.sim.model.patches import json_patch
 
@@ -39,7 +39,7 @@ class _Hook(NamedTuple):
             warn(warning)
         if refusal := verdict.refusal:
             message = f'admission webhook "{self.registration["name"]}" denied the request: {refusal.message}'
-            raise ApiError(refusal.code, refusal.reason, message, refusal.details)
+            raise ERRORS.get(refusal.code, ApiError)(refusal.code, refusal.reason, message, refusal.details)
         return verdict
 
 

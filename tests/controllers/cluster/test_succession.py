@@ -8,11 +8,13 @@ from capyard.api import keys
 from capyard.controllers.common.evidence import QUESTION
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Note
+from tests.support import manifests as m
 from tests.support.holds import (
     ALONE,
     BARE,
     CUSTODY,
     DOWN,
+    ENDPOINT,
     FIRST,
     LAST_RELEASES,
     OWN,
@@ -116,7 +118,7 @@ def test_a_takeover_claims_first_and_owns_once_nobody_answers():
     taking = recorded(RESTORED, "taking", TIME)
     assert claimed(succeed(taking, workload=[node("cp"), ANOTHERS])) == [f"ns/c/{UID}/owned/here/{TIME}"]
     ours = claim(epoch=TIME)
-    assert steps_of(succeed(noted(taking, "asking/cp"), workload=[node("cp"), ours], after=1)) == []
+    assert steps_of(succeed(noted(taking, "asking/cp"), workload=[node("cp"), ours])) == []
     assert written(succeed(noted(taking, "silent/cp"), workload=[*SILENCE, ours]))[RECORD] == f"owned/here/{TIME}"
 
 
@@ -178,10 +180,40 @@ def test_a_store_that_went_back_takes_up_this_planes_later_claim():
 
 def test_what_the_last_release_managed_is_owned_and_what_it_held_is_not():
     inside = [node("cp"), claim(UID, "")]
-    assert written(succeed(LAST_RELEASES, workload=inside))[RECORD] == "owned/here/1"
-    assert held(look(LAST_RELEASES, *WHOLE, workload=inside)).status == "False"
+    inherited = recorded(noted(LAST_RELEASES, "silent/cp"), "inherited")
+    assert written(succeed(LAST_RELEASES, workload=inside))[RECORD] == "inherited/here/1"
+    for silence in [*SILENCE, inside[1]], LONG_DOWN:
+        assert written(succeed(inherited, workload=silence)) == {RECORD: "owned/here/1", CUSTODY: None}
+    for cluster in LAST_RELEASES, inherited:
+        assert held(look(cluster, *WHOLE, workload=inside)).status == "False"
     assert claimed(succeed(OWN, workload=inside)) == [f"ns/c/{UID}/owned/here/1"]
     assert held(look(noted(LAST_RELEASES, "replaced"), *WHOLE, workload=DOWN)).reason == "Replaced"
+
+
+def test_a_copy_of_the_last_releases_home_claims_nothing_and_stands_down_for_the_original():
+    inside, inherited = [node("cp"), claim(UID, "")], recorded(LAST_RELEASES, "inherited")
+    assert claimed(succeed(inherited, workload=inside)) == []
+    assert written(succeed(noted(inherited, "asked/cp"), workload=inside))[RECORD].startswith("foreign/")
+
+
+def test_a_copied_store_says_so_in_its_record():
+    copied = recorded(OWN, "owned", plane="there")
+    assert written(succeed(copied, workload=DOWN))[RECORD] == "foreign/there/1"
+    assert steps_of(succeed(recorded(OWN, "foreign", plane="there"), workload=DOWN)) == []
+
+
+def test_a_takeover_ends_although_the_cluster_takes_no_writes():
+    taking, options = recorded(RESTORED, "taking", TIME), {"workload": [node("cp")], "last_failure": "no space"}
+    assert claimed(succeed(taking, after=59, **options))
+    assert written(succeed(taking, after=60, **options))[RECORD] == f"owned/here/{TIME}"
+    assert claimed(succeed(taking, after=60, workload=[node("cp")]))
+
+
+def test_a_cluster_from_git_is_not_new_once_a_machine_arrives_with_its_host():
+    alone = m.cluster(control_plane=False, controlPlaneEndpoint=ENDPOINT)
+    first = having(FIRST, ownerReferences=None, generation=1)
+    outcome = succeed(stamped(alone), SITE, first, workload=DOWN)
+    assert written(outcome)[RECORD] == "unproven/here/1"
 
 
 @pytest.mark.parametrize(
@@ -189,7 +221,7 @@ def test_what_the_last_release_managed_is_owned_and_what_it_held_is_not():
     [
         (OWN, [node("cp"), claim()], True),
         (OWN, DOWN, True),
-        (LAST_RELEASES, DOWN, True),
+        (LAST_RELEASES, DOWN, False),
         (recorded(RESTORED, "owned", TIME), None, True),
         (OWN, [node("cp"), claim("later", "there", epoch=2)], False),
         (recorded(OWN, "owned", plane="there"), DOWN, False),
@@ -206,7 +238,7 @@ def test_what_the_last_release_managed_is_owned_and_what_it_held_is_not():
     ids=[
         "ours",
         "ours, unreachable",
-        "the last release's",
+        "the last release's, until the probe has ended",
         "taken over, and incomplete",
         "replaced",
         "a copied store",

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from capyard.errors import BadInput
+from capyard.errors import BadInput, Failure
 from capyard.kube.objects import Key
 from capyard.operations.snapshots.scope import Scope
 from capyard.operations.transfer.restore import Purpose
@@ -124,3 +124,44 @@ async def test_the_source_of_clusterctls_move_gives_up_its_claim(lab):
         await plane.patch("Machine", machine, {"metadata": {"annotations": annotation}})
         await settle()
         assert bool(site.cluster.store.get(kinds.CONFIG_MAP, CLAIM)) == is_kept
+
+
+@in_lab
+async def test_a_takeover_does_not_carry_out_what_was_deleted_in_the_copy(lab):
+    old, new = await lab.plane(small()), await lab.plane()
+    backup, before = await old.backup(), lab.events()
+    await lab.restore(backup, new, purpose=Purpose.PLAIN)
+    worker = new.objects(kind="Machine")[-1]["metadata"]["name"]
+    await new.delete("Machine", worker)
+    await settle()
+    assert worker in new.condition("Held")["message"]
+    old.stop()
+    with pytest.raises(BadInput, match=f"deleted here: Machine {worker}"):
+        await lab.restore(backup, new)
+    await settle()
+    assert (state(new), lab.events()) == ("foreign", before)
+
+
+@in_lab
+async def test_a_plane_that_has_yet_to_learn_that_it_was_replaced_cannot_move_the_cluster(lab):
+    old, new, third = await lab.plane(small()), await lab.plane(), await lab.plane()
+    backup = await old.backup()
+    old.stop()
+    await lab.restore(backup, new)
+    await settle()
+    new.stop()
+    with pytest.raises(Failure, match="not the source's to give"):
+        await lab.move(old, third)
+    new.start()
+    await settle()
+    assert (third.find("Cluster", "c"), state(new), new.manages()) == (None, "owned", True)
+
+
+@in_lab
+async def test_a_move_gives_no_more_than_its_source_had(lab):
+    source, target = await lab.plane(small()), await lab.plane()
+    source.stop()
+    record = f"capyard.dev/manager-{source.find('Cluster', 'c')['metadata']['uid']}"
+    await source.patch("Cluster", "c", {"metadata": {"annotations": {record: f"adopted/{source.world.plane}/2"}}})
+    with pytest.raises(BadInput, match="--take-over"):
+        await lab.move(source, target)

@@ -13,6 +13,8 @@ from capyard.kube.admission import Request, Verdict
 from capyard.kube.objects import Json, Unstructured, dig
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_NEVER_PAUSE = ("kubectl-label", "kubectl-annotate", pause.ANNOTATOR)
+"""Field managers that write only metadata."""
 
 CONDITION = (
     "oldObject == null ? has(object.metadata.finalizers) || has(object.metadata.annotations) : "
@@ -38,8 +40,9 @@ async def admit(request: Request) -> Verdict:
         if not pause.is_for_a_hold(old):
             return Verdict()
         users = (_asks_for_a_pause(request) or pause.users_value(old)) if given else given
-        if not given and users != pause.users_value(old):
-            warnings.append(f"Cluster {new.name} stays paused until capyard lifts its hold.")
+        if users != pause.users_value(old):
+            until = "after its hold too, until you unset spec.paused" if given else "until capyard lifts its hold"
+            warnings.append(f"Cluster {new.name} stays paused {until}.")
     patch = pause.setting(users)
     settings = (
         (("metadata", "annotations", keys.PAUSED_BY_HOLD), patch["metadata"]["annotations"][keys.PAUSED_BY_HOLD]),
@@ -59,7 +62,7 @@ def _asks_for_a_pause(request: Request) -> bool:
         with suppress(msgspec.DecodeError):
             return _is_paused_by_its_author(msgspec.json.decode(applied or "{}"))
     # A patch that changes nothing most likely said `paused: true`. To be wrong about that leaves a cluster paused.
-    return new == old
+    return new == old and manager not in _NEVER_PAUSE
 
 
 def _is_paused_by_its_author(manifest: Json) -> bool:

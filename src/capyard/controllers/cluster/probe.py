@@ -71,8 +71,8 @@ def advance(cluster: Cluster, view: View, now: datetime, *, after: timedelta = t
     if state is State.ASKING:
         if evidence.QUESTION not in node.annotations:
             return _noting(cluster, Custody(State.ASKED, name))
-        if after and (due := _due(view, cluster, now, after)):
-            return Progress(wake_at=due)
+        if after and (at := due(view, cluster, now, after)):
+            return Progress(wake_at=at)
         why = f"remove an annotation from Node {name}, to see whether another manager puts it back"
         ask = Note(node, {"metadata": {"annotations": {evidence.QUESTION: None}}}, target=workload.target, why=why)
         return Progress(steps=(ask, *_noting(cluster, Custody(State.ASKED, name)).steps))
@@ -80,8 +80,8 @@ def advance(cluster: Cluster, view: View, now: datetime, *, after: timedelta = t
         return Progress(Answer.ANOTHER_MANAGER)
     if state is State.SILENT:
         return Progress(Answer.SILENCE)
-    if due := _due(view, cluster, now, PATIENCE):
-        return Progress(wake_at=due)
+    if at := due(view, cluster, now, PATIENCE):
+        return Progress(wake_at=at)
     # A watch that lags is silent too.
     latest = workload.poll(Node, node.key)
     if isinstance(latest, Unknown) or latest.value is None:
@@ -91,11 +91,11 @@ def advance(cluster: Cluster, view: View, now: datetime, *, after: timedelta = t
     return _noting(cluster, Custody(State.SILENT, name))
 
 
-def _due(view: View, cluster: Cluster, now: datetime, wait: timedelta) -> datetime | None:
+def due(view: View, cluster: Cluster, now: datetime, wait: timedelta) -> datetime | None:
     """None once the custody has stood for so long."""
     started = view.observe(Stopwatch(cluster.metadata.uid, custody.of(cluster)))
-    due = (started.at if isinstance(started, Known) else now) + wait
-    return due if now < due else None
+    at = (started.at if isinstance(started, Known) else now) + wait
+    return at if now < at else None
 
 
 def _noting(cluster: Cluster, found: Custody) -> Progress:

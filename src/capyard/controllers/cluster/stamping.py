@@ -6,6 +6,7 @@ from typing import NamedTuple
 from capyard.api import conditions, keys, stamps
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
+from capyard.api.machine import Machine
 from capyard.controllers.cluster import waivers, wholeness
 from capyard.controllers.cluster.facts import Facts
 from capyard.controllers.cluster.wholeness import Finding
@@ -62,6 +63,9 @@ def decide(known: Facts, view: View, now: datetime) -> Stamping:
     lines = [each.text for each in findings[:_FINDINGS_SHOWN]]
     lines += [f"and {more} more"] if (more := len(findings) - len(lines)) else []
     lines += _of_the_other_manager(cluster, ours, view)
+    if needs_taking and (leaving := [each.name for each in view.in_cluster(Machine, cluster.key) if each.deleting]):
+        names = ", ".join(sorted(leaving)[:_FINDINGS_SHOWN])
+        lines.append(f"A takeover would destroy the hosts of the Machines deleted here: {names}")
     if record.is_drill(cluster):
         offer = gate.ways_out(cluster)
     elif needs_taking:

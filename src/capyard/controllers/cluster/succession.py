@@ -5,7 +5,7 @@ Adoption needs the cluster to be whole, so it is part of lifting the hold, in `s
 """
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from capyard.api import conditions, contract, keys, stamps
 from capyard.api.cluster import Cluster
@@ -26,6 +26,8 @@ from capyard.ownership import custody, indexes
 from capyard.ownership.custody import Custody, State
 
 _NOT_ASKED = Unknown("the cluster has not run yet")
+_CHECKING = (Ownership.TAKING, Ownership.INHERITED)
+_PATIENCE_WITH_WRITES = timedelta(minutes=1)
 
 
 def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
@@ -34,7 +36,7 @@ def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
     ours = record.of(cluster, view.plane)
     is_arriving, is_asked_to = identity.is_arriving(cluster, ours), waivers.asks_to_take_over(cluster, ours)
     if ours.state is Ownership.FOREIGN and not is_asked_to:
-        return Outcome()
+        return Outcome(_note_a_copied_store(cluster, ours))
     seen = claims.read(view, cluster.key) if is_arriving or identity.is_stamped_as_run(cluster) else _NOT_ASKED
     in_site = identity.site_claim(view, cluster.key)
     found = [each for each in (seen.claim if isinstance(seen, Seen) else None, in_site) if each]
@@ -49,11 +51,15 @@ def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
         return Outcome([] if is_early else _stand_down(cluster, ours, found, "another plane has claimed it"))
     if is_paused and ours.state is not Ownership.TAKING:
         return Outcome()
+    if ours.state in _CHECKING and view.last_failure and not probe.due(view, cluster, now, _PATIENCE_WITH_WRITES):
+        # A cluster that takes no writes, such as one whose etcd is full, can be neither claimed nor probed.
+        return Outcome(_own(cluster, ours))
     if steps := _correct(cluster, ours, found, view) or _claim(cluster, ours, seen):
         return Outcome(steps)
     if ours.manages and custody.starts_anew(cluster):
         return Outcome()
-    if is_arriving or (ours.state is Ownership.ADOPTED and view.derive(_is_losing_a_machine, cluster.key)):
+    is_replacing = ours.state is Ownership.ADOPTED and view.derive(_is_losing_a_machine, cluster.key)
+    if is_arriving or is_replacing or ours.state is Ownership.INHERITED:
         return _probe(cluster, ours, found, view, now)
     return Outcome(_note(cluster, ours, Custody(), "end the probe"))
 
@@ -89,7 +95,7 @@ def _take_over(cluster: Cluster, ours: Record, found: list[Claim], is_beaten: bo
     known = [*(each.epoch for each in found), *(each.epoch for each in record.by_uid(cluster).values())]
     taking = Record(Ownership.TAKING, ours.plane, claims.epoch_after(known, now))
     kept = custody.of(cluster) if custody.of(cluster).state is State.SILENT else Custody(State.PENDING)
-    if ours.state is Ownership.ADOPTED and not is_beaten and not identity.is_arriving(cluster, ours):
+    if ours.manages and not is_beaten and not identity.is_arriving(cluster, ours):
         # It runs here already, so it needs neither a hold nor another look at its parts.
         taking, kept = (
             taking._replace(state=Ownership.OWNED),
@@ -97,6 +103,24 @@ def _take_over(cluster: Cluster, ours: Record, found: list[Claim], is_beaten: bo
         )
     annotations = done | record.annotation(cluster, taking) | custody.annotation(cluster, kept)
     return [Repair(cluster, annotations=annotations, why="take the cluster over, as asked", event="TakingOver")]
+
+
+def _note_a_copied_store(cluster: Cluster, ours: Record) -> list[Step]:
+    """Commands cannot check the plane ID, so they go by the state alone."""
+    if (stored := record.stored(cluster)) is None or stored.state is Ownership.FOREIGN:
+        return []
+    return _note(cluster, stored._replace(state=ours.state), custody.of(cluster), "note that this store is a copy")
+
+
+def _own(cluster: Cluster, ours: Record) -> list[Step]:
+    state = Custody() if ours.state is Ownership.INHERITED else _unchecked(cluster)
+    return _note(cluster, ours._replace(state=Ownership.OWNED), state, "own the cluster")
+
+
+def _unchecked(cluster: Cluster) -> Custody:
+    """Keeps an owned cluster held until it is whole."""
+    so_far = custody.of(cluster)
+    return so_far if so_far.state else Custody(State.PENDING)
 
 
 def _stand_down(cluster: Cluster, ours: Record, found: list[Claim], because: str, node: str = "") -> list[Step]:
@@ -116,7 +140,7 @@ def _correct(cluster: Cluster, ours: Record, found: list[Claim], view: View) -> 
 
 
 def _claim(cluster: Cluster, ours: Record, seen: Seen | Unknown) -> list[Step]:
-    is_due = ours.state is Ownership.TAKING or (ours.manages and not cluster.deleting)
+    is_due = ours.state is Ownership.TAKING or (ours.manages and ours.state not in _CHECKING and not cluster.deleting)
     return claims.write(seen, cluster, ours) if is_due and isinstance(seen, Seen) else []
 
 
@@ -130,13 +154,12 @@ def _probe(cluster: Cluster, ours: Record, found: list[Claim], view: View, now: 
         return Outcome(_stand_down(cluster, ours, found, "another manager has answered the probe", so_far.node))
     if answer is Answer.UNREACHABLE and ours.state is Ownership.ADOPTED and so_far.state is State.SILENT:
         return Outcome(_note(cluster, ours, so_far._replace(state=State.ASKED), "note that the probe is cut off"))
-    unchecked = so_far if so_far.state else Custody(State.PENDING)
-    if is_taking:
-        return Outcome(_note(cluster, ours._replace(state=Ownership.OWNED), unchecked, "own the cluster"))
+    if ours.state in _CHECKING:
+        return Outcome(_own(cluster, ours))
     latest = _own_claim(cluster, ours, found)
     if ours.state is Ownership.UNPROVEN and latest and latest.state is Ownership.OWNED:
         owned = Record(Ownership.OWNED, ours.plane, max(latest.epoch, FIRST_EPOCH) + 1)
-        return Outcome(_note(cluster, owned, unchecked, "own the cluster again, as its claim names this plane"))
+        return Outcome(_note(cluster, owned, _unchecked(cluster), "own the cluster again, as its claim says"))
     return Outcome()
 
 

@@ -39,12 +39,12 @@ def read(cluster: Cluster, findings: Sequence[Finding], nodes: Sequence[Node], n
 def asks_to_take_over(cluster: Cluster, ours: Record) -> bool:
     """Commands name the Cluster's UID, and the controllers remove their request. Git holds a token that works once."""
     by_command = cluster.annotations.get(keys.TAKE_OVER) == cluster.metadata.uid
-    may_be_offered = ours.state not in (Ownership.OWNED, Ownership.TAKING)
+    may_be_offered = ours.state not in (Ownership.OWNED, Ownership.TAKING, Ownership.INHERITED)
     return by_command or (may_be_offered and cluster.annotations.get(keys.RESUME) == _to_take_over(cluster, ours))
 
 
 def offer_to_take_over(cluster: Cluster, ours: Record, ways_out: str = "") -> str:
-    if record.is_drill(cluster) or ours.state is Ownership.TAKING:
+    if record.is_drill(cluster) or ours.state in (Ownership.TAKING, Ownership.INHERITED):
         return ""
     lead = f"{ways_out}, or" if ways_out else "Instead of --take-over, you can"
     return f"{lead} annotate {keys.RESUME}={_to_take_over(cluster, ours)}"

@@ -16,7 +16,7 @@ from capyard.engine.outside import serves_kubernetes
 from capyard.engine.view import Collection, View
 from capyard.kube.core import Node
 from capyard.kube.objects import Key, dig
-from capyard.ownership import custody
+from capyard.ownership import custody, indexes
 
 QUESTION = keys.NODE_CLUSTER_NAMESPACE
 """The back-pointer that is removed to see whether some manager puts it back. No verdict rests on its value."""
@@ -144,6 +144,8 @@ class ServesKubernetes(Observation[bool]):
     port: int
     provisioned: bool
     """So that the answer on which keys are generated is no older than the infrastructure."""
+    has_hosts: bool = False
+    """So that the answer of a first host that failed does not outlast it."""
 
     async def read(self, dial: Dial) -> bool:
         return await serves_kubernetes(dial.outside, self.host, self.port)
@@ -164,5 +166,7 @@ def answers_at_its_endpoint(view: View, cluster: Cluster) -> bool:
     if (endpoint := endpoint_of(view, cluster)) is None:
         return False
     provisioned = bool(cluster.status.initialization.infrastructure_provisioned)
-    answer = view.observe(ServesKubernetes(endpoint.host, endpoint.port or 0, provisioned))
+    machines = view.lookup(Machine, indexes.control_plane_by_cluster, cluster.key)
+    has_hosts = any(each.spec.bootstrap.data_secret_name or each.spec.provider_id for each in machines)
+    answer = view.observe(ServesKubernetes(endpoint.host, endpoint.port or 0, provisioned, has_hosts))
     return isinstance(answer, Known) and answer.value

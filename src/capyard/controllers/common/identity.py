@@ -218,7 +218,8 @@ def _looked_new_but_is_not(view: View, key: Key) -> bool:
     machines = view.lookup(Machine, indexes.control_plane_by_cluster, key)
     if _noted(view, cluster).epoch == FIRST_EPOCH:
         came_with_a_host = any(each.spec.provider_id and each.metadata.generation == 1 for each in machines)
-        if (came_with_a_host and has_machines(view, cluster)) or site_claim(view, key):
+        is_managed_service = cluster.spec.control_plane_ref and came_with_a_host and not has_machines(view, cluster)
+        if (came_with_a_host and not is_managed_service) or site_claim(view, key):
             return True
     # Once a host has its data, whatever answers is of our making.
     if any(machine.spec.bootstrap.data_secret_name or machine.spec.provider_id for machine in machines):

@@ -186,6 +186,8 @@ class Handover:
         )
         if findings.managed:
             raise Contested(f"Cluster {key} is paused on both sides. {inspection.RIVAL}.")
+        if findings.claimed:
+            raise Contested(f"Cluster {key} is not the source's to give. {inspection.CLAIMED}.")
         self._asked[key] = findings
         if findings.unreachable:
             self._around.warn(f"Cluster {key} cannot be asked whether it has another manager: {findings.unreachable}")

@@ -28,6 +28,7 @@ from capyard.ownership.links import cluster_secret
 R = TypeVar("R", bound=Resource)
 
 RIVAL = "Another management plane still manages it: an annotation that was taken off a Node came back"
+CLAIMED = f"Another management plane has claimed it, in its ConfigMap {claims.KEY}"
 
 _RETRY_SECONDS = 1
 AT_ONCE = 100
@@ -40,7 +41,7 @@ class Asking(Enum):
     NOT = auto()
     """capyard's controllers do it, or the copy is a drill."""
     BY_PROBE = auto()
-    """The claim is that of a move's source."""
+    """The claim should be that of a move's source."""
     BY_CLAIM_AND_PROBE = auto()
     AFTER_CLAIMING = auto()
 
@@ -67,7 +68,7 @@ class Findings(NamedTuple):
         if self.managed:
             yield RIVAL
         if self.claimed:
-            yield f"Another management plane has claimed it, in its ConfigMap {claims.KEY}"
+            yield CLAIMED
         yield from (f"The backup is older than the cluster: {line}" for line in (*self.unknown, *self.gone))
 
 
@@ -99,6 +100,8 @@ async def inspect(server: Destination, members: Members, outside: Outside, patie
             if asking is Asking.NOT:
                 return found
             if asking is Asking.BY_CLAIM_AND_PROBE and await rivals.is_claimed(workload):
+                return found._replace(claimed=True)
+            if asking is Asking.BY_PROBE and await rivals.has_replaced(workload, cluster):
                 return found._replace(claimed=True)
             if asking is Asking.AFTER_CLAIMING:
                 await rivals.claim_for_upstream(workload, cluster, outside.now())

@@ -10,7 +10,7 @@ import msgspec
 from capyard.api import conditions
 from capyard.api.conversion import to_current
 from capyard.errors import BadInput, Failure
-from capyard.hold import record
+from capyard.hold import gate
 from capyard.kube.api import ApiError, KubeError, Unreachable
 from capyard.kube.core import Namespace
 from capyard.kube.objects import Key, dig
@@ -98,7 +98,7 @@ class Route:
             await Handover(self._source, self._target, move, self._around).run(reuse_shared=reuse_shared)
         except Contested as error:
             await self.undo(move)
-            raise Failure(f"{error} The move has been undone. Stop that manager, and try again.") from None
+            raise Failure(f"{error} The move has been undone. Stop that manager, or move it from there.") from None
         except (Failure, KubeError) as error:
             advice = "Run the same command again to finish the move, or with --abort to undo it."
             raise Failure(f"{error}\n{advice}") from None
@@ -182,8 +182,9 @@ def _obstacles(cluster: Saved) -> Iterator[str]:
         yield f"{cluster} is being deleted; wait until it is gone, or choose another with --cluster"
     if marks.in_force(cluster):
         yield f"{cluster} is paused by a restore; finish that first"
-    if succession.is_judged(cluster.head) and not record.as_noted(cluster.head).manages:
-        yield f"{cluster} is not the source's; move it from the plane that manages it, or take it over first"
+    if succession.denial(cluster.head):
+        taking = gate.taking_over(cluster.head.key)
+        yield f"{cluster} is not the source's to give; move it from the plane that owns it, or first run `{taking}`"
 
 
 def _unrest(members: Members) -> Iterator[str]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from capyard.api.cluster import Cluster
 from capyard.errors import BadInput, Failure
 from capyard.hold import record
 from capyard.kube.api import KubeError
@@ -15,7 +14,7 @@ from capyard.operations import succession
 from capyard.operations.catalog import each
 from capyard.operations.snapshots.model import Snapshot
 from capyard.operations.transfer import inspection, marks, release, takeover, writing
-from capyard.operations.transfer.destination import Destination
+from capyard.operations.transfer.destination import Destination, refuse
 from capyard.operations.transfer.inspection import Asking, Findings
 from capyard.operations.transfer.marks import Stage
 from capyard.operations.transfer.rehearsal import rehearse
@@ -63,8 +62,25 @@ async def check(
     for key in cargo.clusters if purpose is Purpose.DRILL else ():
         if (live := found.live.get(Ref(CLUSTER, key))) and not record.is_drill(live.head):
             raise BadInput(f"{live} is on {target} already. Drill on another plane, or with --map-namespace.")
+    if purpose is Purpose.TAKE_OVER:
+        await _refuse_withheld_deletions(target, found)
     await rehearse(target, found)
     return found
+
+
+async def _refuse_withheld_deletions(target: Destination, found: Survey) -> None:
+    """In a copy that is there already. One that the backup caught was asked for on the owner's plane."""
+    cargo = found.cargo
+    live = {key: saved.head for key in cargo.clusters if (saved := found.live.get(Ref(CLUSTER, key)))}
+    asked = {(item.ref.kind.kind, item.ref.key) for item in cargo.items.values() if item.saved.head.deleting}
+    takeable = [each for each in live.values() if not record.is_drill(each)]
+    problems = [
+        f"{live[key]}: {succession.doom(live[key], unasked)}"
+        for key, deleted in (await succession.withheld_deletions(target.api, takeable)).items()
+        if (unasked := [each for each in deleted if (each.kind, each.key) not in asked])
+    ]
+    if problems:
+        refuse(problems)
 
 
 async def restore(
@@ -100,7 +116,7 @@ async def restore(
         await release.release(target, restored, cargo.clusters, paused, {}, taken=taken)
         for key in sorted(taken & found.running) if is_capyards else ():
             if succession.denial(heads[key]):
-                await target.api.patch(Cluster.KIND, key, succession.request(heads[key]))
+                await succession.annotate(target.api, heads[key], succession.request(heads[key]))
     except (Failure, KubeError) as error:
         raise Failure(f"{error}\nWhat is unfinished stays paused. Run the same command again to finish.") from None
     if is_capyards and (waiting := [heads[key] for key in paused if key in taken]):

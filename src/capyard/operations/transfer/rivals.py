@@ -11,7 +11,7 @@ from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
 from capyard.controllers.cluster.probe import PATIENCE, TIME_TO_STAND_DOWN
 from capyard.controllers.common import evidence
-from capyard.hold import claims
+from capyard.hold import claims, record
 from capyard.hold.claims import Claim
 from capyard.kube.api import Api, NotFound
 from capyard.kube.core import ConfigMap, Node
@@ -40,6 +40,14 @@ async def is_claimed(workload: Api) -> bool:
     """By a capyard, which may only be restarting."""
     claim = claims.stored_in(await claims.fetch(workload))
     return claim is not None and claim.plane != _UPSTREAM
+
+
+async def has_replaced(workload: Api, cluster: Resource) -> bool:
+    """Whether another plane has claimed it. This Cluster's controllers may not have run since, or be upstream's."""
+    stored, ours = await claims.fetch(workload), record.as_noted(cluster)
+    if (claim := claims.stored_in(stored)) is None or claim.uid == cluster.metadata.uid:
+        return False
+    return claims.map_beats(stored, cluster, ours) if ours.manages else claim.plane not in ("", _UPSTREAM)
 
 
 async def claim_for_upstream(workload: Api, cluster: Resource, now: datetime) -> None:

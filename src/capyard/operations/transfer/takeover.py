@@ -31,7 +31,7 @@ async def is_capyards(server: Destination) -> bool:
 def telling(cluster: Resource, patch: Json, found: Custody | None) -> Json:
     """Adds to a Cluster's merge patch the request to own it. A probe that has just been silent is not repeated."""
     told = custody.annotation(cluster, found) if found else {}
-    annotations = patch["metadata"]["annotations"] | succession.request(cluster)["metadata"]["annotations"] | told
+    annotations = patch["metadata"]["annotations"] | succession.request(cluster) | told
     return patch | {"metadata": patch["metadata"] | {"annotations": annotations}}
 
 

@@ -13,6 +13,7 @@ from capyard.engine.controller import Outcome
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Delete, Independent, Note, Repair, Step, Steps
 from capyard.engine.view import View
+from capyard.hold.record import Ownership
 from capyard.kube.objects import Key
 from capyard.ownership import graph
 from capyard.providers.api import Endpoint, Site, SiteRequest
@@ -142,8 +143,8 @@ def _claim(driver: Driver, obj: InfraCluster, view: View) -> list[Step]:
     request = _request(obj, cluster, rights.claim_of(view, cluster))
     if isinstance(state, Unknown) or not state.value.site or state.value.site.claim in ("", request.claim):
         return []
-    found = rights.of_its_site(view, driver, obj)
-    is_ours = found is None and rights.as_claimed(view, cluster, state.value.site).manages
+    ours = rights.as_claimed(view, cluster, state.value.site)
+    is_ours = rights.of_its_site(view, driver, obj) is None and ours.manages and ours.state is not Ownership.INHERITED
     return [ClaimSite(seen, request, why=f"name this plane as the owner of site {obj.spec.id}")] if is_ours else []
 
 
