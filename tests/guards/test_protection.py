@@ -7,8 +7,9 @@ import pytest
 from capyard import guards
 from capyard.kube.core import Secret
 from capyard.kube.objects import Key
+from capyard.providers.contract.servers.marks import CLAIM, CLEAN_UP, QUARANTINE
 from capyard.world.world import running
-from tests.guards.desk import Desk, in_the_world
+from tests.guards.desk import NAMESPACE, Desk, in_the_world
 from tests.support import manifests as m
 from tests.support import protection as p
 from tests.support.pools import POOL_LABEL, sim_pool
@@ -247,3 +248,31 @@ async def test_another_control_plane_keeps_its_template_until_it_has_finished(fi
     desk.load(m.cluster(controlPlaneRef=m.ref(FAR, "FarPlane", "c")), m.manifest(FAR, "FarPlane", "c", spec, **going))
     desk.load(used := m.machine_template("used"), old := m.machine_template("old"))
     assert ("FarPlane c needs it" in await desk.delete(used), await desk.delete(old)) == (is_kept, "")
+
+
+@pytest.mark.parametrize(
+    ("marks", "is_kept"),
+    [([], False), ([CLAIM], True), ([CLAIM, QUARANTINE], True), ([CLEAN_UP], True), ([CLEAN_UP, QUARANTINE], False)],
+)
+@in_the_world
+async def test_a_login_is_kept_until_its_servers_have_been_cleaned(marks, is_kept):
+    desk = Desk()
+    desk.install(m.SIM, "SSHHost")
+    desk.load(p.server("a", "login", annotations=dict.fromkeys(marks, "ssh://s/m")), p.server("free", "other"))
+    desk.load(login := plain("Secret", "login"), other := plain("Secret", "other"))
+    assert ("login of SSHHost a" in await desk.delete(login), await desk.delete(other)) == (is_kept, "")
+
+
+@in_the_world
+async def test_a_namespace_that_ends_takes_a_login_after_its_server():
+    desk = Desk()
+    desk.install(m.SIM, "SSHHost")
+    server = p.server("a", "login", annotations={CLAIM: "ssh://s/m"}, finalizers=["example.com/provider"])
+    desk.load(plain("Secret", "login"), server)
+    async with running(desk.world.collector()):
+        await desk.delete(NAMESPACE)
+        await asyncio.sleep(120)
+        assert desk.all("Secret", "login")
+        await desk.edit(server, finalizers=None)
+        await asyncio.sleep(120)
+    assert desk.everything() == []

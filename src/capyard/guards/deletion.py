@@ -14,7 +14,7 @@ from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
 from capyard.engine.gate import Denied
-from capyard.guards import callers, definitions, protection
+from capyard.guards import callers, definitions, logins, protection
 from capyard.guards.reading import Reader
 from capyard.hold import gate
 from capyard.hold import record as hold_record
@@ -52,6 +52,8 @@ async def review(reader: Reader, request: Request, *, plane: str | None, is_list
     else:
         objection = await _to_provider_object(reader, obj, plane) if _may_be_held(reader, obj) else ""
         objection = objection or await _to_part(reader, obj, callers.is_collector(request), is_listed)
+        if not objection and obj.group_kind == links.SECRET:
+            objection = await logins.objection(reader, obj)
     return Verdict(Refusal(403, "Forbidden", f"{obj} cannot be deleted: {objection}") if objection else None)
 
 

@@ -1,0 +1,28 @@
+"""A server is cleaned through its login. Without that it would keep its cluster's CA keys and etcd's data."""
+
+from capyard.api import conditions, keys
+from capyard.guards.reading import Reader
+from capyard.kube.objects import Resource
+from capyard.ownership import links, record
+
+_CLAIM, _CLEAN_UP, _QUARANTINE = (f"{keys.OURS}{name}" for name in ("claim", "clean-up", "quarantine"))
+
+
+async def objection(reader: Reader, secret: Resource) -> str:
+    """A namespace that ends deletes its servers' objects too, so this holds it up no longer than they do."""
+    groups, ref = record.groups(reader.definitions), links.ref_of(secret)
+    for kind in (crd.defines for crd in reader.definitions if crd.spec.group in groups):
+        servers = await reader.objects(kind, secret.namespace) if kind.kind.endswith("Host") else None
+        busy = filter(_is_yet_to_be_cleaned, (servers or {}).values())
+        if users := [each.name for each in busy if any(link.target == ref for link in links.links_of(each, each.spec))]:
+            return (
+                f"it is the login of {conditions.listing(kind.kind, users)}, which would keep a cluster's keys and "
+                "data if it could not be cleaned. Delete it once the Machines there have gone. To change it, edit it"
+            )
+    return ""
+
+
+def _is_yet_to_be_cleaned(server: Resource) -> bool:
+    """Quarantine ends a cleaning that has failed."""
+    marks = server.annotations
+    return _QUARANTINE not in marks if _CLEAN_UP in marks else _CLAIM in marks
