@@ -71,7 +71,8 @@ def test_each_strategy_keeps_its_word_and_a_deleted_set_leaves_what_it_applied(k
     assert kube.find("ConfigMap", "a") is None
 
     kube.delete("ClusterResourceSet", "once")
-    kube.wait_gone("ConfigMap", "once")
+    kube.wait_gone("ClusterResourceSet", "once")
+    assert "ownerReferences" not in kube.get("ConfigMap", "once")["metadata"]
     binding = kube.get("ClusterResourceSetBinding", "c")
     assert [owner["name"] for owner in binding["metadata"]["ownerReferences"]] == ["always"]
     assert [entry["clusterResourceSetName"] for entry in binding["spec"]["bindings"]] == ["always"]

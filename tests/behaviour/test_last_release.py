@@ -79,6 +79,7 @@ def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, las
     old_cluster.wait_until_complete(kube, machines=6)
     assert (len(site.hosts_with("host-created")), site.hosts_with("host-destroyed")) == (6, [])
     kube.delete("ClusterResourceSet", "addon")
+    kube.delete("ConfigMap", "addon")
     plane.run("delete", "cluster", "c", "--yes", "--wait")
     kube.wait(lambda: substance(kube) == {})
     assert site.living_hosts() == set()

@@ -90,6 +90,7 @@ def test_a_cluster_made_at_v1beta1_outlives_that_version(plane, kube, restored):
     assert (len(site.hosts_with("host-created")), site.hosts_with("host-destroyed")) == (4, [])
 
     kube.delete("ClusterResourceSet", "addon")
+    kube.delete("ConfigMap", "addon")
     kube.delete("Cluster", "c", propagation="Foreground")
     kube.wait(lambda: everything(kube) == [])
     assert site.living_hosts() == set()

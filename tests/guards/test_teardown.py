@@ -6,9 +6,10 @@ import random
 import msgspec
 import pytest
 
-from capyard.kube.objects import Resource
+from capyard.kube.objects import Key, Resource
 from capyard.operations import delete
 from tests.guards.desk import NAMESPACE, Desk, in_the_world, mixed_cluster
+from tests.support import protection as p
 from tests.support.kube import condition
 from tests.support.teardown import PROTECT
 
@@ -106,3 +107,23 @@ async def test_cleaning_up_a_drill_destroys_none_of_productions_hosts(way, seed)
             await asyncio.sleep(120)
             assert drill.everything() == []
         assert hosts.ledger == ledger
+
+
+@pytest.mark.parametrize("propagation", ["Background", "Foreground", "Orphan"])
+@in_the_world
+async def test_an_add_on_sets_sources_outlive_it_and_those_that_it_listed_earlier_too(propagation):
+    source, resource_set = p.addon("cni", {"cni": "a"})
+    earlier = p.plain("Secret", "earlier") | {"type": "addons.cluster.x-k8s.io/resource-set"}
+    listed = resource_set["spec"]["resources"]
+    with_both = resource_set | {
+        "spec": resource_set["spec"] | {"resources": [*listed, {"kind": "Secret", "name": "earlier"}]}
+    }
+    async with Desk().running([source, earlier, with_both], 5) as desk:
+        key = Key("team", "cni")
+        await desk.api.patch(desk.world.server.kind_of(resource_set), key, {"spec": {"resources": listed}})
+        await asyncio.sleep(5)
+        assert all(desk.one(kind)["metadata"]["ownerReferences"] for kind in ("ConfigMap", "Secret"))
+        await desk.delete(resource_set, propagation)
+        await asyncio.sleep(120)
+        left = {obj["kind"]: obj["metadata"].get("ownerReferences") or [] for obj in desk.everything()}
+    assert left == {"ConfigMap": [], "Secret": []}

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from capyard.api import conditions, contract, keys, pause, stamps
+from capyard.api.addons import ClusterResourceSet
 from capyard.api.cluster import Cluster
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
@@ -54,6 +55,8 @@ async def review(reader: Reader, request: Request, *, plane: str | None, is_list
         objection = objection or await _to_part(reader, obj, callers.is_collector(request), is_listed)
         if not objection and obj.group_kind == links.SECRET:
             objection = await logins.objection(reader, obj)
+        if not objection and plane is not None and not obj.group_kind.group and callers.is_collector(request):
+            objection = await _to_source(reader, obj)
     return Verdict(Refusal(403, "Forbidden", f"{obj} cannot be deleted: {objection}") if objection else None)
 
 
@@ -82,6 +85,17 @@ async def _to_part(reader: Reader, obj: Resource, is_collected: bool, is_listed:
     if is_listed or (obj.namespace and obj.kind.endswith("Identity")):
         objection = objection or await protection.of(reader, obj, await reader.heads(Cluster.KIND))
     return objection or (await _to_template(reader, obj, filter(None, clusters)) if is_template else "")
+
+
+async def _to_source(reader: Reader, obj: Resource) -> str:
+    """In a foreground deletion the collector does not wait for an add-on set to release its sources."""
+    for ref in obj.metadata.owner_references:
+        if ref.group_kind == ClusterResourceSet.KIND.group_kind:
+            owner = await reader.get(ClusterResourceSet, Key(obj.namespace, ref.name))
+            is_live = owner is not None and owner.metadata.uid == ref.uid
+            if owner and is_live and table.FINALIZERS[ClusterResourceSet] in owner.metadata.finalizers:
+                return f"it outlives {ref.kind} {ref.name}, which is about to release it"
+    return ""
 
 
 async def _to_template(reader: Reader, obj: Resource, clusters: Iterable[Resource]) -> str:

@@ -9,6 +9,7 @@ import pytest
 from capyard.api import conditions
 from capyard.api.addons import ResourceRef
 from capyard.controllers.addons import bindings, delivery, manifests, sets
+from capyard.controllers.addons.parting import ReleaseSources
 from capyard.controllers.addons.sources import Source
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Create, Delete, Patch, Repair
@@ -127,8 +128,8 @@ def test_a_refusal_is_recorded_once_and_reworded_at_most_twice_a_minute():
 
 def test_a_deleted_set_leaves_every_binding_whether_or_not_it_still_selects_the_cluster():
     subject = merge_patch(resource_set(), DELETING)
-    assert [type(step) for step in steps(sets.decide, subject, binding())] == [Delete, Repair]
-    patch, _ = steps(sets.decide, subject, binding(names=("s", "t")))
+    assert [type(step) for step in steps(sets.decide, subject, binding())] == [Delete, ReleaseSources, Repair]
+    patch, *_ = steps(sets.decide, subject, binding(names=("s", "t")))
     assert isinstance(patch, Patch) and [owner["name"] for owner in patch.patch["metadata"]["ownerReferences"]] == ["t"]
     assert patch.patch["spec"] == {"bindings": [{"clusterResourceSetName": "t"}]}
 

@@ -7,6 +7,7 @@ from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding, Cl
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition, DeprecatedConditions, OldCondition, OldConditions
 from capyard.controllers.addons import bindings, delivery, sources
+from capyard.controllers.addons.parting import ReleaseSources
 from capyard.controllers.addons.sources import Source, Unusable
 from capyard.controllers.common import identity, supervision
 from capyard.engine.controller import Outcome
@@ -25,7 +26,10 @@ def decide(resource_set: ClusterResourceSet, view: View, now: datetime, seed: in
     if resource_set.deleting:
         bound = view.lookup(ClusterResourceSetBinding, bindings.by_set, resource_set.key)
         leaving = [[bindings.forget(binding, resource_set)] for binding in bound if not binding.deleting]
-        return Outcome([Independent(leaving), *supervision.release(resource_set)])
+        if release := supervision.release(resource_set):
+            why = f"let the sources of {resource_set.kind} {resource_set.name} outlive it"
+            release = [ReleaseSources(resource_set, why=why), *release]
+        return Outcome([Independent(leaving), *release])
     current, old = _applied(view, resource_set)
     stored, generation = resource_set.status, resource_set.metadata.generation
     old_conditions = conditions.merge_old(stored.deprecated.v1beta1.conditions, [old], now)
