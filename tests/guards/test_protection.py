@@ -180,8 +180,23 @@ async def test_the_listing_names_what_has_no_label_and_follows_changes():
         } < listing.names
         assert not {"earlier", "Secret/team/alone", "Secret/team/spare-login"} & listing.names
         await desk.edit(p.server("free", ""), labels=LABELLED)
-        await asyncio.sleep(310)
+        await asyncio.sleep(5)
         assert "Secret/team/spare-login" in listing.names
+        for obj, key, spec, name in (
+            (p.server("free", ""), Key("team", "free"), {"secretName": "next"}, "Secret/team/next"),
+            (
+                m.manifest(FAR, "FarIdentity", "me", {}),
+                Key("", "me"),
+                {"secretRef": "unrelated"},
+                "Secret/team/unrelated",
+            ),
+        ):
+            await desk.api.patch(desk.world.server.kind_of(obj), key, {"spec": spec})
+            await asyncio.sleep(5)
+            assert name in listing.names
+        await desk.edit(plain("Secret", "alone"), labels=None)
+        await asyncio.sleep(310)
+        assert "Secret/team/alone" in listing.names
         await desk.edit(m.cluster(), annotations={PROTECT: None})
         await asyncio.sleep(5)
         assert listing.names == set()

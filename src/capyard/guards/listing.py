@@ -18,13 +18,13 @@ from capyard.guards.reading import Reader
 from capyard.kube.api import Api, KubeError, Query
 from capyard.kube.core import ConfigMap, CustomResourceDefinition, Secret
 from capyard.kube.informer import Informer
-from capyard.kube.objects import Resource
+from capyard.kube.objects import Kind, Resource
 from capyard.kube.store import Store
 from capyard.ownership import links, teardown
 
 log = logging.getLogger(__name__)
 
-# Most new references start a rollout, which changes the Cluster's status. A new login or credential does not.
+# For what no watch shows, such as a Secret that loses its label, or a provider that is installed later.
 _RECOUNT_SECONDS = 300
 _SHORTEST_REST, _REST_FACTOR = 1, 10
 
@@ -39,6 +39,8 @@ class Listing:
         self._api, self._crds, self._earlier, self._changed = api, crds, set(earlier), changed
         self._clusters = Store[Resource](self._note)
         self._counted: dict[str, set[str]] = {}
+        self._read: dict[str, set[Kind]] = {}
+        self._watches: dict[Kind, asyncio.Task[NoReturn]] = {}
         self._due: set[str] = set()
         self._wake = asyncio.Event()
 
@@ -53,7 +55,7 @@ class Listing:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(informer.run())
             await known.wait()
-            await self._keep_counting()
+            await self._keep_counting(tasks)
 
     def _note(self, old: Resource | None, new: Resource | None) -> None:
         was, is_now = (each is not None and teardown.is_protected(each) for each in (old, new))
@@ -63,13 +65,34 @@ class Listing:
         if was != is_now:
             self._changed()
 
+    def _note_holder(self, old: Resource | None, new: Resource | None) -> None:
+        """Of an object that may refer to something. Its status cannot."""
+        if old and new and _what_refers(old) == _what_refers(new):
+            return
+        namespace = next(each.namespace for each in (old, new) if each)
+        # The names hold each namespace in which something is needed.
+        if due := {ours for ours, names in self._counted.items() if not namespace or namespace in names}:
+            self._due |= due
+            self._wake.set()
+
+    def _watch_what_was_read(self, tasks: asyncio.TaskGroup) -> None:
+        """So nothing while no Cluster is protected. Machines are many, and their Cluster's status tells of them."""
+        self._read = {namespace: kinds for namespace, kinds in self._read.items() if namespace in self._counted}
+        read = {kind for kinds in self._read.values() for kind in kinds}
+        wanted = {kind for kind in read if kind.group_kind != links.CLUSTER and not kind.kind.endswith("Machine")}
+        for kind in self._watches.keys() - wanted:
+            self._watches.pop(kind).cancel()
+        for kind in sorted(wanted - self._watches.keys(), key=str):
+            query, store = Query(kind, metadata_only=True), Store[Resource](self._note_holder)
+            self._watches[kind] = tasks.create_task(Informer(self._api, query, Resource, store, lambda _: None).run())
+
     def _protected(self) -> dict[str, list[Resource]]:
         by_namespace = defaultdict(list)
         for cluster in filter(teardown.is_protected, self._clusters):
             by_namespace[cluster.namespace].append(cluster)
         return by_namespace
 
-    async def _keep_counting(self) -> NoReturn:
+    async def _keep_counting(self, tasks: asyncio.TaskGroup) -> NoReturn:
         clock = asyncio.get_running_loop().time
         recount_at = clock() + _RECOUNT_SECONDS
         while True:
@@ -79,6 +102,7 @@ class Listing:
                 self._due.update(self._counted)
                 recount_at = started + _RECOUNT_SECONDS
             await self._count_what_is_due()
+            self._watch_what_was_read(tasks)
             if self.names != before:
                 self._changed()
             # A large fleet's statuses never stop changing.
@@ -103,9 +127,14 @@ class Listing:
     async def _count(self, namespace: str, clusters: Sequence[Resource]) -> set[str]:
         reader = Reader(self._api, self._crds)
         needed = await needs.of(reader, clusters)
+        self._read[namespace] = reader.kinds_read()
         names = {ref.key.namespace for ref in needed if ref.key.namespace}
         for kind in (Secret.KIND, ConfigMap.KIND):
             if refs := {ref for ref in needed if ref.kind == kind.group_kind and ref.key.namespace}:
                 refs -= set(map(links.ref_of, await reader.heads(kind, namespace, labels=keys.CLUSTER_NAME)))
                 names |= {f"{kind.kind}/{ref.key}" for ref in refs}
         return names
+
+
+def _what_refers(obj: Resource) -> object:
+    return obj.metadata.uid, obj.metadata.generation, obj.labels

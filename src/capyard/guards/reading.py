@@ -62,6 +62,11 @@ class Reader:
             self._objects[group_kind, namespace] = found
         return self._objects[group_kind, namespace]
 
+    def kinds_read(self) -> set[Kind]:
+        """Those of which `objects` has had a list."""
+        crds = (self.definition(kind) for (kind, _), found in self._objects.items() if found is not None)
+        return {kind for crd in crds if crd and (kind := record.served(crd))}
+
     async def heads(self, kind: Kind, namespace: str = "", labels: str = "", fields: str = "") -> list[Resource]:
         """Only the objects' metadata."""
         found = await self._list(Query(kind, namespace, labels, fields, metadata_only=True)) or {}
