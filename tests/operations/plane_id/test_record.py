@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 
 from capyard.operations.plane_id import record
+from capyard.operations.plane_id.check import HOME_VARIABLE, PlaneId
 from capyard.operations.plane_id.record import RENEWALS_TO_OUTWAIT as ENOUGH
 from capyard.operations.plane_id.record import Record, Verdict, judge, with_current_nodes
+from tests.guards.desk import Desk, in_the_world
 
 AT_HOME, UNLISTED = Record("x", home="here"), Record("x")
 
@@ -56,3 +60,36 @@ def test_a_home_is_known_by_its_real_path_and_its_computer(tmp_path, monkeypatch
     assert record.computer_of_home(tmp_path / "link") == without_id != record.computer_of_home(tmp_path / "copy")
     machine.write_text("0123\n")
     assert record.computer_of_home(home) != without_id
+
+
+@pytest.mark.parametrize(
+    ("noted", "read", "verdict"),
+    [
+        pytest.param("a", "a", Verdict.KEEP, id="the same computer"),
+        pytest.param("", "a", Verdict.KEEP, id="never read before"),
+        pytest.param("a", "", Verdict.KEEP, id="root first, and a user now"),
+        pytest.param("a", "b", Verdict.DRAW, id="a clone"),
+    ],
+)
+def test_a_boards_uuid_counts_only_where_it_was_and_is_readable(noted, read, verdict):
+    assert judge(Record("x", home="here", board=noted), "here", {}, read) is verdict
+
+
+@in_the_world
+async def test_a_home_notes_its_board_once_it_can_and_a_clone_then_draws_a_new_id(tmp_path, monkeypatch):
+    monkeypatch.setattr(record, "_PRODUCT_UUID", file := tmp_path / "product_uuid")
+    monkeypatch.setenv(HOME_VARIABLE, str(tmp_path))
+    api = Desk().api
+
+    async def start():
+        watches = SimpleNamespace(create_task=lambda coroutine: coroutine.close())
+        return await PlaneId(api, watches, has_controllers=True).check()
+
+    original = await start()
+    file.write_text("AA-01\n")
+    assert await start() == original
+    file.unlink()
+    assert await start() == await record.id_of_home(api, tmp_path) == original
+    file.write_text("bb-02\n")
+    assert await record.id_of_home(api, tmp_path) == ""
+    assert original != await start() == await start()

@@ -5,6 +5,7 @@ import logging
 import os
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -41,6 +42,7 @@ class PlaneId:
     def __init__(self, api: Api, tasks: asyncio.TaskGroup, *, has_controllers: bool) -> None:
         self._api, self._tasks = api, tasks
         self._home = record.computer_of_home(Path(path)) if (path := os.environ.get(HOME_VARIABLE)) else ""
+        self._board = record.this_board() if self._home else ""
         self._is_surely_ours = has_controllers or bool(self._home)
         self._id: str | None = None
         """None while it is in doubt, and empty under somebody else's controllers."""
@@ -115,7 +117,7 @@ class PlaneId:
         renewals = {node: count - before[node] for node, count in self._nodes.renewals.items()}
         # An ID that has passed stays valid, though the leader may list a Node before this process has seen it renew.
         has_passed = stored and stored.id == self._id and not self._home
-        verdict = Verdict.KEEP if has_passed else record.judge(stored, self._home, renewals)
+        verdict = Verdict.KEEP if has_passed else record.judge(stored, self._home, renewals, self._board)
         if verdict is Verdict.WAIT:
             self._settle(None, None)
             return self._nodes.failure or (
@@ -127,11 +129,13 @@ class PlaneId:
                 self._settle(None, None)
             stored = await self._draw(stored)
         assert stored
+        if self._board and not stored.board:
+            await record.save(self._api, stored := replace(stored, board=self._board))
         self._settle(stored.id, stored)
         return ""
 
     async def _draw(self, old: Record | None) -> Record:
-        new = record.drawn(old, self._home, self._nodes.renewals.keys())
+        new = record.drawn(old, self._home, self._nodes.renewals.keys(), self._board)
         await home_namespace.ensure(self._api)
         await record.save(self._api, new)
         if old:

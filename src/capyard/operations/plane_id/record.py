@@ -25,6 +25,7 @@ RENEWALS_TO_OUTWAIT = 5
 
 _FORMAT = 1
 _MACHINE_ID = Path("/etc/machine-id")
+_PRODUCT_UUID = Path("/sys/class/dmi/id/product_uuid")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,8 @@ class Record:
     """Any other plane's computers, as hashes."""
     version: str = ""
     """The ConfigMap's resourceVersion, or empty if there is none yet."""
+    board: str = ""
+    """The DMI product UUID of the embedded plane's computer, as a hash. Empty until a process could read it."""
 
 
 class Verdict(Enum):
@@ -44,7 +47,7 @@ class Verdict(Enum):
     WAIT = auto()
 
 
-def judge(record: Record | None, home: str, renewals: Mapping[str, int]) -> Verdict:
+def judge(record: Record | None, home: str, renewals: Mapping[str, int], board: str = "") -> Verdict:
     """Whether the stored ID is valid where this process runs.
 
     `home` is this process's computer, or empty outside the embedded plane. `renewals` has every Node that has renewed
@@ -53,15 +56,20 @@ def judge(record: Record | None, home: str, renewals: Mapping[str, int]) -> Verd
     if record is None:
         return Verdict.DRAW
     if home:
-        return Verdict.KEEP if record.home == home else Verdict.DRAW
+        return Verdict.KEEP if _is_at(record, home, board) else Verdict.DRAW
     if not record.nodes or not record.nodes.isdisjoint(renewals):
         return Verdict.KEEP
     return Verdict.DRAW if max(renewals.values(), default=0) >= RENEWALS_TO_OUTWAIT else Verdict.WAIT
 
 
-def drawn(old: Record | None, home: str, living: Set[str]) -> Record:
+def _is_at(record: Record, home: str, board: str) -> bool:
+    """Only root can read the board's UUID, so it counts only where both sides know it."""
+    return record.home == home and (not board or record.board in ("", board))
+
+
+def drawn(old: Record | None, home: str, living: Set[str], board: str = "") -> Record:
     """A record with a new ID, to be saved in place of the old one."""
-    return Record(secrets.token_hex(6), home, frozenset(() if home else living), old.version if old else "")
+    return Record(secrets.token_hex(6), home, frozenset(() if home else living), old.version if old else "", board)
 
 
 def with_current_nodes(record: Record, living: Set[str], present: Set[str]) -> Record:
@@ -83,10 +91,19 @@ def computer_of_home(home: Path) -> str:
     return computer(machine, str(home.resolve()))
 
 
+def this_board() -> str:
+    """A clone of a virtual machine keeps the machine ID, but gets a UUID of its own. Empty if it cannot be read."""
+    try:
+        uuid = _PRODUCT_UUID.read_text().strip().lower()
+    except OSError:
+        return ""
+    return computer(uuid) if uuid else ""
+
+
 async def id_of_home(api: Api, home: Path) -> str:
     """The ID of the embedded plane in `home`. Empty if it has none, or is a copy that has yet to draw one."""
     record = await load(api)
-    return record.id if record and record.home == computer_of_home(home) else ""
+    return record.id if record and _is_at(record, computer_of_home(home), this_board()) else ""
 
 
 async def load(api: Api) -> Record | None:
@@ -105,12 +122,13 @@ async def load(api: Api) -> Record | None:
             "and holds its clusters until you take them over."
         )
     nodes = frozenset(data.get("nodes", "").split())
-    return Record(data["id"], data.get("home", ""), nodes, stored.metadata.resource_version)
+    return Record(data["id"], data.get("home", ""), nodes, stored.metadata.resource_version, data.get("board", ""))
 
 
 async def save(api: Api, record: Record) -> None:
     """Raises Conflict or NotFound if somebody else has written since the record was loaded."""
     data = {"format": str(_FORMAT), "id": record.id, "home": record.home, "nodes": " ".join(sorted(record.nodes))}
+    data["board"] = record.board
     if record.version:
         patch = {"metadata": {"resourceVersion": record.version}, "data": data}
         await api.patch(ConfigMap.KIND, KEY, patch, manager=MANAGER)
