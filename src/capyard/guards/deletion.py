@@ -178,9 +178,12 @@ def _rows(holder: Resource | None, obj: Resource) -> list[Referenced]:
 
 def _not_ours(cluster: Cluster, plane: str | None, *, is_a_pools: bool = False) -> str:
     """A pool's provider scales it by deleting these, and may do so wherever the cluster runs."""
-    if plane is None or (stamps.own(cluster) is None and stamps.is_clean(cluster) and not pause.is_for_a_hold(cluster)):
+    if plane is None:
         return ""
     ours = hold_record.of(cluster, plane)
+    looks_new = stamps.own(cluster) is None and stamps.is_clean(cluster) and not pause.is_for_a_hold(cluster)
+    if looks_new and ours.state is not hold_record.Ownership.FOREIGN:
+        return ""
     found = gate.may_destroy(cluster, ours)
     return found.why if isinstance(found, Denied) and not (is_a_pools and ours.manages) else ""
 
