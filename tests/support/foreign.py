@@ -34,7 +34,8 @@ def k3s_cluster(planes=PLANES, configs=CONFIGS, hosts=m.SIM, host_kind="SimMachi
     }
     marks = {m.CONTROL_PLANE_LABEL: "", f"{m.CONTROL_PLANE_LABEL}-name": ""}
     return [
-        *(secret(f"c-{purpose}") for purpose in (*K3S_KEYS, "kubeconfig")),
+        *(secret(f"c-{purpose}") for purpose in K3S_KEYS),
+        secret("c-kubeconfig", "Opaque"),
         secret("first"),
         m.manifest(configs, "KThreesConfig", "first", {}, labels=labels),
         m.manifest(hosts, host_kind, "first", {"providerID": "far://1"}, labels=labels),

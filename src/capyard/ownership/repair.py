@@ -163,15 +163,18 @@ def _generated(objects: Objects, holder: Resource) -> Iterator[Fix]:
             secret = objects.get(Secret, Key(holder.namespace, name))
             if (
                 secret
-                and _has_lost_its_maker(secret, holder)
+                and _has_lost_its_maker(secret, holder, ref)
                 and (maker := graph.foreign_adopter(objects, holder, ref))
             ):
                 yield _claim(secret, (), maker, row.flags)
 
 
-def _has_lost_its_maker(secret: Secret, holder: Resource) -> bool:
+def _has_lost_its_maker(secret: Secret, holder: Resource, maker: ContractRef) -> bool:
     """One whose owners are on record gets those back instead."""
-    is_generated = secret.type == keys.SECRET_TYPE and contract.cluster_name(secret) == contract.cluster_name(holder)
+    cluster = contract.cluster_name(holder)
+    # k3s gives its kubeconfig no type, and renews the certificate in it only while it controls the Secret.
+    is_untyped = maker.kind == "KThreesControlPlane" and secret.name == keys.named_after(cluster, keys.KUBECONFIG)
+    is_generated = (secret.type == keys.SECRET_TYPE or is_untyped) and contract.cluster_name(secret) == cluster
     return is_generated and not secret.metadata.owner_references and record.ANNOTATION not in secret.annotations
 
 

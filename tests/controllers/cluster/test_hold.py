@@ -15,6 +15,7 @@ from tests.support.holds import (
     BARE,
     CONTROLLER,
     CUSTODY,
+    ENDPOINT,
     FIRST,
     KEYS,
     OWN,
@@ -240,3 +241,12 @@ def test_a_backup_from_before_there_was_an_endpoint_is_adopted_and_one_from_afte
     assert written(look(early(m.cluster()), m.infra_cluster(), *parts))[RECORD] == "adopted/here/2"
     outcome = look(early(BARE), SITE, *parts)
     assert (steps_of(outcome), "--take-over" in held(outcome).message) == ([], True)
+
+
+@pytest.mark.parametrize("answers", [False, True])
+def test_a_foreign_control_plane_that_arrives_late_is_not_told_to_start_where_an_api_server_answers(answers):
+    reference = m.ref("controlplane.cluster.x-k8s.io/v1beta2", "KThreesControlPlane", "p")
+    cluster = stamped(m.cluster(controlPlaneEndpoint=ENDPOINT, controlPlaneRef=reference))
+    site = having(SITE, {"initialization": {"provisioned": True}})
+    status = look(cluster, site, answers=answers).status
+    assert bool(status.initialization.infrastructure_provisioned) != answers

@@ -6,12 +6,14 @@ from capyard.api import keys
 from capyard.api.cluster import Cluster
 from capyard.api.machineset import MachineSet
 from capyard.controllers.common import identity
+from capyard.controllers.pool import CONTROLLERS
 from capyard.engine.controller import Controller, Outcome
 from capyard.engine.steps import Delete, Repair
 from capyard.kube import pki
 from capyard.kube.objects import Key
 from capyard.kube.patches import merge_patch
 from tests.support import manifests as m
+from tests.support import pools
 from tests.support.objects import DELETED, decide, having, kept, machine, reported, secret, stamped
 from tests.support.views import steps_of, view_of
 
@@ -79,6 +81,14 @@ def test_repairs_go_on_under_the_pause_of_a_hold():
     cluster = having(exported(f"c/{HASH}"), spec={"paused": True}, annotations={keys.PAUSED_BY_HOLD: "unset"})
     (step,) = steps_of(decide(busy(MachineSet), kept(m.machine_set()), cluster, supervise=True))
     assert [each.kind for each in step.owners] == ["Cluster"]
+
+
+def test_a_pool_changes_when_a_hold_lifts_since_its_provider_may_watch_no_cluster():
+    pool = kept(pools.sim_pool()[-1])
+    held = having(exported(f"c/{HASH}"), spec={"paused": True}, annotations={keys.PAUSED_BY_HOLD: "unset"})
+    for cluster, status in (held, "True"), (stamped(m.cluster()), "False"):
+        outcome = decide(*CONTROLLERS, pool, cluster, supervise=True, last_failure="refused")
+        assert reported(outcome, "Paused").status == status
 
 
 def test_a_paused_object_only_says_so():

@@ -10,7 +10,7 @@ from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.api.pool import MachinePool
-from capyard.controllers.common import identity
+from capyard.controllers.common import evidence, identity
 from capyard.engine.view import View
 from capyard.kube.objects import Resource
 from capyard.ownership import custody
@@ -27,6 +27,8 @@ class Facts:
     sets: Sequence[MachineSet]
     deployments: Sequence[MachineDeployment]
     pools: Sequence[MachinePool]
+    may_start: bool = True
+    """Whether providers may be told that the infrastructure is provisioned. That is never taken back."""
 
     @property
     def machines(self) -> list[Machine]:
@@ -38,6 +40,8 @@ class Facts:
 
     @property
     def provisioned(self) -> bool:
+        if not self.may_start:
+            return False
         if self.infrastructure is None or self.cluster.status.initialization.infrastructure_provisioned:
             return True
         return isinstance(self.infrastructure, ProviderObject) and self.infrastructure.provisioned
@@ -67,4 +71,16 @@ def read(cluster: Cluster, view: View) -> Facts:
         sets=view.in_cluster(MachineSet, cluster.key),
         deployments=view.in_cluster(MachineDeployment, cluster.key),
         pools=view.in_cluster(MachinePool, cluster.key),
+        may_start=_may_start(cluster, control_plane, view),
     )
+
+
+def _may_start(cluster: Cluster, control_plane: ProviderObject | Missing | None, view: View) -> bool:
+    """Another's control plane makes keys on that status, and after it an answer at the endpoint is no evidence."""
+    is_foreign = control_plane is not None and not identity.has_kubeadm_control_plane(cluster)
+    if not is_foreign or cluster.status.initialization.infrastructure_provisioned or identity.has_run(cluster):
+        return True
+    if identity.hold(view, cluster.key):
+        return bool(cluster.spec.paused)
+    # Until the control plane is here, nothing says whether it is made of Machines, and so whether to hold.
+    return not (isinstance(control_plane, Missing) and evidence.answers_at_its_endpoint(view, cluster))

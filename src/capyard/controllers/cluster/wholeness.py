@@ -99,7 +99,7 @@ def _of_node(node: evidence.UnknownNode) -> Finding:
 def _grown_pools(known: Facts, nodes: list[Node]) -> Iterator[Finding]:
     """Its provider would shrink the pool to what the backup knew. Nodes that name a Machine are judged by that."""
     for pool in known.pools:
-        own = (node for node in nodes if evidence.pool_of(node) == pool.name and node.ready)
+        own = [node for node in nodes if evidence.pool_of(node) == pool.name and node.ready]
         newer = [
             node.name
             for node in own
@@ -107,7 +107,8 @@ def _grown_pools(known: Facts, nodes: list[Node]) -> Iterator[Finding]:
         ]
         if newer:
             listing = conditions.listing("Node", newer)
-            yield Finding(f"MachinePool {pool.name} does not know of {listing}, so it may be scaled down")
+            advice = f"To keep them, give it {len(own)} replicas and resume"
+            yield Finding(f"MachinePool {pool.name} does not know of {listing}, so it may be scaled down. {advice}")
 
 
 def _control_plane_machines(known: Facts, view: View) -> Iterator[Finding]:

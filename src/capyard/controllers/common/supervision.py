@@ -13,6 +13,7 @@ from capyard.api import conditions, contract, pause, stamps
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.api.machine import Machine
+from capyard.api.pool import MachinePool
 from capyard.controllers.common import identity
 from capyard.engine.controller import Controller, Outcome
 from capyard.engine.steps import Independent, Note, Premises, Repair, Step, Steps
@@ -46,7 +47,8 @@ def supervised(controller: Controller[R]) -> Controller[R]:
             unchanged = Fix(obj, obj.metadata.owner_references)
             status = _with(dig(obj, "status"), [paused, *_held_in_deletion(view, obj)], obj, now)
             return Outcome([*pausing, *_own_repair(view, unchanged)], status)
-        if isinstance(obj, Cluster) and obj.spec.paused:
+        # AWS's pool controller watches no Cluster. Only this change of its MachinePool tells it that a pause is over.
+        if isinstance(obj, Cluster | MachinePool) and cluster and cluster.spec.paused:
             paused = conditions.true("Paused", conditions.HELD, "Providers are paused for as long as it is held")
 
         restoring = bool(contract.cluster_name(obj)) and identity.hold(view, indexes.cluster_key(obj)) is not None
