@@ -13,6 +13,7 @@ from capyard.providers.contract import rights, sites
 from capyard.providers.contract.calls import FOUNDER, SiteSeen, SiteState
 from capyard.providers.contract.servers import marks
 from tests.support import manifests as m
+from tests.support import views
 from tests.support.contract import DRIVER, GONE, SITE, decided, infra, owned, ready, sim_cluster, step_types
 from tests.support.objects import having, secret
 from tests.support.views import stored, view_of
@@ -69,6 +70,16 @@ def test_a_hold_stops_new_hosts_but_not_its_owners_deletion():
     held = having(owned(m.cluster(paused=True)), annotations={"capyard.dev/paused-by-hold": "unset"})
     assert Effect.CHANGE in denial(infra("SimMachine", "h", {}), held, "", sim_cluster()).effects
     assert denial(HOST, held, "", sim_cluster()) is None
+
+
+@pytest.mark.parametrize(
+    ("claim", "is_allowed"),
+    [("ns/c/other/owned/there/1", False), (f"ns/c/{UID}/owned/there/1", True), ("ns/c/other/owned//1", True)],
+)
+def test_under_upstream_no_host_is_destroyed_in_a_site_that_a_plane_has_claimed(monkeypatch, claim, is_allowed):
+    monkeypatch.setattr(views._Sources, "plane", "")
+    denied = denial(HOST, m.cluster(), claim)
+    assert denied is None if is_allowed else f"capyard.dev/take-over={UID}" in denied.why
 
 
 def test_having_a_server_wiped_counts_as_destroying_it():

@@ -1,6 +1,7 @@
 """The observations and steps through which decisions reach a provider."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -124,6 +125,36 @@ class ClaimSite(EnsureSite):
     """For a site that exists."""
 
     is_repair = True
+
+
+@dataclass(frozen=True)
+class GiveUpSite(Step):
+    """Has no premises, since its object is gone before they could be read."""
+
+    seen: SiteSeen
+    request: SiteRequest[Any]
+    ours: str
+
+    is_repair = True
+
+    async def perform(self, io: Effects) -> None:
+        io.step_aside()
+        driver = self.seen.driver
+        if (site := await driver.provider.site(self.request.id)) and site.claim == self.ours:
+            await driver.provider.ensure_site(self.request)
+            driver.ensured.pop(self.request.id, None)
+        io.refresh(self.seen)
+
+
+@dataclass(frozen=True)
+class LookAgain(Step):
+    seen: SiteSeen
+
+    log_level = logging.DEBUG
+    is_repair = True
+
+    async def perform(self, io: Effects) -> None:
+        io.refresh(self.seen)
 
 
 @dataclass(frozen=True)

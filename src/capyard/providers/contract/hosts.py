@@ -16,7 +16,7 @@ from capyard.engine.view import View
 from capyard.kube.objects import Key
 from capyard.ownership import custody, indexes
 from capyard.providers.api import Host, HostRequest, HostState
-from capyard.providers.contract import common, rights, roster
+from capyard.providers.contract import common, rights, roster, sites
 from capyard.providers.contract.calls import CreateHost, DestroyHost, Driver, HostSeen, Naming, Order
 from capyard.providers.contract.common import not_ready
 from capyard.providers.kinds import InfraMachine, InfraMachineStatus, Initialization
@@ -36,7 +36,7 @@ def decide(driver: Driver, obj: InfraMachine, view: View, now: datetime, seed: i
     machine = common.owner(view, obj, Machine)
     keep = common.keep_finalizer(obj, view, is_in_use=bool(machine or obj.spec.provider_id))
     if common.stands_back(obj, view):
-        return Outcome(keep, common.reported(obj.status, obj, view, now))
+        return Outcome([*sites.give_up(driver, obj, view), *keep], common.reported(obj.status, obj, view, now))
     place = locate(driver, obj, view)
     seen = place if isinstance(place, Condition) else HostSeen(driver, *place)
     host = None

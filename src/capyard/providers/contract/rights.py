@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from capyard.api import contract, pause, stamps
+from capyard.api import contract, keys, pause, stamps
 from capyard.api.cluster import Cluster
 from capyard.engine.gate import Denied
 from capyard.engine.knowledge import Unknown
@@ -18,7 +18,7 @@ from capyard.hold.claims import Claim
 from capyard.hold.record import FIRST_EPOCH, Ownership, Record
 from capyard.kube import kubeconfig
 from capyard.kube.objects import Key, Resource
-from capyard.ownership import indexes
+from capyard.ownership import indexes, teardown
 from capyard.providers.api import Site
 from capyard.providers.contract.calls import FOUNDER, Driver, Naming, SiteSeen
 from capyard.providers.kinds import InfraCluster, InfraMachine, InfraServer
@@ -134,9 +134,11 @@ def _has_its_keys(view: View, cluster: Key, site: Site) -> bool:
 
 def claim_of(view: View, cluster: Cluster) -> str:
     """What the site is to keep."""
-    if not view.plane:
-        return str(Claim(cluster.key, cluster.metadata.uid))
-    return str(claims.made_by(cluster, record.of(cluster, view.plane)))
+    return str(claims.made_by(cluster, record.of(cluster, view.plane))) if view.plane else without_a_plane(cluster)
+
+
+def without_a_plane(cluster: Cluster) -> str:
+    return str(Claim(cluster.key, cluster.metadata.uid))
 
 
 def has_lost_its_cluster(view: View, driver: Naming, obj: Resource) -> bool:
@@ -153,7 +155,7 @@ def names_its_owner(claim: Claim | None, obj: Resource, plane: str) -> bool:
 
 
 def restraint(driver: Naming, view: View, obj: Resource) -> Denied | None:
-    """The gate. Under upstream's controllers there are no records, and no hold."""
+    """The gate. Under upstream's controllers there are no records and no hold, but claims still count."""
     if (cluster := view.cluster_of(obj)) is None:
         # Only the operator asks for a server to be wiped once its Cluster has gone.
         is_asked_for = isinstance(obj, InfraServer) or (obj.deleting and has_lost_its_cluster(view, driver, obj))
@@ -164,17 +166,32 @@ def restraint(driver: Naming, view: View, obj: Resource) -> Denied | None:
         return Denied(f"It is not known who owns the site: {found.reason}")
     if isinstance(found, NotTheirs):
         return Denied(f"The site {site_id} belongs to {found.owner}")
+    site = _site(view, driver, site_id) if site_id else None
     if not view.plane:
-        return None
+        return _under_upstream(view, cluster, site) if isinstance(site, Site) else None
     if pause.is_for_a_hold(cluster) and not obj.deleting:
         return Denied(f"Cluster {cluster.name} is held")
     ours = record.of(cluster, view.plane)
-    site = _site(view, driver, site_id) if site_id else None
     if found and ours.manages:
         ours = ours._replace(state=Ownership.FOREIGN)
     elif obj.deleting or (isinstance(obj, InfraCluster) and site):
         ours = as_claimed(view, cluster, site)
     return gate.for_object(view, obj, cluster, ours)
+
+
+def _under_upstream(view: View, cluster: Cluster, site: Site) -> Denied | None:
+    """A plane's claim stands until the workload cluster shows a move or a takeover. The next `ensure_site` ends it."""
+    claim, uid = claims.parse(site.claim), cluster.metadata.uid
+    if claim is None or not claim.plane or uid in (claim.uid, cluster.annotations.get(keys.TAKE_OVER)):
+        return None
+    seen = claims.read(view, cluster.key)
+    if not isinstance(seen, Unknown) and (seen.claim is None or seen.claim.uid == uid):
+        return None
+    return Denied(
+        f"A capyard plane has claimed the site of Cluster {cluster.name}. To remove its objects and keep its hosts, "
+        f"run `{teardown.keeping_hosts(cluster.key)}`. To own it, stop that plane and run "
+        f"`kubectl annotate cluster {cluster.name} -n {cluster.namespace} {keys.TAKE_OVER}={uid}`"
+    )
 
 
 def as_claimed(view: View, cluster: Cluster, site: Site | Unknown | None) -> Record:
@@ -188,7 +205,12 @@ def _site_id(view: View, driver: Naming, obj: Resource, cluster: Cluster) -> str
         return str(obj.spec.id)
     if isinstance(obj, InfraMachine) and (parsed := driver.parse(obj.spec.provider_id)):
         return parsed[0]
+    site = infra_cluster_of(view, driver, cluster)
+    return str(site.spec.id) if site else ""
+
+
+def infra_cluster_of(view: View, driver: Naming, cluster: Cluster) -> InfraCluster | None:
+    """Without its status."""
     ref = cluster.spec.infrastructure_ref
     is_ours = ref is not None and contract.group_kind(ref) == driver.models.cluster.KIND.group_kind
-    site = view.spec_of(driver.models.cluster, Key(obj.namespace, ref.name)) if ref and is_ours else None
-    return str(site.spec.id) if site else ""
+    return view.spec_of(driver.models.cluster, Key(cluster.namespace, ref.name)) if ref and is_ours else None

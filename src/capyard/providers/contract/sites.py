@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from capyard.api import conditions, contract, keys
+from capyard.api import conditions, contract, keys, pause
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition, FailureDomain
 from capyard.engine.controller import Outcome
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Delete, Independent, Note, Repair, Step, Steps
 from capyard.engine.view import View
+from capyard.hold import record
 from capyard.hold.record import Ownership
-from capyard.kube.objects import Key
+from capyard.kube.objects import Key, Resource
 from capyard.ownership import graph
 from capyard.providers.api import Endpoint, Site, SiteRequest
 from capyard.providers.contract import common, rights
@@ -25,6 +26,8 @@ from capyard.providers.contract.calls import (
     DestroySite,
     Driver,
     EnsureSite,
+    GiveUpSite,
+    LookAgain,
     Naming,
     SiteSeen,
 )
@@ -54,11 +57,16 @@ def decide(driver: Driver, obj: InfraCluster, view: View, now: datetime, seed: i
         return Outcome(_clear_away(driver, obj, view))
     if common.stands_back(obj, view):
         keep = common.keep_finalizer(obj, view, is_in_use=bool(obj.spec.id))
-        return Outcome([*keep, *_claim(driver, obj, view)], common.reported(obj.status, obj, view, now))
+        claiming = give_up(driver, obj, view) or _claim(driver, obj, view)
+        return Outcome([*claiming, *keep], common.reported(obj.status, obj, view, now))
     steps, ready, site = _take_down(driver, obj, view) if obj.deleting else _bring_up(driver, obj, view)
     cluster = view.cluster_of(obj)
     found = rights.of_its_site(view, driver, obj) if cluster and obj.spec.id else None
     status = obj.status
+    if isinstance(found, rights.ClaimedElsewhere) and conditions.is_true(status.conditions, "Paused"):
+        # `clusterctl move` unpauses just after its source gives up the claim, and standing down cannot be undone.
+        look = LookAgain(SiteSeen(driver, obj.spec.id), why=f"read the claim on site {obj.spec.id} again")
+        return Outcome([look], common.reported(status, obj, view, now))
     if not isinstance(found, Unknown):
         status = replace(status, site_claim=str(found.claim) if isinstance(found, rights.ClaimedElsewhere) else "")
     # A Cluster that looks new would be given keys and a first host on this status, before it is held for the claim.
@@ -143,9 +151,31 @@ def _claim(driver: Driver, obj: InfraCluster, view: View) -> list[Step]:
     request = _request(obj, cluster, rights.claim_of(view, cluster))
     if isinstance(state, Unknown) or not state.value.site or state.value.site.claim in ("", request.claim):
         return []
+    if state.value.site.claim == rights.without_a_plane(cluster) and pause.users_value(cluster):
+        return []  # It was given up, for a move that is under way.
     ours = rights.as_claimed(view, cluster, state.value.site)
     is_ours = rights.of_its_site(view, driver, obj) is None and ours.manages and ours.state is not Ownership.INHERITED
     return [ClaimSite(seen, request, why=f"name this plane as the owner of site {obj.spec.id}")] if is_ours else []
+
+
+def give_up(driver: Driver, leaving: Resource, view: View) -> list[Step]:
+    """`clusterctl move` is removing the cluster from this plane. With no plane in the claim, its target adopts it.
+
+    Each object is there for only a moment after it is marked, so any of them will do.
+    """
+    cluster = view.cluster_of(leaving) if leaving.annotations.get(keys.DELETE_FOR_MOVE) == "" else None
+    if not (view.plane and cluster and pause.users_value(cluster)):
+        return []
+    obj = rights.infra_cluster_of(view, driver, cluster)
+    if obj is None or not obj.spec.id:
+        return []
+    state, ours = view.observe(seen := SiteSeen(driver, obj.spec.id)), rights.claim_of(view, cluster)
+    if isinstance(state, Unknown) or not state.value.site or state.value.site.claim != ours:
+        return []
+    if not record.of(cluster, view.plane).manages:
+        return []
+    request = _request(obj, cluster, rights.without_a_plane(cluster))
+    return [GiveUpSite(seen, request, ours, why=f"give up the claim on site {obj.spec.id}")]
 
 
 def named_endpoint(obj: InfraCluster, cluster: Cluster) -> Endpoint | None:
