@@ -59,14 +59,16 @@ class Folder(Provider[SiteSpec, HostSpec]):
             await asyncio.sleep(1)
 
     async def site(self, site_id: str) -> Site | None:
-        record = _read(_cloud() / site_id / "site")
-        return Site(Endpoint(record["host"], record["port"]), tuple(record["zones"])) if record else None
+        if (record := _read(_cloud() / site_id / "site")) is None:
+            return None
+        return Site(Endpoint(record["host"], record["port"]), tuple(record["zones"]), claim=record["claim"])
 
     async def ensure_site(self, request: SiteRequest[SiteSpec]) -> None:
         if request.endpoint is None:
             raise ProviderError("a folder has no load balancer, so set spec.controlPlaneEndpoint")
         record = {"host": request.endpoint.host, "port": request.endpoint.port, "zones": request.spec.zones}
-        _write(_cloud() / request.id / "site", record)
+        # The claim keeps other planes and namespaces off the site. In a real cloud it would be a tag.
+        _write(_cloud() / request.id / "site", record | {"claim": request.claim})
 
     async def destroy_site(self, site_id: str) -> None:
         if (_cloud() / site_id).exists():

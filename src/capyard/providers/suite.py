@@ -17,6 +17,9 @@ from typing import Any, ClassVar
 
 import pytest
 
+from capyard.providers.api import Provider
+from capyard.providers.registry import installed
+
 __all__ = ["ProviderSuite"]
 
 _Json = dict[str, Any]
@@ -62,6 +65,8 @@ class ProviderSuite:
     """How long each stage may take."""
     makes_nodes: ClassVar[bool] = True
     """False for hosts that cannot run kubeadm. Their bootstrap data is then an empty cloud-config."""
+    keeps_claims: ClassVar[bool] = True
+    """False for a provider that has nowhere to store `SiteRequest.claim`."""
 
     def site_spec(self) -> _Json:
         return {}
@@ -103,8 +108,15 @@ class ProviderSuite:
         first.run("backup", archive := str(tmp_path / "backup.tar.gz"))
         first.run("down")
         second = new_plane()
-        second.run("restore", archive, "--timeout", self._patience, check=self.makes_nodes)
+        second.run("restore", archive, "--take-over", "--yes", "--timeout", self._patience, check=self.makes_nodes)
         assert (self._running(second, "restore"), self.hosts()) == (provider_id, created), "restore: a host changed"
+
+        if self.keeps_claims and issubclass(installed()[self.prefix.lower()], Provider):
+            # Its hosts may have no API through which it could learn of its successor.
+            first.run("up")
+            what = "claim: `site` giving the former owner what `ensure_site` was last given. See `keeps_claims`"
+            first.wait(what, lambda: first.get(f"{self.prefix}Cluster")[0]["status"].get("siteClaim"))
+            first.run("down")
 
         third = new_plane()
         second.run("move", "--to-kubeconfig", third.kubeconfig, "--timeout", self._patience)
