@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import socket
 import stat
 
@@ -10,7 +11,8 @@ import pytest
 
 from capyard.debian import mirror
 from capyard.providers.api import Endpoint, HostRequest, HostState, ProviderError, SiteRequest
-from capyard.providers.local import disk, requirements
+from capyard.providers.local import disk, requirements, sites, state
+from capyard.providers.local.image import layout
 from capyard.providers.local.provider import Local
 from capyard.providers.local.specs import HostSpec, SiteSpec
 
@@ -53,6 +55,25 @@ async def test_creating_twice_keeps_the_first_bootstrap_data_for_its_owner_alone
     await local.create_host("one", host(data=b"second"))
     assert (folder / "one/machines/m/user-data").read_bytes() == b"first"
     assert {stat.S_IMODE(path.stat().st_mode) for path in [folder, *folder.rglob("*")]} == {0o600, 0o700}
+
+
+async def test_a_site_from_before_claims_says_that_it_can_keep_one(local):
+    await local.ensure_site(site())
+    assert (await local.site("one")).claim == "unclaimed"
+
+
+async def test_a_sites_image_outlasts_the_cache_and_goes_with_the_site(local, folder):
+    await local.ensure_site(site())
+    image = layout.Image(layout.current(), "v1.34.3")
+    for part in image.base, image.kubernetes:
+        part.mkdir(parents=True)
+        (part / "file").write_text(part.name)
+    kept = sites.kept_in(state.sites()[0], image)
+    assert (kept.base / "file").samefile(image.base / "file")
+    shutil.rmtree(image.folder)
+    assert sites.kept_in(state.sites()[0], image) == kept and (kept.kubernetes / "file").read_text() == "v1.34.3"
+    await local.destroy_site("one")
+    assert not list(folder.iterdir())
 
 
 async def test_destroying_leaves_nothing_and_can_be_repeated(local, folder):

@@ -2,7 +2,10 @@
 
 import contextlib
 import random
+import shutil
 import socket
+import subprocess
+from pathlib import Path
 
 import msgspec
 
@@ -130,12 +133,36 @@ def boot(machine: MachineFolder, image: layout.Image) -> None:
         if machine.get().process:
             return
         requirements.check_room_for_a_machine()
+        image = kept_in(site, image)
         site.update(images=tuple(dict.fromkeys([str(image.folder), *site.get().images])))
         _start_switch(site, lock)
         machine.stop()  # Whatever an attempt that failed has left.
         complaint = processes.launch(processes.helper("boot", machine.path, image.folder), lock)
         if not machine.get().process:
             raise ProviderError(f"The machine did not start: {complaint}")
+
+
+def kept_in(site: SiteFolder, image: layout.Image) -> layout.Image:
+    """Puts the image into the site, where clearing the cache cannot take it from under a machine."""
+    kept = layout.Image(site.path / "images" / image.folder.name, image.version)
+    kept.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for source, target in (image.base, kept.base), (image.kubernetes, kept.kubernetes):
+        if not target.exists():
+            _link_or_copy(source, unfinished := site.path / "images/unfinished")
+            unfinished.rename(target)
+    return kept
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    """Hard links take no room, but cannot leave a mount."""
+    for how in "--link", "--reflink=auto":
+        shutil.rmtree(target, ignore_errors=True)
+        done = subprocess.run(["cp", "--archive", how, source, target], capture_output=True, text=True, check=False)
+        if not done.returncode:
+            return
+    shutil.rmtree(target, ignore_errors=True)
+    complaint = done.stderr.partition("\n")[0]
+    raise ProviderError(f"Cannot copy the node image into {target.parent}: {complaint}")
 
 
 def destroy_machine(machine: MachineFolder) -> None:

@@ -1,6 +1,6 @@
 """What Local keeps on disk. It is all that Local knows, so any process can take a site over.
 
-    <site>/site.json, switch.log
+    <site>/site.json, switch.log, images/
     <site>/machines/<name>/machine.json, user-data, console.log, report/, disk/
 
 A thing exists while its record does: the record is written last and removed last. Records are replaced in one step,
