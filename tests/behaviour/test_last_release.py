@@ -1,5 +1,6 @@
 """A plane that the last release made, with that release's own code, passes to this one."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from capyard import __version__
 from tests.support import old_cluster
 from tests.support.kube import condition
-from tests.support.manifests import site_of
+from tests.support.manifests import sim_cluster, site_of, wait_until_complete
 from tests.support.needs import skip_or_fail
 from tests.support.plane import PROGRAM, Plane
 from tests.support.teardown import refusal
@@ -82,4 +83,24 @@ def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, las
     kube.delete("ConfigMap", "addon")
     plane.run("delete", "cluster", "c", "--yes", "--wait")
     kube.wait(lambda: substance(kube) == {})
+    assert site.living_hosts() == set()
+
+
+def test_a_copy_of_its_home_is_another_plane_and_the_home_itself_can_be_purged(own_plane, last_release):
+    last_release.up()
+    kube = own_plane.kube()
+    kube.apply(sim_cluster(workers=None))
+    wait_until_complete(kube)
+    site, copy = site_of(own_plane, kube), Plane(own_plane.home.parent, "copy")
+    hosts = site.living_hosts()
+    last_release.run("down")
+    shutil.copytree(own_plane.home, copy.home, ignore=shutil.ignore_patterns("run"))
+    last_release.up()
+    try:
+        purged = copy.run("down", "--purge", "--force")
+    finally:
+        copy.purge()
+    assert ("another plane manages it" in purged.stdout + purged.stderr, site.living_hosts()) == (True, hosts)
+
+    own_plane.run("down", "--purge", "--force")
     assert site.living_hosts() == set()

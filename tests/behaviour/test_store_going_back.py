@@ -114,9 +114,10 @@ async def test_an_informer_that_is_ahead_of_the_server_recovers_once_its_watch_i
             listing = await super().list(query)
             return listing._replace(resource_version="1000000") if self.lists == 1 else listing
 
-    kube, store, watching = bare.kube(), Store(), asyncio.Event()
-    async with Ahead(kube.config, on_answer=lambda method, status: store.watched_up_to and watching.set()) as api:
-        task = asyncio.create_task(Informer(api, Query(ConfigMap.KIND, "default"), ConfigMap, store, print).run())
+    kube, store, lists, watching = bare.kube(), Store(), [], asyncio.Event()
+    async with Ahead(kube.config, on_answer=lambda method, status: lists and watching.set()) as api:
+        informer = Informer(api, Query(ConfigMap.KIND, "default"), ConfigMap, store, lists.append)
+        task = asyncio.create_task(informer.run())
         await watching.wait()
         kube.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "new"}})
         await api.get(ConfigMap.KIND, Key("default", "new"))

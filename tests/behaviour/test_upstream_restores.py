@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from capyard.kube.patches import merge_patch
 from tests.support import foreign
 from tests.support import manifests as m
 from tests.support import restores as r
@@ -66,7 +67,8 @@ def test_a_velero_backup_gets_its_owners_back_and_is_held(kube, shared_data, por
     kube.settle()
     found = r.everything(kube)
     assert owners(found) == owners(saved)
-    assert contents(found) == contents(saved)
+    paused = [merge_patch(obj, {"spec": {"paused": True}}) if obj["kind"] == "Cluster" else obj for obj in saved]
+    assert contents(found) == contents(paused)
     assert not [obj for obj in found if "deletionTimestamp" in obj["metadata"]]
 
 

@@ -14,7 +14,7 @@ async def drill(stage):
     rng = stage.rng
     is_old = stage.backups and rng.random() < 0.5
     objects = rng.choice(stage.backups).objects if is_old else stage.plane.objects()
-    if not restores.names_the_site(objects):
+    if not (restores.names_the_site(objects) and stage.is_claimed):
         return
     copy = stage.new_copy()
     stage.trace.fault("drill")

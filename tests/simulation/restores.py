@@ -48,8 +48,9 @@ async def restore(stage):
     await asyncio.sleep(rng.choice([0, 5, 60]))
     if in_place := rng.random() < 0.5:
         stage.trace.fault("restore in place")
-    # With no site there is no cluster to own yet. The plane that makes it adopts it.
-    stage.is_unowned = not any(obj["kind"] == "SimCluster" and dig(obj, "spec", "id") for obj in backup.objects)
+    # What nobody has claimed yet is adopted by the plane that goes on with it.
+    has_an_id = any(obj["kind"] == "SimCluster" and dig(obj, "spec", "id") for obj in backup.objects)
+    stage.is_unowned = not (has_an_id and stage.is_claimed)
     if is_snapshot:
         _from_snapshot(stage, backup, is_upgraded=rng.random() < 0.5, in_place=in_place)
     else:
@@ -63,7 +64,7 @@ async def take_over(stage):
     """As `capyard resume --take-over` does."""
     for cluster in stage.plane.objects("Cluster"):
         stage.witness.owner = stage.plane.world.plane
-        request = {"capyard.dev/take-over": cluster["metadata"]["uid"]}
+        request = {"capyard.dev/take-over": f"{cluster['metadata']['uid']}/{stage.plane.world.plane}"}
         await edits.edit(stage, cluster, {"metadata": {"annotations": request}})
 
 

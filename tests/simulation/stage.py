@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from string import ascii_uppercase
 
+from capyard.kube.objects import Key
 from capyard.providers.sim.model import kinds
 from capyard.world.hosts import Hosts
 from tests.simulation import objects as o
@@ -14,6 +15,7 @@ from tests.simulation.trace import Trace
 from tests.simulation.wires import CALM
 from tests.simulation.witness import Witness
 
+_CLAIM = Key("kube-system", "capyard-manager")
 _RENEWAL = ("patch KubeadmConfig c-mp", "patch KubeadmConfig c-mp status", "patch Secret c-mp")
 
 
@@ -50,6 +52,11 @@ class Stage:
     @property
     def site(self):
         return next(iter(self.hosts.sites.values()), None)
+
+    @property
+    def is_claimed(self):
+        cluster = self.site and self.site.cluster
+        return bool(cluster and (cluster.facts.claim or cluster.store.get(kinds.CONFIG_MAP, _CLAIM)))
 
     def nodes(self):
         return self.site.cluster.store.all(kinds.NODE) if self.site else []

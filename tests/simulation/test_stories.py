@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from capyard.kube.objects import dig
-from tests.simulation import edits, faults, history, rest, restores, shapes
+from tests.simulation import bugs, edits, faults, history, rest, restores, shapes
 from tests.simulation import objects as o
 from tests.simulation.faults import frozen
 from tests.support import manifests as m
@@ -125,9 +125,7 @@ def test_a_machine_deleted_in_a_copy_loses_its_host_after_a_takeover_however_slo
         await history.create(stage, shapes.plain(workers=1))
         await rest.come_to_rest(stage)
         await restores.back_up(stage)
-        await restores.restore_by_object(stage)
-        await rest.come_to_rest(stage)
-        restores.return_to_the_first_snapshot(stage)
+        restores.return_to_the_first_snapshot(stage, in_place=False)
         await asyncio.sleep(30)
         (cluster,), worker = stage.plane.objects("Cluster"), stage.plane.objects("Machine")[-1]
         held = next(each for each in cluster["status"]["conditions"] if each["type"] == "Held")
@@ -135,6 +133,7 @@ def test_a_machine_deleted_in_a_copy_loses_its_host_after_a_takeover_however_slo
         await edits.delete(stage, worker)
         faults.bring_down(stage, stage.plane.leaders["provider"], 60)
         resume = {"capyard.dev/resume": held["message"].rpartition("=")[2]}
+        stage.witness.owner = stage.plane.world.plane
         await edits.edit(stage, cluster, {"metadata": {"annotations": resume}})
         await rest.come_to_rest(stage)
         hosts = {host.name for host in stage.site.cluster.hosts.values()}
@@ -245,7 +244,8 @@ def test_a_machine_that_arrives_after_its_batch_was_given_up_goes_again_and_disp
         assert len(stage.roll.members) == 3
         assert list(map(o.name, stage.plane.objects("Machine"))) == list(map(o.name, before))
 
-    keeps_every_promise(story)
+    with bugs.no_fence():  # As on an API server that is too old for it.
+        keeps_every_promise(story)
 
 
 @pytest.mark.parametrize("replicas", [1, 2])

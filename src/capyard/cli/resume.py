@@ -98,7 +98,8 @@ async def _take_over_all(client: "Client", name: str | None, timeout: float, *, 
 
     everything = [each for each in await lookup.listed(client, Query(Cluster.KIND)) if name in (None, each.name)]
     passed = succession.copies(everything)
-    wanted = [each for each in everything if succession.denial(each) or marks.mark_of(each)]
+    plane = await succession.plane_of(client)
+    wanted = [each for each in everything if succession.denial(each, plane) or marks.mark_of(each)]
     doomed = await succession.withheld_deletions(client, [each for each in wanted if each.key not in passed])
     for each in wanted:
         if each.key in doomed:

@@ -62,7 +62,7 @@ class Taken(NamedTuple):
 async def take_over(api: Client, clusters: Sequence[Resource], report: Report, timeout: float) -> list[Taken]:
     """Also lifts the pause that a restore, or a move whose source is lost, has left. It waives no finding."""
     server = Destination(api, "the target")
-    is_capyards = await takeover.is_capyards(server)
+    is_capyards, plane = await takeover.is_capyards(server), await succession.plane_of(api)
 
     async def begin(cluster: Resource) -> Taken:
         remarks: list[str] = []
@@ -73,7 +73,7 @@ async def take_over(api: Client, clusters: Sequence[Resource], report: Report, t
                     return Taken(cluster, failure=succession.vetoed(cluster))
                 await release.resume(api, cluster, taking_over=True)
             elif is_capyards:
-                await succession.annotate(api, cluster, succession.request(cluster))
+                await succession.annotate(api, cluster, succession.request(cluster, plane))
             else:
                 raise Failure(f"{cluster} is under upstream's controllers, and no restore has left it paused.")
         except Failure as error:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from http import HTTPStatus
 
 from capyard.api import keys, pause
 from capyard.api.cluster import Cluster
@@ -13,10 +14,11 @@ from capyard.api.pool import MachinePool
 from capyard.engine.gate import Denied
 from capyard.hold import gate, record
 from capyard.hold.record import Ownership
-from capyard.kube.api import Api, Query
+from capyard.kube.api import Api, ApiError, Query
 from capyard.kube.client import Client
 from capyard.kube.objects import Key, Resource, dig
 from capyard.operations import lookup, waiting
+from capyard.operations.plane_id import record as plane_record
 from capyard.operations.waiting import Awaited, Report, Stores
 from capyard.ownership import indexes, teardown
 
@@ -24,9 +26,20 @@ _WITH_HOSTS = (Cluster, KubeadmControlPlane, MachineDeployment, MachineSet, Mach
 _NAMES_SHOWN = 5
 
 
-def request(cluster: Resource) -> dict[str, str]:
-    """Annotations. The UID keeps them from working on any copy."""
-    return {keys.TAKE_OVER: cluster.metadata.uid}
+async def plane_of(api: Api) -> str:
+    """Its ID. Empty under upstream's controllers, and for a user who may not read it."""
+    try:
+        found = await plane_record.load(api)
+    except ApiError as error:
+        if error.code != HTTPStatus.FORBIDDEN:
+            raise
+        return ""
+    return found.id if found else ""
+
+
+def request(cluster: Resource, plane: str) -> dict[str, str]:
+    """Annotations. The UID keeps them from working on a restored copy, and the plane's ID in a copy of the store."""
+    return {keys.TAKE_OVER: f"{cluster.metadata.uid}/{plane}".rstrip("/")}
 
 
 async def annotate(api: Api, cluster: Resource, annotations: Mapping[str, str]) -> None:
@@ -39,16 +52,18 @@ def is_judged(cluster: Resource) -> bool:
     return record.stored(cluster) is not None or pause.is_for_a_hold(cluster) or record.is_drill(cluster)
 
 
-def denial(cluster: Resource) -> str:
+def denial(cluster: Resource, plane: str = "") -> str:
     """Why the controllers would destroy no host of it. Empty if they would."""
-    found = gate.may_destroy(cluster, ours := record.as_noted(cluster))
+    ours = record.of(cluster, plane) if plane else record.as_noted(cluster)
+    found = gate.may_destroy(cluster, ours)
     is_lasting = is_judged(cluster) and ours.state is not Ownership.INHERITED
     return found.why if isinstance(found, Denied) and is_lasting else ""
 
 
 async def withheld_deletions(api: Client, clusters: Collection[Resource]) -> dict[Key, list[Resource]]:
     """What was deleted on a plane that could destroy no host for it. A takeover lets all that go ahead."""
-    unowned, namespaces = {each.key for each in clusters if denial(each)}, {each.namespace for each in clusters}
+    plane = await plane_of(api)
+    unowned, namespaces = {each.key for each in clusters if denial(each, plane)}, {each.namespace for each in clusters}
     namespace = namespaces.pop() if len(namespaces) == 1 else ""
     found: defaultdict[Key, list[Resource]] = defaultdict(list)
     for model in _WITH_HOSTS if unowned else ():

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,10 +25,11 @@ from capyard.hold.record import Ownership, Record
 from capyard.kube import kubeconfig
 from capyard.kube.api import Api, KubeError, NotFound, Query
 from capyard.kube.client import Client
-from capyard.kube.objects import Key, Kind, Resource, Unstructured, dig
+from capyard.kube.core import Node
+from capyard.kube.objects import Key, Kind, Resource, Unstructured
 from capyard.operations import access, catalog, safekeeping
 from capyard.operations.plane_id.record import id_of_home
-from capyard.operations.transfer import marks
+from capyard.operations.transfer import marks, rivals
 from capyard.ownership import graph, teardown
 from capyard.plane import binaries, credentials, lifecycle
 from capyard.plane.home import Home, Settings
@@ -63,6 +65,10 @@ class _Inventory:
     """Lowered for the claims that the clusters show. A plane that was down when it was replaced has no note of that."""
     is_known: bool = True
 
+    @property
+    def inherited(self) -> list[Key]:
+        return [key for key, ours in self.records.items() if ours.state is Ownership.INHERITED]
+
 
 class _Fate(NamedTuple):
     site: _Site
@@ -85,7 +91,8 @@ async def purge(home: Home, settings: Settings, force: bool, say: Callable[[str]
         )
     await lifecycle.stop(home)
     # A site that had no ID when we asked may have been made while its provider stopped.
-    if not inventory or not all(site.id for site in inventory.sites):
+    # And this plane's own controllers must not be the ones that answer a probe.
+    if not inventory or not all(site.id for site in inventory.sites) or inventory.inherited:
         inventory = await _ask_stopped_plane(home, settings, force, say)
         _refuse_if_used(inventory, force)
     fates = await _fates(inventory, settings)
@@ -124,7 +131,11 @@ async def _ask_stopped_plane(home: Home, settings: Settings, force: bool, say: C
     say("Looking for clusters in the stopped plane")
     try:
         async with _store_alone(home, settings) as api:
-            return await _take_inventory(api, home)
+            inventory = await _take_inventory(api, home)
+            unchecked = inventory.inherited if force else []
+            for key, state in zip(unchecked, await catalog.each(unchecked, partial(_probe, api)), strict=True):
+                inventory.records[key] = inventory.records[key]._replace(state=state)
+            return inventory
     except (KubeError, Failure, TimeoutError) as error:
         if not force:
             raise Failure(
@@ -168,11 +179,26 @@ async def _take_inventory(api: Client, home: Home) -> _Inventory:
 
 async def _as_claimed(api: Client, cluster: Cluster, ours: Record) -> Record:
     with suppress(KubeError, Failure, TimeoutError):
-        async with asyncio.timeout(_ANSWER_SECONDS):
-            async with Client(kubeconfig.from_bytes(await access.kubeconfig_of(api, cluster.key))) as workload:
-                if ours.manages and claims.map_beats(await claims.fetch(workload), cluster, ours):
-                    return ours._replace(state=Ownership.FOREIGN)
+        async with _workload(api, cluster.key) as workload:
+            if ours.manages and claims.map_beats(await claims.fetch(workload), cluster, ours):
+                return ours._replace(state=Ownership.FOREIGN)
     return ours
+
+
+async def _probe(api: Client, cluster: Key) -> Ownership:
+    """What the controllers would have found, had they run since the upgrade."""
+    with suppress(KubeError, Failure, TimeoutError):
+        async with _workload(api, cluster) as workload:
+            if await rivals.is_managed(workload, await _objects(workload, Node.KIND, Node), (), ()):
+                return Ownership.FOREIGN
+    return Ownership.OWNED
+
+
+@asynccontextmanager
+async def _workload(api: Client, cluster: Key) -> AsyncIterator[Client]:
+    async with asyncio.timeout(_ANSWER_SECONDS):
+        async with Client(kubeconfig.from_bytes(await access.kubeconfig_of(api, cluster))) as workload:
+            yield workload
 
 
 def _doubt(inventory: _Inventory, site: _Site, found: Site) -> str:
@@ -183,7 +209,7 @@ def _doubt(inventory: _Inventory, site: _Site, found: Site) -> str:
     if marks.ANNOTATION in cluster.annotations:
         return "a move or a restore of it is unfinished"
     ours = inventory.records[cluster.key]
-    is_in_use = bool(dig(site.owner, "status", "initialization", "provisioned"))
+    is_in_use = rights.is_using(site.owner, cluster)
     if claim and claim.cluster != cluster.key:
         return f"they belong to Cluster {claim.cluster}"
     if claim and ours.manages and not rights.outranks(cluster, ours, claim, is_in_use):

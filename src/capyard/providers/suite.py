@@ -86,6 +86,7 @@ class ProviderSuite:
     def new_plane(self, monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[[], _Plane]]:
         with tempfile.TemporaryDirectory(prefix="capyard-suite-") as folder, ExitStack() as purges:
             monkeypatch.setenv("CAPYARD_HOSTS", os.environ.get("CAPYARD_HOSTS", f"{folder}/hosts"))
+            monkeypatch.setenv("CAPYARD_KEPT", f"{folder}/kept")
 
             def start() -> _Plane:
                 plane = _Plane(Path(tempfile.mkdtemp(dir=folder)), self.seconds)

@@ -196,6 +196,12 @@ def test_a_copy_of_the_last_releases_home_claims_nothing_and_stands_down_for_the
     assert written(succeed(noted(inherited, "asked/cp"), workload=inside))[RECORD].startswith("foreign/")
 
 
+@pytest.mark.parametrize(("plane", "state"), [("here", "taking"), ("there", "foreign")])
+def test_a_request_that_was_waiting_when_the_store_was_copied_does_not_work_in_the_copy(plane, state):
+    asked = having(recorded(OWN, "adopted", plane="there"), annotations={keys.TAKE_OVER: f"{UID}/{plane}"})
+    assert written(succeed(asked, workload=DOWN))[RECORD].startswith(state)
+
+
 def test_a_copied_store_says_so_in_its_record():
     copied = recorded(OWN, "owned", plane="there")
     assert written(succeed(copied, workload=DOWN))[RECORD] == "foreign/there/1"

@@ -195,6 +195,13 @@ def test_a_pause_stops_a_deletion_at_once(patient):
     assert "Cluster c is paused" in messages(patient)["Machine"]
 
 
+def test_a_deletion_in_a_copy_names_the_ways_out(patient):
+    metadata = patient.one("Cluster")["metadata"]
+    metadata.setdefault("annotations", {})[f"{keys.MANAGER}{metadata['uid']}"] = "foreign/here/1"
+    delete(patient.worker(), minutes=2)
+    assert "another plane manages it" in messages(patient)["Machine"]
+
+
 def test_a_strangers_finalizer_is_named(patient):
     host = patient.worker("SimMachine")
     host["metadata"]["finalizers"] = ["example.com/billing"]

@@ -79,14 +79,16 @@ async def test_everything_is_written_under_the_pause_with_live_owners_and_its_st
 
     await lab.restore(backup, new, command)
 
-    assert [is_active for is_active, _ in states] == [False] * (len(states) - 1) + [True]
+    assert not any(is_active for is_active, _ in states)
+    # Only the pause of the hold is left, for the controllers to lift.
+    assert new.find("Cluster", "c")["metadata"]["annotations"]["capyard.dev/paused-by-hold"] == "unset"
     assert all(owners == graph(objects)[name] for _, found in states for name, owners in found.items())
     assert len(command.writes) <= 2.5 * len(objects)
     for saved in objects:
         copy = new.find(saved["kind"], saved["metadata"]["name"])
         assert copy["metadata"]["uid"] != saved["metadata"]["uid"]
-        for part in ("spec", "data"):
-            assert copy.get(part) == saved.get(part)
+        held = {"paused": True} if saved["kind"] == "Cluster" else {}
+        assert (copy.get("spec", {}), copy.get("data")) == (saved.get("spec", {}) | held, saved.get("data"))
         for part in ("labels", "finalizers"):
             assert copy["metadata"].get(part) == saved["metadata"].get(part)
         for field in ("initialization", "nodeRef", "phase", "replicas", "addresses"):

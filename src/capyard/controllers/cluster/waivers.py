@@ -37,8 +37,9 @@ def read(cluster: Cluster, findings: Sequence[Finding], nodes: Sequence[Node], n
 
 
 def asks_to_take_over(cluster: Cluster, ours: Record) -> bool:
-    """Commands name the Cluster's UID, and the controllers remove their request. Git holds a token that works once."""
-    by_command = cluster.annotations.get(keys.TAKE_OVER) == cluster.metadata.uid
+    """A command names the UID and the plane, and its request is removed. Git holds a token that works once."""
+    uid = cluster.metadata.uid
+    by_command = cluster.annotations.get(keys.TAKE_OVER) in (uid, f"{uid}/{ours.plane}")
     may_be_offered = ours.state not in (Ownership.OWNED, Ownership.TAKING, Ownership.INHERITED)
     return by_command or (may_be_offered and cluster.annotations.get(keys.RESUME) == _to_take_over(cluster, ours))
 

@@ -8,7 +8,9 @@ from capyard.api import conditions, contract, keys
 from capyard.api.conversion.served import CURRENT
 from capyard.api.machine import Machine
 from capyard.controllers.machine import stages
+from capyard.hold import gate, record
 from capyard.kube.objects import COLLECTORS_FINALIZERS, dig
+from capyard.operations import succession
 from capyard.operations.doctor.finalizers import is_its_controllers
 from capyard.operations.doctor.findings import Code, Finding
 from capyard.operations.doctor.records import Records, Standing, short
@@ -86,6 +88,9 @@ def _nobody_acts(records: Records, saved: Saved) -> Iterator[_Cause]:
     if records.snapshot.writer != "clusterctl" and contract.paused(obj, cluster).status == conditions.TRUE:
         paused = cluster if cluster and cluster.spec.paused else obj
         yield _Cause(f"{short(paused)} is paused", f"Unpause {short(paused)}.", _AT_ONCE)
+    if cluster and succession.denial(cluster):
+        why = gate.reason(cluster, record.as_noted(cluster))
+        yield _Cause(f"no host is destroyed, because {why}", f"{gate.ways_out(cluster)}.", _FOR_A_THIRD_PARTY)
     cure = "Upstream does not finish without it, so restore it. Or destroy the host yourself, and remove the finalizer."
     if (name := contract.cluster_name(obj)) and not cluster and records.covers(CLUSTER):
         yield _Cause(f"its Cluster {name} {records.absence}", cure, _FOR_A_THIRD_PARTY)

@@ -6,6 +6,7 @@ from capyard.engine.outside import Outside
 from capyard.errors import Failure
 from capyard.kube.client import Client
 from capyard.kube.objects import Key, Resource
+from capyard.operations import succession
 from capyard.operations.catalog import each
 from capyard.operations.snapshots import live
 from capyard.operations.snapshots.model import Saved, Snapshot
@@ -37,13 +38,14 @@ async def release(
     waiting = {ref for key in held for ref in needed[key]}
     waiting -= {ref for key in members if key not in held for ref in needed[key]}
     marked = [saved for saved in objects if saved.ref not in waiting and marks.ANNOTATION in saved.head.annotations]
+    plane = await succession.plane_of(server.api) if taken else ""
 
     async def unpause(saved: Saved) -> None:
         mark = marks.in_force(saved)
         stay_paused = bool(mark and mark.was_paused)
         patch = marks.releasing(saved.head, stay_paused=stay_paused)
         if saved.ref.kind == CLUSTER and saved.head.key in taken and await takeover.is_capyards(server):
-            patch = takeover.telling(saved.head, patch, asked.get(saved.head.key, Findings()).custody)
+            patch = takeover.telling(saved.head, plane, patch, asked.get(saved.head.key, Findings()).custody)
         await server.patch(saved.head, patch)
 
     await each((saved for saved in marked if saved.ref.kind != CLUSTER), unpause)

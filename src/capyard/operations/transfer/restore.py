@@ -94,6 +94,7 @@ async def restore(
         heads = {key: found.live[Ref(CLUSTER, key)].head for key in cargo.clusters}
         taken = _to_take(found, around) if purpose is Purpose.TAKE_OVER else set()
         is_capyards = await takeover.is_capyards(target)
+        plane = await succession.plane_of(target.api) if taken else ""
 
         async def judge(key: Key) -> Held | None:
             cluster, is_copy = heads[key], record.is_drill(heads[key])
@@ -104,7 +105,7 @@ async def restore(
             if (mark := marks.mark_of(cluster)) and (held or (is_copy and not is_capyards)):
                 patch = marks.pausing(cluster, mark.at(Stage.ARRIVED))
                 is_asked_for = key in taken and is_capyards
-                await target.patch(cluster, takeover.telling(cluster, patch, None) if is_asked_for else patch)
+                await target.patch(cluster, takeover.telling(cluster, plane, patch, None) if is_asked_for else patch)
                 paused.append(key)
             return held
 
@@ -115,8 +116,8 @@ async def restore(
         restored = [saved for ref, saved in found.live.items() if ref in cargo.items]
         await release.release(target, restored, cargo.clusters, paused, {}, taken=taken)
         for key in sorted(taken & found.running) if is_capyards else ():
-            if succession.denial(heads[key]):
-                await succession.annotate(target.api, heads[key], succession.request(heads[key]))
+            if succession.denial(heads[key], plane):
+                await succession.annotate(target.api, heads[key], succession.request(heads[key], plane))
     except (Failure, KubeError) as error:
         raise Failure(f"{error}\nWhat is unfinished stays paused. Run the same command again to finish.") from None
     if is_capyards and (waiting := [heads[key] for key in paused if key in taken]):

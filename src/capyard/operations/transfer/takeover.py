@@ -28,10 +28,10 @@ async def is_capyards(server: Destination) -> bool:
     return definition is not None and stored_crds.is_ours(msgspec.convert(definition, CustomResourceDefinition))
 
 
-def telling(cluster: Resource, patch: Json, found: Custody | None) -> Json:
+def telling(cluster: Resource, plane: str, patch: Json, found: Custody | None) -> Json:
     """Adds to a Cluster's merge patch the request to own it. A probe that has just been silent is not repeated."""
     told = custody.annotation(cluster, found) if found else {}
-    annotations = patch["metadata"]["annotations"] | succession.request(cluster) | told
+    annotations = patch["metadata"]["annotations"] | succession.request(cluster, plane) | told
     return patch | {"metadata": patch["metadata"] | {"annotations": annotations}}
 
 

@@ -17,7 +17,7 @@ from capyard.hold import claims, gate, record
 from capyard.hold.claims import Claim
 from capyard.hold.record import FIRST_EPOCH, Ownership, Record
 from capyard.kube import kubeconfig
-from capyard.kube.objects import Key, Resource
+from capyard.kube.objects import Key, Resource, dig
 from capyard.ownership import indexes, teardown
 from capyard.providers.api import Site
 from capyard.providers.contract.calls import FOUNDER, Driver, Naming, SiteSeen
@@ -71,12 +71,12 @@ def _rights(view: View, driver: Naming, site_id: str, key: Key) -> NotTheirs | C
     return None if outranks(cluster, record.of(cluster, view.plane), claim, is_in_use) else ClaimedElsewhere(claim)
 
 
-def is_using(obj: InfraCluster, cluster: Cluster) -> bool:
+def is_using(obj: Resource, cluster: Cluster) -> bool:
     """Whether the object has made its site or used it, and does not merely name one."""
-    return is_founder(obj) or bool(obj.status.initialization.provisioned) or has_run(cluster)
+    return is_founder(obj) or bool(dig(obj, "status", "initialization", "provisioned")) or has_run(cluster)
 
 
-def is_founder(obj: InfraCluster) -> bool:
+def is_founder(obj: Resource) -> bool:
     return obj.annotations.get(FOUNDER) == obj.metadata.uid
 
 

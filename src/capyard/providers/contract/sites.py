@@ -16,7 +16,7 @@ from capyard.engine.view import View
 from capyard.hold import record
 from capyard.hold.record import Ownership
 from capyard.kube.objects import Key, Resource
-from capyard.ownership import graph
+from capyard.ownership import graph, indexes
 from capyard.providers.api import Endpoint, Site, SiteRequest
 from capyard.providers.contract import common, rights
 from capyard.providers.contract.calls import (
@@ -215,8 +215,9 @@ def _take_down(driver: Driver, obj: InfraCluster, view: View) -> _Verdict:
 
 def _clear_away(driver: Driver, obj: InfraCluster, view: View) -> Steps:
     """With no Cluster, Machines leave their hosts behind, so those go with the site."""
-    left = [host for host in _hosts_in(driver, obj, view) if not host.deleting]
-    deletions = Independent([[Delete(host, why=f"delete {host.kind} {host.name} with its site")] for host in left])
+    pools = view.in_cluster(driver.models.pool, indexes.cluster_key(obj)) if driver.models.pool else ()
+    left = [each for each in (*_hosts_in(driver, obj, view), *pools) if not each.deleting]
+    deletions = Independent([[Delete(each, why=f"delete {each.kind} {each.name} with its site")] for each in left])
     return [deletions] if left else [_destroy(driver, obj), *common.release(obj)]
 
 
