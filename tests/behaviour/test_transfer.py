@@ -27,7 +27,7 @@ def assert_manages(kube, site, workers):
 
 
 @pytest.mark.e2e
-def test_a_drill_stays_paused_and_takes_over_once_the_original_is_gone(plane, kube, tmp_path):
+def test_a_copy_in_another_namespace_stays_paused_until_it_is_told_to_take_over(plane, kube, tmp_path):
     site, whole = grow(plane, kube)
     backup, copy = tmp_path / "backup.tar.gz", plane.kube(f"{kube.namespace}-drill")
     plane.run("backup", backup, "-n", kube.namespace)
@@ -38,13 +38,13 @@ def test_a_drill_stays_paused_and_takes_over_once_the_original_is_gone(plane, ku
     assert mortal(plane, 20).run(*restore, check=False).returncode == -signal.SIGKILL
     drill = plane.run(*restore, check=False)
     assert drill.returncode == 1
-    assert "Another management plane still manages it" in drill.stderr
+    assert "another plane manages it" in drill.stderr
     assert graph(objects_in(copy)) == whole
     assert is_true(copy.get("Cluster", "c"), "Paused")
     assert "--keep-hosts" in plane.run("delete", "cluster", "c", "-n", copy.namespace, "--yes", check=False).stderr
 
     plane.run("delete", "cluster", "c", "-n", kube.namespace, "--keep-hosts", "--yes")
-    taken = plane.run(*restore)
+    taken = plane.run(*restore, "--take-over")
     assert taken.stdout == f"Cluster {copy.namespace}/c restored\n"
     assert "warning" not in taken.stderr
     assert_manages(copy, site, 2)

@@ -64,7 +64,7 @@ def test_upstream_takes_restored_and_moved_clusters_as_its_own(upstream, own_pla
     ours = own_plane.kube()
     assert "has no CRD for DevCluster" in own_plane.run("restore", backup, check=False).stderr
     copy_dev_crds(kube, ours)
-    assert "Another management plane" in own_plane.run("restore", backup, check=False).stderr
+    assert "another plane manages it" in own_plane.run("restore", backup, check=False).stderr
     own_plane.run("delete", "cluster", "c", "--keep-hosts", "--yes")
 
     upstream.run("move", "--to-kubeconfig", own_plane.kubeconfig)

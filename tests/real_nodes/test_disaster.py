@@ -41,7 +41,7 @@ def test_a_restored_cluster_keeps_its_hosts_scales_up_and_leaves_nothing(own_pla
     plane.up()
     kube = plane.kube()
     assert kube.list("Cluster") == []
-    plane.run("restore", archive, "--timeout", "4m")
+    plane.run("restore", archive, "--take-over", "--timeout", "4m")
     assert names(clusters.ready_nodes(kube, "saved", 2)) == first
 
     kube.scale("MachineDeployment", "saved-workers", 2)

@@ -61,7 +61,7 @@ def test_a_cluster_is_created_restored_upgraded_and_scaled_on_servers_that_are_r
         plane.run("backup", archive := tmp_path / "backup.tar.gz")
         plane.run("down", "--purge", "--force")
         plane.up()
-        plane.run("restore", archive, "--timeout", "4m")
+        plane.run("restore", archive, "--take-over", "--timeout", "4m")
         kube = plane.kube()
         assert names(clusters.ready_nodes(kube, "own", 2)) == names(first)
         assert (rack.run("a", "cat /runs"), claimed(kube)) == ("ran", ["a", "b"])
