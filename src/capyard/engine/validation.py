@@ -4,7 +4,7 @@ Each kind has a watch of its own, and any of them can lag. A write's preconditio
 written. So before a step that cannot be undone, the executor reads the decision's premises again:
 
 - every object that the decision asked for by name and did not find, in a workload cluster too;
-- the decided object, its owners and its Cluster, without their statuses;
+- the decided object, its Cluster and its owners that stay, without their statuses;
 - the ConfigMaps that it read from a workload cluster, such as the claim;
 - the observations that have a fingerprint, such as who owns a provider's site;
 - the Lease of this process's term, since the fence does not reach providers or workload clusters.
@@ -146,8 +146,6 @@ def _premises(
     if Premises.CONTEXT in needed and (term := reader.term):
         yield _Premise(_Place(Lease.KIND, term.lease), partial(_leads, term), "another process holds the Lease")
 
-    context = {(each.kind, each.name) for each in subject.metadata.owner_references}
-    context |= {(subject.kind, subject.name), (Cluster.KIND.kind, contract.cluster_name(subject))}
     for topic in caches.dependencies.expanded(reads):
         match topic:
             case Observation() if Premises.CONTEXT in needed:
@@ -158,9 +156,17 @@ def _premises(
                 if seen is None:
                     yield _Premise(place, partial(_is_absent, caches, feed), f"{feed.kind.kind} {key.name} exists")
                 elif Premises.CONTEXT in needed and (
-                    isinstance(seen, ConfigMap) if feed.target else (seen.kind, seen.name) in context
+                    isinstance(seen, ConfigMap) if feed.target else _is_context(seen, subject)
                 ):
                     yield _Premise(place, partial(_is_alike, _essence, seen), f"{seen} has changed")
+
+
+def _is_context(obj: Resource, subject: Resource) -> bool:
+    name = obj.kind, obj.name
+    if name in ((subject.kind, subject.name), (Cluster.KIND.kind, contract.cluster_name(subject))):
+        return True
+    # A deletion cannot be called off.
+    return not obj.deleting and any(name == (each.kind, each.name) for each in subject.metadata.owner_references)
 
 
 def _adopters(caches: Caches, steps: Sequence[Step]) -> Iterator[tuple[Feed, Key]]:

@@ -7,7 +7,7 @@ from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.cluster import Cluster
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine
-from capyard.engine.steps import Delete, Repair, Step
+from capyard.engine.steps import Delete, Premises, Repair, Step
 from capyard.kube.objects import Key, Resource
 from capyard.ownership import graph
 
@@ -27,7 +27,16 @@ def delete_part(holder: Resource, part: ProviderObject, cluster: Cluster | None)
         others = [each for each in obj.metadata.owner_references if each.uid != holder.metadata.uid]
         why = f"leave {part} behind, as Cluster {contract.cluster_name(holder)} does not exist"
         return [Repair(obj, owners=others, why=why, event="HostKept")] if graph.bears_uid(obj, holder) else None
-    return [] if obj.deleting else [Delete(obj, why=f"delete {part}")]
+    delete = Delete if contract.stands_for_hosts(obj) else _DeleteConfig
+    return [] if obj.deleting else [delete(obj, why=f"delete {part}")]
+
+
+@dataclass(frozen=True)
+class _DeleteConfig(Delete):
+    @property
+    def premises(self) -> Premises:
+        """Its holder is being deleted, and it matters only to a host that is still there."""
+        return Premises.ABSENCES
 
 
 def kubeadm_config(machine: Machine) -> Key | None:
