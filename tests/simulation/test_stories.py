@@ -89,7 +89,8 @@ def test_a_control_plane_host_that_is_deleted_while_it_boots_does_not_join_etcd(
     keeps_every_promise(story)
 
 
-def test_a_snapshot_from_before_the_first_host_does_not_run_a_second_init():
+@pytest.mark.parametrize("is_reachable", [True, False])
+def test_a_snapshot_from_before_the_first_host_does_not_run_a_second_init(is_reachable):
     async def story(stage):
         await history.create(stage, shapes.plain(workers=None))
         while not any(dig(each, "spec", "bootstrap", "dataSecretName") for each in stage.plane.objects("Machine")):
@@ -99,7 +100,10 @@ def test_a_snapshot_from_before_the_first_host_does_not_run_a_second_init():
         await rest.come_to_rest(stage)
         await edits.delete_machine(stage)
         await rest.come_to_rest(stage)
+        stage.site.set_reachable(is_reachable)
         restores.return_to_the_first_snapshot(stage)
+        await asyncio.sleep(120)
+        stage.site.set_reachable(True)
         await rest.come_to_rest(stage)
 
     keeps_every_promise(story)

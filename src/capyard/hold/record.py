@@ -13,7 +13,7 @@ from capyard.ownership import custody
 from capyard.ownership.custody import State
 
 FIRST_EPOCH = 1
-"""Of a cluster on the plane that made it. Each change of owner, and each restore, takes a higher one."""
+"""Of a new cluster. Its first start, each change of owner and each restore take a higher one."""
 
 
 class Ownership(StrEnum):

@@ -95,7 +95,9 @@ def _upkeep(known: Facts, view: View) -> list[Step]:
             return [Delete(outdated, why=f"delete Secret {outdated.name}, which is for the cluster's earlier CA")]
     if not known.initialized:
         return []
-    return _stamp(known, view, record.of(cluster, view.plane), "record the identity of the cluster", has_run=True)
+    # The claims take up the higher epoch, and so show up a snapshot of the store from before now.
+    ours = record.of(cluster, view.plane)
+    return _stamp(known, view, ours._replace(epoch=ours.epoch + 1), "record the identity of the cluster", has_run=True)
 
 
 def _of_the_other_manager(cluster: Cluster, ours: Record, view: View) -> list[str]:
