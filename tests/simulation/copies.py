@@ -40,6 +40,7 @@ async def take_over_from_a_live_plane(stage):
     """Production is replaced while it runs, or while it is down. Then it is misused as any copy. Begin at rest."""
     old, objects, rng = stage.plane, stage.plane.objects(), stage.rng
     stage.trace.fault("takeover from a live plane")
+    old.has_been_replaced = True
     if is_down := rng.random() < 0.5:
         old.stop()
     # A plane that cannot see the cluster trusts its record, unless its provider's site says otherwise.

@@ -66,6 +66,7 @@ class Plane:
         """The UIDs of what came from a backup."""
         self.has_route = True
         """To the workload cluster."""
+        self.has_been_replaced = False
         self.has_been_judged = asyncio.Event()
         """Cleared while a store that was put back, copied or left for a while has yet to be looked at by capyard."""
         self.has_been_judged.set()

@@ -109,7 +109,7 @@ class Stage:
         if change.kind.kind == "Event":
             return
         if plane is not self.plane:
-            self.witness.stored_in_a_copy(change)
+            self.witness.stored_in_a_copy(change, plane)
             return
         if change.user.startswith("system:"):
             self.trace.note("collector", f"{change.verb} {o.title(change.new or change.old)}")

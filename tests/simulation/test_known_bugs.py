@@ -79,11 +79,12 @@ async def _wake_in_the_middle_of_a_deletion(stage):
         await rest.come_to_rest(stage)
 
 
-async def _wake_a_provider_after_the_teardown(stage):
-    await history.create(stage, shapes.plain(workers=None))
+async def _wake_with_a_watch_of_pools_behind(stage):
+    extras = map(shapes.placed, [*sim_pool(replicas=1), shapes.health_check()])
+    await history.create(stage, [*shapes.plain(workers=None), *extras])
     await rest.come_to_rest(stage)
-    async with faults.frozen(stage, "provider"):
-        await edits.tear_down(stage)
+    async with faults.frozen(stage, "manager", SimMachinePool=3):
+        await edits.edit(stage, *stage.plane.objects("MachinePool"), {"spec": {"replicas": 3}})
     await rest.come_to_rest(stage)
 
 
@@ -92,7 +93,7 @@ _CASES = {
     "no-plane-id": (_delete_in_a_copied_store, 8, "does not own"),
     "no-pause": (_restore_an_outgrown_pool, 8, "does not own"),
     "no-fence": (history.plain_story(_PLAIN, _wake_in_the_middle_of_a_deletion), 1, "no edit"),
-    "no-validation": (_wake_a_provider_after_the_teardown, 2, "a second site"),
+    "no-validation": (_wake_with_a_watch_of_pools_behind, 1, "no edit"),
     "exact-string-versions": (_UPGRADED, 1, "was created, and no edit"),
     "overwritten-finalizers": (history.plain_story(_WITH_FINALIZERS), 5, "removed another party's finalizer"),
     "machine-owned-ca": (history.plain_story(_PLAIN), 4, "Secret c-ca should have the owner"),

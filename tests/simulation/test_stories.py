@@ -17,6 +17,17 @@ def keeps_every_promise(story):
     assert not result.broken, result.report()
 
 
+def test_a_provider_that_wakes_does_not_make_a_deleted_site_again():
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=None))
+        await rest.come_to_rest(stage)
+        async with frozen(stage, "provider"):
+            await edits.tear_down(stage)
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)
+
+
 @pytest.mark.parametrize(
     ("role", "kind", "behind"),
     [

@@ -41,9 +41,11 @@ class Witness:
         if plane.world.plane != self.owner:
             self._trace.fail(8, f"plane {plane.name}, which does not own the cluster, got as far as: {what}")
 
-    def stored_in_a_copy(self, change):
+    def stored_in_a_copy(self, change, plane):
         is_made = change.old is None and change.user != o.OPERATOR
-        if is_made and (change.kind.kind == "Machine" or o.name(change.new) in o.KEYS):
+        # One that cannot see the new claim may learn of it only when its provider is about to make the host.
+        is_unaware = plane.has_been_replaced and not plane.has_route
+        if is_made and ((change.kind.kind == "Machine" and not is_unaware) or o.name(change.new) in o.KEYS):
             self._trace.fail(8, f"{o.title(change.new)} was made in a copy")
 
     def site_changed(self, site, entries):

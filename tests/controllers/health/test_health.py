@@ -125,7 +125,7 @@ def test_a_machine_from_an_old_snapshot_is_known_by_the_ready_node_that_points_a
 def test_before_initialization_only_control_plane_machines_can_time_out():
     stamp = {"annotations": {f"{keys.STAMP}uid-Cluster-c": "c"}}
     new = cluster(metadata=stamp, status={"initialization": None, "conditions": [condition("InfrastructureReady")]})
-    first = control_plane_machine(metadata={"labels": {"pool": "a"}})
+    first = control_plane_machine(metadata={"labels": {"pool": "a"}, "generation": 2})
     assert marks(run(first, member(status=None), workload=None, of=new)) == {"cp": failed("NodeStartupTimeout")}
 
 
