@@ -61,7 +61,13 @@ class Plane:
         return self.run("up", *arguments)
 
     def purge(self):
-        self.run("down", "--purge", "--force")
+        """Whatever a test has left protected."""
+        result = self.run("down", "--purge", "--force", check=False)
+        if "is protected" in result.stderr:
+            self.up()
+            self.kubectl("annotate", "clusters", "--all", "--all-namespaces", "capyard.dev/protect-")
+            result = self.run("down", "--purge", "--force")
+        assert result.returncode == 0, result.stderr
 
     def status(self):
         return json.loads(self.run("status", "-o", "json").stdout)
