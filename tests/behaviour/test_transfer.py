@@ -45,7 +45,7 @@ def test_a_copy_in_another_namespace_stays_paused_until_it_is_told_to_take_over(
 
     plane.run("delete", "cluster", "c", "-n", kube.namespace, "--keep-hosts", "--yes")
     taken = plane.run(*restore, "--take-over")
-    assert taken.stdout == f"Cluster {copy.namespace}/c restored\n"
+    assert taken.stdout == f"Cluster {copy.namespace}/c taken over\n"
     assert "warning" not in taken.stderr
     assert_manages(copy, site, 2)
     plane.run("delete", "cluster", "c", "-n", copy.namespace, "--yes", "--wait")

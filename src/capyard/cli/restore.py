@@ -85,14 +85,16 @@ async def restore(
         say(f"To create: {inventory(found)}")
         if not (yes or confirmed("Restore, and take over from any other plane?" if take_over else "Restore?")):
             raise Failure("Nothing was restored.")
+        copies = await restore.unowned(server, found.running) if take_over else set()
         held = await restore.restore(server, found, around, purpose)
+        taken = copies - await restore.unowned(server, copies)
     for key in found.cargo.clusters:
         if any(each.cluster == key for each in held):
             continue
         if drill:
             print(f"Cluster {key} would come back whole. To remove this copy, run {way_to_remove(key)}")
         elif key in found.running:
-            print(f"Cluster {key} is there already")
+            print(f"Cluster {key} {'taken over' if key in taken else 'is there already'}")
         else:
             print(f"Cluster {key} restored{', and paused as in the backup' * found.cargo.is_paused(key)}")
     if held:

@@ -1,6 +1,6 @@
 """`capyard restore`: from a backup to clusters that run, or that stay paused for a stated reason."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -130,6 +130,13 @@ async def restore(
         if problem := _of_hold(key, why, purpose, around):
             held.append(problem)
     return held
+
+
+async def unowned(target: Destination, clusters: Collection[Key]) -> set[Key]:
+    plane = await succession.plane_of(target.api) if clusters else ""
+    listed = await each({key.namespace for key in clusters}, target.clusters)
+    present = ((key, saved) for found in listed for key, saved in found.items() if key in clusters)
+    return {key for key, saved in present if succession.denial(saved.head, plane)}
 
 
 def _to_take(found: Survey, around: Surroundings) -> set[Key]:
