@@ -301,3 +301,22 @@ def test_a_cluster_restored_without_its_kubeconfig_is_held_and_gets_a_new_one_wh
         assert stage.plane.get("Secret", "c-kubeconfig")["data"].keys() == lost["data"].keys()
 
     keeps_every_promise(story)
+
+
+@pytest.mark.parametrize("state", ["asked", "silent"])
+def test_a_snapshot_from_the_middle_of_a_probe_does_not_take_its_own_plane_for_another(state):
+    async def story(stage):
+        await history.create(stage, shapes.plain(workers=1))
+        await rest.come_to_rest(stage)
+        late = await restores.restore_all_but(stage, "KubeadmConfigTemplate", "c-md")
+        while not any(each.startswith(f"{state}/") for each in o.annotations(*stage.plane.objects("Cluster")).values()):
+            await asyncio.sleep(1)
+        await asyncio.sleep(2)
+        await restores.back_up(stage)
+        await restores.deliver(stage, late)
+        await rest.come_to_rest(stage)
+        restores.return_to_the_first_snapshot(stage)
+        await restores.deliver(stage, late)
+        await rest.come_to_rest(stage)
+
+    keeps_every_promise(story)

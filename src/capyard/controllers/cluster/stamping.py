@@ -131,6 +131,8 @@ def _lift(known: Facts, view: View, ours: Record, findings: list[Finding]) -> li
         why = "resume, as the annotation asks" if findings else "manage the cluster, which is whole"
         # Its objects may be from before it ran, and would then be found out and held all over again.
         has_run = isinstance(seen, Seen) or wholeness.shows_signs_of_running(known)
+        if ours.state is Ownership.OWNED and custody.of(cluster).node:  # To show up a snapshot of this probe.
+            ours = ours._replace(epoch=ours.epoch + 1)
         return steps + _stamp(
             known, view, ours, why, has_run=has_run or evidence.answers_at_its_endpoint(view, cluster)
         )

@@ -134,9 +134,12 @@ def _correct(cluster: Cluster, ours: Record, found: list[Claim], view: View) -> 
         unproven = Record(Ownership.UNPROVEN, ours.plane, ours.epoch)
         return _note(cluster, unproven, Custody(State.PENDING), "note that the cluster is not new")
     # The store has gone back to before this plane last took the cluster, or last restored it.
-    if ours.manages and (latest := _own_claim(cluster, ours, found)) and latest.epoch > ours.epoch:
+    latest, so_far = _own_claim(cluster, ours, found), custody.of(cluster)
+    if latest and latest.epoch > ours.epoch and (ours.manages or (so_far.node and latest.uid == cluster.metadata.uid)):
         ours = Record(latest.state, ours.plane, latest.epoch + 1)
-    return _note(cluster, ours, custody.of(cluster), "record who owns the cluster") if ours.manages else []
+        # This plane has since answered its own probe.
+        so_far = Custody(State.PENDING) if so_far.node else so_far
+    return _note(cluster, ours, so_far, "record who owns the cluster") if ours.manages else []
 
 
 def _claim(cluster: Cluster, ours: Record, seen: Seen | Unknown) -> list[Step]:
