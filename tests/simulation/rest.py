@@ -217,7 +217,7 @@ async def _resume(stage):
     strays, held = _unknown_hosts(stage), _held(stage.plane)
     has_kubeconfig = stage.plane.get("Secret", f"{o.CLUSTER}-kubeconfig")
     is_cut_off = stage.trace.faults["lost plane"] and (stage.roll.is_torn_down or not has_kubeconfig)
-    is_cut_off = is_cut_off or (stage.has_foreign_provider and stage.witness.may_init())
+    is_cut_off = is_cut_off or (stage.trace.faults["lost plane"] and stage.witness.may_init())
     if not held or not (stage.has_lost_objects or is_cut_off or _is_only_for_left_nodes(stage, held)):
         return
     if (offered := offer(stage.plane)) and offered.annotation == "capyard.dev/resume":
