@@ -49,6 +49,27 @@ def made_by(cluster: Resource, ours: Record) -> Claim:
     return Claim(cluster.key, cluster.metadata.uid, ours.plane, state, ours.epoch)
 
 
+def given_up(released: Claim | None, in_site: Claim | None, cluster: Resource, plane: str) -> Claim | None:
+    """The claim that this plane gave up to a `clusterctl move`, unless the site shows that somebody has taken it."""
+    if in_site and (in_site.plane or in_site.cluster != cluster.key):
+        return None
+    if released and released.names(cluster, plane) and (in_site is None or in_site.uid == released.uid):
+        return released
+    earlier = record.by_uid(cluster).get(in_site.uid) if in_site else None
+    if in_site and earlier and (earlier.plane, earlier.state) == (plane, Ownership.OWNED):
+        return in_site._replace(plane=plane, epoch=earlier.epoch)
+    return None
+
+
+def without_a_plane(cluster: Resource) -> str:
+    return str(Claim(cluster.key, cluster.metadata.uid))
+
+
+def giving_up(claim: Claim) -> dict[str, str | None]:
+    """A merge patch of the ConfigMap's data, which is then no claim."""
+    return dict.fromkeys(("uid", "plane", "state", "epoch")) | {"released": str(claim)}
+
+
 def epoch_after(known: Iterable[int], now: datetime) -> int:
     """The time makes the later of two takeovers win, even where neither plane could see the other's claim."""
     return max(max(known, default=0) + 1, int(now.timestamp()))
@@ -96,6 +117,10 @@ class Seen(NamedTuple):
     @property
     def claim(self) -> Claim | None:
         return stored_in(self.stored)
+
+    @property
+    def released(self) -> Claim | None:
+        return parse(self.stored.data.get("released", "")) if self.stored and not self.claim else None
 
     def beats(self, cluster: Resource, ours: Record) -> bool:
         return map_beats(self.stored, cluster, ours)

@@ -202,6 +202,12 @@ def test_a_request_that_was_waiting_when_the_store_was_copied_does_not_work_in_t
     assert written(succeed(asked, workload=DOWN))[RECORD].startswith(state)
 
 
+@pytest.mark.parametrize(("plane", "state"), [("here", "owned"), ("there", None)])
+def test_a_claim_that_was_given_up_counts_for_its_plane_even_with_an_older_backup(plane, state):
+    released = claim() | {"data": {"format": "2", "released": f"ns/c/later/owned/{plane}/5"}}
+    assert written(succeed(ALONE, workload=[*SILENCE, released])).get(RECORD) == (state and "owned/here/6")
+
+
 def test_a_copied_store_says_so_in_its_record():
     copied = recorded(OWN, "owned", plane="there")
     assert written(succeed(copied, workload=DOWN))[RECORD] == "foreign/there/1"

@@ -123,7 +123,7 @@ async def test_the_source_of_clusterctls_move_gives_up_its_claim(lab):
         annotation = {"clusterctl.cluster.x-k8s.io/delete-for-move": value}
         await plane.patch("Machine", machine, {"metadata": {"annotations": annotation}})
         await settle()
-        assert bool(site.cluster.store.get(kinds.CONFIG_MAP, CLAIM)) == is_kept
+        assert ("uid" in site.cluster.store.get(kinds.CONFIG_MAP, CLAIM)["data"]) == is_kept
 
 
 @in_lab
@@ -165,3 +165,30 @@ async def test_a_move_gives_no_more_than_its_source_had(lab):
     await source.patch("Cluster", "c", {"metadata": {"annotations": {record: f"adopted/{source.world.plane}/2"}}})
     with pytest.raises(BadInput, match="--take-over"):
         await lab.move(source, target)
+
+
+@pytest.mark.parametrize(
+    ("is_same_plane", "is_reachable", "expected"),
+    [(True, True, "owned"), (True, False, "owned"), (False, True, "adopted")],
+)
+@in_lab
+async def test_a_claim_that_was_given_up_goes_back_to_its_own_plane_alone(lab, is_same_plane, is_reachable, expected):
+    old, new = await lab.plane(small()), await lab.plane()
+    backup, (site,) = await old.backup(), lab.hosts.sites.values()
+    await old.patch("Cluster", "c", {"spec": {"paused": True}})
+    for obj in (*old.objects(kind="Machine"), *old.objects(kind="SimCluster")):
+        mark = {"metadata": {"annotations": {"clusterctl.cluster.x-k8s.io/delete-for-move": ""}}}
+        await old.patch(obj["kind"], obj["metadata"]["name"], mark)
+    await settle()
+    assert old.world.plane not in site.cluster.facts.claim
+    for plane in old, new:
+        plane.stop()
+    if is_same_plane:
+        new.world.plane = old.world.plane
+    new.start()
+    site.set_reachable(is_reachable)
+    await lab.restore(backup, new, purpose=Purpose.PLAIN)
+    if not is_reachable:
+        await new.patch("Cluster", "c", {"spec": {"paused": False}})
+    await settle()
+    assert state(new) == expected

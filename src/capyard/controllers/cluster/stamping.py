@@ -117,7 +117,7 @@ def _lift(known: Facts, view: View, ours: Record, findings: list[Finding]) -> li
     seen, nodes = claims.read(view, cluster.key), evidence.nodes_of(view, cluster.key)
     if ours.state is Ownership.UNPROVEN:
         # `succession` is about to find that the cluster is another's, or this plane's own.
-        found = filter(None, (identity.site_claim(view, cluster.key), seen.claim if isinstance(seen, Seen) else None))
+        found = identity.claims_on(view, cluster, seen)
         if any(each.plane and not _is_our_adoption(each, cluster, ours) for each in found) or (
             isinstance(seen, Seen) and seen.beats(cluster, ours)
         ):

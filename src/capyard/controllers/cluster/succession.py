@@ -4,7 +4,6 @@ A user's pause stops only the probe and the upkeep of the claim: a paused plane 
 Adoption needs the cluster to be whole, so it is part of lifting the hold, in `stamping.py`.
 """
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from capyard.api import conditions, contract, keys, stamps
@@ -14,9 +13,8 @@ from capyard.controllers.cluster import probe, waivers
 from capyard.controllers.cluster.probe import Answer
 from capyard.controllers.common import identity
 from capyard.engine.controller import Outcome
-from capyard.engine.effects import Effects
-from capyard.engine.knowledge import Target, Unknown
-from capyard.engine.steps import Repair, Step
+from capyard.engine.knowledge import Unknown
+from capyard.engine.steps import Note, Repair, Step
 from capyard.engine.view import View
 from capyard.hold import claims, record
 from capyard.hold.claims import Claim, Seen
@@ -38,8 +36,7 @@ def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
     if ours.state is Ownership.FOREIGN and not is_asked_to:
         return Outcome(_note_a_copied_store(cluster, ours))
     seen = claims.read(view, cluster.key) if is_arriving or identity.is_stamped_as_run(cluster) else _NOT_ASKED
-    in_site = identity.site_claim(view, cluster.key)
-    found = [each for each in (seen.claim if isinstance(seen, Seen) else None, in_site) if each]
+    found = identity.claims_on(view, cluster, seen)
     is_beaten = (isinstance(seen, Seen) and seen.beats(cluster, ours)) or identity.site_beats(view, cluster, ours)
     if is_asked_to:
         return Outcome(_take_over(cluster, ours, found, is_beaten, now))
@@ -72,20 +69,9 @@ def give_up_claim(machine: Machine, view: View, now: datetime, seed: int) -> Out
         cluster and isinstance(seen, Seen) and seen.stored and seen.claim and seen.claim.names(cluster, view.plane)
     ):
         return Outcome()
-    return Outcome([_GiveUp(seen.stored, seen.target, why=f"give up the claim on Cluster {cluster.name}")])
-
-
-@dataclass(frozen=True)
-class _GiveUp(Step):
-    """Has no premises, since the Machine is gone before they could be read."""
-
-    claim: Resource
-    target: Target
-
-    is_repair = True
-
-    async def perform(self, io: Effects) -> None:
-        await io.cluster(self.target).delete(self.claim)
+    # A Note has no premises, which is as well: the Machine is gone before they could be read.
+    why = f"give up the claim on Cluster {cluster.name}"
+    return Outcome([Note(seen.stored, {"data": claims.giving_up(seen.claim)}, target=seen.target, why=why)])
 
 
 def _take_over(cluster: Cluster, ours: Record, found: list[Claim], is_beaten: bool, now: datetime) -> list[Step]:

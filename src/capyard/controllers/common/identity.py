@@ -15,9 +15,10 @@ from capyard.api.pool import MachinePool
 from capyard.api.stamps import NO_CA
 from capyard.controllers.common import evidence
 from capyard.engine.gate import Denied
+from capyard.engine.knowledge import Unknown
 from capyard.engine.view import View
 from capyard.hold import claims, gate, record
-from capyard.hold.claims import Claim
+from capyard.hold.claims import Claim, Seen
 from capyard.hold.record import FIRST_EPOCH, Ownership, Record
 from capyard.kube import pki
 from capyard.kube.objects import Key, Resource, dig
@@ -153,6 +154,13 @@ def _site_claim(view: View, key: Key) -> Claim | None:
     ref = cluster.spec.infrastructure_ref if cluster else None
     found = view.resolve(key.namespace, ref) if ref else None
     return claims.parse(found.field(str, "status", "siteClaim") or "") if isinstance(found, ProviderObject) else None
+
+
+def claims_on(view: View, cluster: Cluster, seen: Seen | Unknown) -> list[Claim]:
+    in_cluster, released = (seen.claim, seen.released) if isinstance(seen, Seen) else (None, None)
+    in_site = site_claim(view, cluster.key)
+    given_up = None if in_cluster else claims.given_up(released, in_site, cluster, view.plane)
+    return [each for each in (in_cluster, in_site, given_up) if each]
 
 
 def site_beats(view: View, cluster: Cluster, ours: Record) -> bool:

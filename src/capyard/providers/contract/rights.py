@@ -134,11 +134,9 @@ def _has_its_keys(view: View, cluster: Key, site: Site) -> bool:
 
 def claim_of(view: View, cluster: Cluster) -> str:
     """What the site is to keep."""
-    return str(claims.made_by(cluster, record.of(cluster, view.plane))) if view.plane else without_a_plane(cluster)
-
-
-def without_a_plane(cluster: Cluster) -> str:
-    return str(Claim(cluster.key, cluster.metadata.uid))
+    return (
+        str(claims.made_by(cluster, record.of(cluster, view.plane))) if view.plane else claims.without_a_plane(cluster)
+    )
 
 
 def has_lost_its_cluster(view: View, driver: Naming, obj: Resource) -> bool:

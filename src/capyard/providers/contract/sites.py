@@ -13,7 +13,7 @@ from capyard.engine.controller import Outcome
 from capyard.engine.knowledge import Unknown
 from capyard.engine.steps import Delete, Independent, Note, Repair, Step, Steps
 from capyard.engine.view import View
-from capyard.hold import record
+from capyard.hold import claims, record
 from capyard.hold.record import Ownership
 from capyard.kube.objects import Key, Resource
 from capyard.ownership import graph, indexes
@@ -151,7 +151,7 @@ def _claim(driver: Driver, obj: InfraCluster, view: View) -> list[Step]:
     request = _request(obj, cluster, rights.claim_of(view, cluster))
     if isinstance(state, Unknown) or not state.value.site or state.value.site.claim in ("", request.claim):
         return []
-    if state.value.site.claim == rights.without_a_plane(cluster) and pause.users_value(cluster):
+    if state.value.site.claim == claims.without_a_plane(cluster) and pause.users_value(cluster):
         return []  # It was given up, for a move that is under way.
     ours = rights.as_claimed(view, cluster, state.value.site)
     is_ours = rights.of_its_site(view, driver, obj) is None and ours.manages and ours.state is not Ownership.INHERITED
@@ -174,7 +174,7 @@ def give_up(driver: Driver, leaving: Resource, view: View) -> list[Step]:
         return []
     if not record.of(cluster, view.plane).manages:
         return []
-    request = _request(obj, cluster, rights.without_a_plane(cluster))
+    request = _request(obj, cluster, claims.without_a_plane(cluster))
     return [GiveUpSite(seen, request, ours, why=f"give up the claim on site {obj.spec.id}")]
 
 
