@@ -86,6 +86,7 @@ def test_a_running_plane_upgrades_in_place_and_no_machine_notices(own_plane, las
     assert site.living_hosts() == set()
 
 
+@pytest.mark.e2e
 def test_a_copy_of_its_home_is_another_plane_and_the_home_itself_can_be_purged(own_plane, last_release):
     last_release.up()
     kube = own_plane.kube()
