@@ -5,7 +5,7 @@ import secrets
 import pytest
 
 from tests.support import manifests as m
-from tests.support.foreign import install
+from tests.support.foreign import install, uninstall
 from tests.support.kube import condition, names
 
 
@@ -55,4 +55,4 @@ def test_a_provider_installed_later_is_found_and_read_through_its_contract(kube,
     kube.delete("Cluster", "c")
     kube.wait(lambda: not any(kube.list(f"{api}/{kind}") for kind in kinds))
     for crd in crds:
-        kube.delete("CustomResourceDefinition", crd)
+        uninstall(kube, crd)

@@ -6,7 +6,7 @@ import secrets
 import pytest
 
 from tests.support import backups, restores
-from tests.support.foreign import K3S_KEYS, address, credential, far_cluster, install, k3s_cluster, pool
+from tests.support.foreign import K3S_KEYS, address, credential, far_cluster, install, k3s_cluster, pool, uninstall
 from tests.support.objects import having, owner
 from tests.support.transfer import graph
 from tests.support.views import stored
@@ -20,7 +20,7 @@ def api(plane):
     crds = [install(kube, api, kind, "v1beta2") for kind in KINDS]
     yield api
     for crd in crds:
-        kube.delete("CustomResourceDefinition", crd)
+        uninstall(kube, crd)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from capyard.kube.patches import merge_patch
 from tests.support import foreign
 from tests.support import manifests as m
 from tests.support import restores as r
+from tests.support.foreign import uninstall
 from tests.support.loopback import closed_port
 from tests.support.upstream import DEV
 
@@ -28,7 +29,7 @@ def dev_kinds(kube):
     yield
     r.lose(kube)
     for name in installed:
-        kube.delete("CustomResourceDefinition", name)
+        uninstall(kube, name)
 
 
 def at_port(obj, port):

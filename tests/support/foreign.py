@@ -18,6 +18,13 @@ def install(kube, api_version, kind, contract, scope="Namespaced"):
     return crd["metadata"]["name"]
 
 
+def uninstall(kube, crd):
+    """A Machine that outlasts its Cluster leaves its host's object behind, which would keep the CRD."""
+    for_move = {"clusterctl.cluster.x-k8s.io/delete-for-move": ""}
+    kube.patch("CustomResourceDefinition", crd, {"metadata": {"annotations": for_move}})
+    kube.delete("CustomResourceDefinition", crd)
+
+
 PLANES, CONFIGS = "controlplane.cluster.x-k8s.io/v1beta2", "bootstrap.cluster.x-k8s.io/v1beta2"
 FAR, IPAM = "infrastructure.cluster.x-k8s.io/v1alpha1", "ipam.cluster.x-k8s.io/v1beta2"
 K3S_KEYS = ("ca", "cca", "etcd", "token")
