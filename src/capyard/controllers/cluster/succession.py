@@ -92,7 +92,7 @@ def _take_over(cluster: Cluster, ours: Record, found: list[Claim], is_beaten: bo
 
 
 def _note_a_copied_store(cluster: Cluster, ours: Record) -> list[Step]:
-    """Commands cannot check the plane ID, so they go by the state alone."""
+    """For the commands that go by the state alone, without the plane ID."""
     if (stored := record.stored(cluster)) is None or stored.state is Ownership.FOREIGN:
         return []
     return _note(cluster, stored._replace(state=ours.state), custody.of(cluster), "note that this store is a copy")
