@@ -11,7 +11,7 @@ from cyclopts import App, Argument
 
 from capyard.api.kinds import MODELS
 from capyard.api.openapi import schema_of
-from capyard.cli.main import app
+from capyard.cli.parser import app
 from capyard.kube.objects import Json, Resource
 from capyard.providers.kinds import models_of
 from capyard.providers.local.provider import Local

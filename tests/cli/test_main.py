@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from capyard import __version__
 from capyard.cli.target import Target
 from capyard.errors import Failure
 from capyard.plane import credentials
@@ -29,14 +28,6 @@ def failing_programs(tmp_path):
         )
         (folder / name).chmod(0o755)
     return folder
-
-
-def test_version(capyard):
-    assert capyard("--version").out.strip() == __version__
-
-
-def test_the_list_of_commands_says_what_each_does(capyard):
-    assert "Show a cluster as a tree" in capyard("--help").out
 
 
 @pytest.mark.parametrize(

@@ -1,54 +1,20 @@
-"""The `capyard` program: its commands, and the one place where a failure becomes a message and an exit status."""
+"""The `capyard` program, and the one place where a failure becomes a message and an exit status.
+
+Nearly everything is imported late, so that `capyard --help` costs little more than starting Python.
+"""
 
 import errno
-import inspect
 import os
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from typing import Any, NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
-
 from capyard import __version__
+from capyard.cli.overview import overview
 from capyard.errors import BadInput, Failure
-from capyard.files import explain
 
 FAILED, BAD_INPUT = 1, 2
-
-# In the order of `--help`. A command's module is imported only when it is needed.
-_COMMANDS = {
-    "up": "plane:up",
-    "down": "plane:down",
-    "status": "plane:status",
-    "logs": "logs:logs",
-    "generate": "generate:app",
-    "convert": "convert:convert",
-    "plan": "plan:plan",
-    "apply": "apply:apply",
-    "describe": "describe:app",
-    "get": "get:app",
-    "delete": "delete:app",
-    "kubectl": "kubectl:kubectl",
-    "doctor": "doctor:doctor",
-    "resume": "resume:app",
-    "backup": "backup:backup",
-    "restore": "restore:restore",
-    "move": "move:move",
-    "install": "run:install",
-    "uninstall": "run:uninstall",
-    "run": "run:run",
-}
-
-app = App(
-    name="capyard",
-    help="Kubernetes Cluster API in Python.",
-    version=__version__,
-    default_parameter=Parameter(negative=()),
-    help_format="markdown",
-)
-for _position, (_name, _place) in enumerate(_COMMANDS.items()):
-    app.command(f"capyard.cli.{_place}", name=_name, sort_key=_position)
 
 
 def main() -> NoReturn:
@@ -63,17 +29,22 @@ def main() -> NoReturn:
 
 
 def _run(arguments: list[str]) -> int:
-    if not arguments or arguments[0] in app.help_flags:
-        for name in _COMMANDS:
-            app[name]  # Imports it, without which the list has no summaries.
+    if arguments == ["--version"]:
+        print(__version__)
+        return 0
+    if arguments in ([], ["help"]) or arguments[0] in ("-h", "--help"):
+        print(overview())
+        return 0
+    from capyard.cli.parser import app
+
     command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
     result = command(*bound.args, **bound.kwargs)
-    if inspect.iscoroutine(result):
-        result = _run_async(result, bound)
+    if isinstance(result, Coroutine):
+        result = _run_async(result, bound.arguments.values())
     return result or 0
 
 
-def _run_async(command: Coroutine[Any, Any, int | None], bound: inspect.BoundArguments) -> int | None:
+def _run_async(command: Coroutine[Any, Any, int | None], flags: Iterable[object]) -> int | None:
     from capyard.cli.target import DEFAULT_TARGET, Target
     from capyard.kube import loop
 
@@ -84,7 +55,7 @@ def _run_async(command: Coroutine[Any, Any, int | None], bound: inspect.BoundArg
 
         if not isinstance(error := _cause(raised), IsWorkloadCluster):
             raise
-        target = next((each for each in bound.arguments.values() if isinstance(each, Target)), DEFAULT_TARGET)
+        target = next((each for each in flags if isinstance(each, Target)), DEFAULT_TARGET)
         raise Failure(f"{error}\n{target.how_to_reach_management()}") from None
 
 
@@ -94,6 +65,9 @@ def _cause(error: Exception) -> Exception:
 
 
 def _report(error: Exception) -> int:
+    from cyclopts import CycloptsError
+
+    from capyard.files import explain
     from capyard.kube.api import KubeError
 
     match error:

@@ -1,0 +1,5 @@
+"""`capyard upgrade`."""
+
+from cyclopts import App
+
+app = App(name="upgrade", help="Upgrade a cluster or a provider.")
