@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from capyard.cli.flags import DEFAULT_TIMEOUT, Files, Namespace, Timeout, Yes
+from capyard.cli.flags import DEFAULT_TIMEOUT, Namespace, Timeout, Yes
+from capyard.cli.inputs import NO_INPUT, Input
 from capyard.cli.target import DEFAULT_TARGET, Target, announce, unusable_providers
 from capyard.cli.text import confirmed, counted, is_interactive, say, warn, warner
 from capyard.errors import Failure
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 async def apply(
     *,
-    filename: Files,
+    given: Input = NO_INPUT,
     namespace: Namespace = None,
     wait: bool = False,
     yes: Yes = False,
@@ -34,9 +35,7 @@ async def apply(
     yes
         On a terminal, neither show the plan nor ask before a Machine is replaced or deleted.
     """
-    from capyard.manifests import reading
-
-    read = reading.read(filename)
+    read = given.read()
     await apply_manifests(target.resolve(), read, namespace=namespace, wait=wait, timeout=timeout, yes=yes)
 
 

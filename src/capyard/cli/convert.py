@@ -2,18 +2,18 @@
 
 import sys
 
-from capyard.cli.flags import Files
+from capyard.cli.inputs import NO_INPUT, Input
 from capyard.cli.text import say, warn
 
 
-def convert(*, filename: Files) -> None:
+def convert(*, given: Input = NO_INPUT) -> None:
     """Print v1alpha3, v1alpha4 and v1beta1 manifests as v1beta2, offline. Other documents stay as they are.
 
     Each field that had to be dropped is named on standard error.
     """
     from capyard.manifests.convert.files import rewrite
 
-    rewritten = rewrite(filename)
+    rewritten = rewrite(given.sources(), recursive=given.recursive)
     for warning in rewritten.warnings:
         warn(warning)
     if rewritten.exported:

@@ -32,7 +32,6 @@ FILES = Parameter(
     metavar="PATH",
     help="A file, a folder, or `-` for standard input. May be repeated.",
 )
-Files = Annotated[list[str], FILES]
 Timeout = Annotated[
     float,
     Parameter(

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -29,15 +30,7 @@ def kubectl(
     """
     if _needs_our_target(arguments):
         target.check_exists()
-    home = Home(places.home())
-    folder = folder_of(binaries_folder)
-    if folder is None:
-        settings = home.settings()
-        remembered = settings.binaries if settings else ""
-        folder = remembered if binaries.path_of(binaries.KUBECTL, remembered).exists() else ""
-    with download_progress() as progress:
-        asyncio.run(binaries.obtain([binaries.KUBECTL], folder, progress))
-    program = binaries.path_of(binaries.KUBECTL, folder)
+    program = obtain_kubectl(binaries_folder)
 
     environment, flags = dict(os.environ), [f"--context={target.context}"] if target.context else []
     if kubeconfig := target.single_file():
@@ -48,6 +41,19 @@ def kubectl(
             environment["KUBECONFIG"] = str(kubeconfig)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and kubectl would inherit that.
     os.execve(program, ["kubectl", *flags, *arguments], environment)
+
+
+def obtain_kubectl(binaries_folder: str | None) -> Path:
+    """The kubectl in the given folder, or in the embedded plane's, or else the pinned download."""
+    home = Home(places.home())
+    folder = folder_of(binaries_folder)
+    if folder is None:
+        settings = home.settings()
+        remembered = settings.binaries if settings else ""
+        folder = remembered if binaries.path_of(binaries.KUBECTL, remembered).exists() else ""
+    with download_progress() as progress:
+        asyncio.run(binaries.obtain([binaries.KUBECTL], folder, progress))
+    return binaries.path_of(binaries.KUBECTL, folder)
 
 
 def _needs_our_target(arguments: tuple[str, ...]) -> bool:

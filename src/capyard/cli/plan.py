@@ -1,11 +1,11 @@
 """`capyard plan`."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
-from capyard.cli.flags import FILES, Output
+from capyard.cli.flags import Output
+from capyard.cli.inputs import NO_INPUT, Input
 from capyard.cli.scope import EVERYTHING, LIVE, Source, Which, snapshot_of
 from capyard.cli.target import DEFAULT_TARGET, Target, unusable_providers
 from capyard.cli.text import counted, print_data
@@ -19,7 +19,7 @@ CHANGES = 3
 
 async def plan(
     *,
-    filename: Annotated[list[str] | None, FILES] = None,
+    given: Input = NO_INPUT,
     source: Source = LIVE,
     which: Which = EVERYTHING,
     output: Output = None,
@@ -43,11 +43,11 @@ async def plan(
     from capyard.commands.plan.model import Plan
     from capyard.manifests.reading import Rejected
 
-    if source.location == "-" and "-" in (filename or ()):
+    if source.location == "-" and "-" in given.filename:
         raise BadInput("Only one of -f and --from can be standard input.")
     try:
-        if filename:
-            found = await _of_files(filename, source, which, target)
+        if given:
+            found = await _of_files(given, source, which, target)
         else:
             found = await preview.of_state(await snapshot_of(source, which, target))
     except Rejected as rejected:
@@ -64,15 +64,14 @@ async def plan(
     return CHANGES if exit_code and not found.is_empty else 0
 
 
-async def _of_files(files: Sequence[str], source: Source, which: Which, target: Target) -> "Plan":
+async def _of_files(given: Input, source: Source, which: Which, target: Target) -> "Plan":
     from capyard.commands import apply
     from capyard.commands.plan import preview
     from capyard.kube.client import Client
-    from capyard.manifests import reading
 
     if which.scope().cluster or which.all_namespaces:
         raise BadInput("With -f, the files say which clusters the plan is about. Leave out --cluster and -A.")
-    read = reading.read(files)
+    read = given.read()
     if source.location is not None:
         return await preview.of_apply_to_backup(await snapshot_of(source, EVERYTHING, target), read, which.namespace)
     config, warnings = target.resolve(), list[str]()

@@ -8,7 +8,8 @@ from cyclopts import Parameter, validators
 from capyard import places
 from capyard.cli.apply import apply_manifests
 from capyard.cli.downloads import download_progress
-from capyard.cli.flags import DEFAULT_TIMEOUT, Binaries, Files, Namespace, Output, Timeout, V1Beta1, Yes, folder_of
+from capyard.cli.flags import DEFAULT_TIMEOUT, Binaries, Namespace, Output, Timeout, V1Beta1, Yes, folder_of
+from capyard.cli.inputs import NO_INPUT, Input
 from capyard.cli.target import Target
 from capyard.cli.text import columns, print_data, say
 from capyard.errors import BadInput, Failure
@@ -19,7 +20,7 @@ from capyard.plane.home import Home
 
 async def up(
     *,
-    filename: Files | None = None,
+    given: Input = NO_INPUT,
     namespace: Namespace = None,
     wait: bool = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
@@ -42,11 +43,7 @@ async def up(
     port
         The API's port on loopback. By default a free one is chosen once, and kept.
     """
-    read = None
-    if filename:
-        from capyard.manifests import reading
-
-        read = reading.read(filename)  # First, so that a bad file starts nothing.
+    read = given.read() if given else None  # First, so that a bad file starts nothing.
     home = Home(places.home())
     with download_progress() as progress:
         runtime = await lifecycle.up(home, lifecycle.Overrides(port, folder_of(binaries), v1beta1), say, progress)

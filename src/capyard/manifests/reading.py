@@ -106,11 +106,26 @@ class Manifest:
         return Problem(self.document.source, self.document.line_of(path), f"{self}: {field}{text}")
 
 
-def read(paths: Sequence[str | Path]) -> list[Manifest]:
-    """Reads files, folders without their subfolders, and standard input for `-`. Raises Rejected."""
+@dataclass(frozen=True, slots=True)
+class Built:
+    """Manifests that a tool has printed."""
+
+    name: str
+    data: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = str | Path | Built
+"""A file, a folder, `-` for standard input, or a tool's output."""
+
+
+def read(paths: Sequence[Source], *, recursive: bool = False, may_be_empty: bool = False) -> list[Manifest]:
+    """Reads every object. Subfolders are read only if `recursive`. Raises Rejected."""
     manifests: list[Manifest] = []
     problems: list[Problem] = []
-    for name, data in contents(paths, problems):
+    for name, data in contents(paths, problems, recursive=recursive, may_be_empty=may_be_empty):
         for document in objects(documents(data, name, problems)):
             found = [*identity_problems(document), *number_problems(document)]
             problems += found
@@ -120,15 +135,17 @@ def read(paths: Sequence[str | Path]) -> list[Manifest]:
                 manifests.append(Manifest(without_nulls(as_written(document.value)), document))
     if problems:
         raise Rejected(problems)
-    if not manifests:
+    if not manifests and not may_be_empty:
         names = ("standard input" if str(path) == STDIN else str(path) for path in paths)
         raise BadInput(f"There are no objects in {', '.join(names)}.")
     return manifests
 
 
-def contents(paths: Iterable[str | Path], problems: list[Problem]) -> Iterator[tuple[str, bytes]]:
+def contents(
+    paths: Iterable[Source], problems: list[Problem], *, recursive: bool = False, may_be_empty: bool = False
+) -> Iterator[tuple[str, bytes]]:
     """Yields each file's name for messages, and its bytes. Adds to `problems` for what cannot be read."""
-    for source in _sources(paths, problems):
+    for source in _sources(paths, problems, recursive, may_be_empty):
         name = source_name(source)
         try:
             yield name, _bytes(source)
@@ -136,7 +153,7 @@ def contents(paths: Iterable[str | Path], problems: list[Problem]) -> Iterator[t
             problems.append(Problem(name, 0, f"cannot be read: {error.strerror}"))
 
 
-def source_name(path: str | Path) -> str:
+def source_name(path: Source) -> str:
     return "<stdin>" if str(path) == STDIN else str(path)
 
 
@@ -202,30 +219,43 @@ def _item(listing: yaml.Document, index: int) -> yaml.Document:
     return item
 
 
-def _sources(paths: Iterable[str | Path], problems: list[Problem]) -> Iterable[str]:
+def _sources(
+    paths: Iterable[Source], problems: list[Problem], recursive: bool, may_be_empty: bool
+) -> Iterable[str | Built]:
     """Expands folders, and gives each file once, however often it is named."""
-    sources: dict[str, str] = {}
-    for path in map(str, paths):
+    sources: dict[str, str | Built] = {}
+    for source in paths:
+        path = str(source)
+        if isinstance(source, Built):
+            sources[path] = source
+            continue
         if "://" in path:
             problems.append(Problem(path, 0, "URLs are not read; download it, or pipe it into `-f -`"))
             continue
         files = [path]
         if path and path != STDIN and Path(path).is_dir():
-            files = [str(file) for file in sorted(Path(path).iterdir()) if _is_manifest_file(file)]
-            if not files:
-                problems.append(Problem(path, 0, "holds no .yaml, .yml or .json file; subfolders are not read"))
+            files = list(map(str, _files_in(Path(path), recursive)))
+            if not files and not (may_be_empty and not any(_files_in(Path(path), recursive=True))):
+                advice = "" if recursive else "; subfolders are not read without -R"
+                problems.append(Problem(path, 0, f"holds no .yaml, .yml or .json file{advice}"))
         for file in files:
             sources.setdefault(file if file == STDIN else os.path.realpath(file), file)
     return sources.values()
 
 
-def _is_manifest_file(file: Path) -> bool:
-    # Hidden files are editors' locks and macOS's metadata.
-    return file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and not file.is_dir()
+def _files_in(folder: Path, recursive: bool) -> Iterator[Path]:
+    """Hidden entries are Git's, editors' locks and macOS's metadata. Like kubectl, this follows no link to a folder."""
+    for entry in sorted(each for each in folder.iterdir() if not each.name.startswith(".")):
+        if not entry.is_dir():
+            yield from [entry] if entry.suffix.lower() in _SUFFIXES else ()
+        elif recursive and not entry.is_symlink():
+            yield from _files_in(entry, recursive)
 
 
-def _bytes(source: str) -> bytes:
+def _bytes(source: str | Built) -> bytes:
     """Reads at most one byte past the limit, which is enough to refuse a file, even an endless one."""
+    if isinstance(source, Built):
+        return source.data
     if source == STDIN:
         return sys.stdin.buffer.read(yaml.MAX_BYTES + 1)
     with Path(source).open("rb") as file:

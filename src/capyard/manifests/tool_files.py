@@ -15,7 +15,7 @@ class ToolFile(NamedTuple):
     advice: str = "name the manifests without it"
 
 
-_KUSTOMIZE = ToolFile("input for kustomize", "pipe the output of `kubectl kustomize` into this command")
+_KUSTOMIZE = ToolFile("input for kustomize", "name its folder with -k, or pipe in the output of `kubectl kustomize`")
 _HELM = ToolFile("part of a Helm chart", "pipe the output of `helm template` into this command")
 _CLUSTERCTL = ToolFile("a file of clusterctl's")
 _KUBECONFIG = ToolFile("a kubeconfig")

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from capyard.api.conversion import GROUPS, Remark, old_kind, path_as_given
@@ -40,11 +39,11 @@ class Rewritten:
         return "---\n".join(self.documents)
 
 
-def rewrite(paths: Sequence[str | Path]) -> Rewritten:
+def rewrite(paths: Sequence[reading.Source], *, recursive: bool = False) -> Rewritten:
     """Converts files, folders and `-`. Raises Rejected with every problem found."""
     result, problems = Rewritten(), list[Problem]()
     named = {reading.source_name(path) for path in paths}
-    for name, data in reading.contents(paths, problems):
+    for name, data in reading.contents(paths, problems, recursive=recursive):
         try:
             file = _File(name, yaml.text_of(data, name), result)
         except yaml.YamlError as error:
