@@ -133,12 +133,12 @@ def config_cases(kind, spec):
 
 def creations():
     for kind in KINDS:
-        yield kind, {}, ["spec"] if kind in ("ClusterClass", "KubeadmControlPlaneTemplate") else []
+        yield kind, {}, []
 
     yield from values("Cluster", "metadata.name", ["x" * 63], ["x" * 64])
     yield "Cluster", {"spec.infrastructureRef": None, "spec.paused": True}, ["spec"]
     yield "Cluster", {"spec.infrastructureRef": None, "spec.controlPlaneRef": ref("Plane")}, []
-    yield "Cluster", {"spec.topology": TOPOLOGY}, ["spec.topology"]
+    yield "Cluster", {"spec.topology": TOPOLOGY}, []
     for network in ("pods", "services"):
         path = f"spec.clusterNetwork.{network}.cidrBlocks"
         bad = ["10.0.0.0", "10.0.0.0/33", "10.0.0.0/255.0.0.0", "010.0.0.0/8", "fe80::%eth0/64", "10.0.0.0/8 "]
@@ -325,14 +325,6 @@ def test_a_control_plane_scaled_too_small_for_its_surge_cannot_start_a_rollout()
 def test_a_control_plane_stored_with_a_loose_version_can_be_upgraded(stored):
     old = minimal(KCP, {"spec.version": stored})
     assert named(admit(edited(old, {"spec.version": "1.34.0"}), old)) == []
-
-
-def test_a_stored_topology_only_warns_until_it_changes():
-    old = minimal("Cluster", {"spec.topology": TOPOLOGY})
-    errors, (warning,) = admit(edited(old, {"spec.paused": True}), old)
-    assert errors == []
-    assert warning.startswith("spec.topology: capyard does not support")
-    assert named(admit(edited(old, {"spec.topology.version": "v1.34.0"}), old)) == ["spec.topology"]
 
 
 def test_a_surge_that_is_not_what_it_seems_gets_a_warning():

@@ -13,7 +13,6 @@ from tests.support.kube import Refused
 from tests.support.plane import admission_off
 
 MD, KCP = "MachineDeployment", "KubeadmControlPlane"
-SWITCHED_OFF = ("ClusterClass", "KubeadmControlPlaneTemplate")
 VERSIONS = {"Machine": "spec.version", KCP: "spec.version"} | dict.fromkeys(
     ("MachineSet", MD, "MachinePool"), "spec.template.spec.version"
 )
@@ -34,7 +33,7 @@ def refusal(write, *arguments, **options):
 
 
 def test_every_kind_is_stored_with_the_defaults_that_the_pure_function_gives(kube):
-    for kind in KINDS.keys() - SWITCHED_OFF:
+    for kind in KINDS:
         stored, expected = kube.create(minimal(kind), dry_run=True), default(minimal(kind)).object
         assert stored["spec"] == expected["spec"]
         assert stored["metadata"].get("labels") == expected["metadata"].get("labels")
@@ -84,11 +83,6 @@ def test_kubectl_shows_every_fault_with_its_field(plane, kube):
 def test_a_value_of_the_wrong_type_is_named_by_the_schema(kube):
     assert "spec.version" in refusal(kube.create, minimal("Machine", {"spec.version": 1.3}))
     assert "spec.rollout" in refusal(kube.create, minimal(MD, {"spec.rollout": "now"}))
-
-
-@pytest.mark.parametrize("kind", SWITCHED_OFF)
-def test_a_kind_that_nothing_acts_on_is_refused(kube, kind):
-    assert "does not support ClusterClass" in refusal(kube.create, minimal(kind))
 
 
 def test_scaling_a_control_plane_with_stacked_etcd_needs_an_odd_number(kube):

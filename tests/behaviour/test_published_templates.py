@@ -3,7 +3,6 @@
 import pytest
 
 from capyard.api.conversion import to_current
-from capyard.kube.objects import dig
 from capyard.manifests.templates import render
 from tests.support import templates
 from tests.support.admissible import KINDS
@@ -26,8 +25,6 @@ def published_objects(shared_data, namespace):
 
 
 def feature_it_needs(obj):
-    if obj["kind"] in ("ClusterClass", "KubeadmControlPlaneTemplate") or dig(obj, "spec", "topology"):
-        return "ClusterClass"
     return "Ignition" if ("format", "ignition") in ((path[-1], value) for path, value in leaves(obj).items()) else ""
 
 
@@ -47,7 +44,7 @@ def test_each_is_admitted_unless_it_needs_a_feature_which_the_refusal_names(shar
         else:
             assert admitted(kube, obj)
             kube.apply(to_current(obj).obj, dry_run=True)
-    assert needed == {"ClusterClass", "Ignition"}
+    assert needed == {"Ignition"}
 
 
 @pytest.mark.e2e

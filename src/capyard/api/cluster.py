@@ -15,7 +15,7 @@ from capyard.api.common import (
 )
 from capyard.api.schema import NonEmpty, Schema, Text253, Text256
 from capyard.api.topology import Topology
-from capyard.kube.objects import Kind, Model, Resource
+from capyard.kube.objects import Key, Kind, Model, Resource
 
 _PHASES = ("Pending", "Provisioning", "Provisioned", "Deleting", "Failed", "Unknown")
 _CIDR = Annotated[str, Schema(length=(1, 43))]
@@ -103,3 +103,9 @@ class Cluster(Resource):
 
     spec: ClusterSpec
     status: ClusterStatus = ClusterStatus()
+
+    @property
+    def class_key(self) -> Key | None:
+        """The ClusterClass of the Cluster's topology, if it has one."""
+        ref = self.spec.topology.class_ref if self.spec.topology else None
+        return Key(ref.namespace or self.namespace, ref.name) if ref else None

@@ -25,6 +25,12 @@ from capyard.api.topology import (
 )
 from capyard.kube.objects import Kind, Model, Resource
 
+BUILTIN = "builtin"
+"""The variable that tells patches about the cluster."""
+INLINE_SOURCE = "inline"
+"""Where the status says that a variable of the class's own spec comes from."""
+VARIABLES_READY = "VariablesReady"
+
 _ClassName = Annotated[Text256, Schema("The name by which a topology asks for this class.")]
 _VariableName = Annotated[Text256, Schema("The variable's name.")]
 
@@ -297,9 +303,41 @@ class ClusterClassStatus(NonEmpty):
 
 
 class ClusterClass(Resource):
-    """A design that many Clusters share. capyard does not act on this kind yet, and refuses it."""
+    """A design that many Clusters share."""
 
     KIND = Kind("cluster.x-k8s.io", "v1beta2", "ClusterClass", "clusterclasses")
 
     spec: ClusterClassSpec
     status: ClusterClassStatus = ClusterClassStatus()
+
+    def template_refs(self) -> dict[str, TemplateRef]:
+        """Every reference to a template, by the path of its field."""
+        spec = self.spec
+        holders: dict[str, ClassTemplate | ControlPlaneClass | None] = {
+            "spec.infrastructure": spec.infrastructure,
+            "spec.controlPlane": spec.control_plane,
+            "spec.controlPlane.machineInfrastructure": spec.control_plane.machine_infrastructure,
+        }
+        for path, each in self.worker_classes().items():
+            holders |= {f"{path}.bootstrap": each.bootstrap, f"{path}.infrastructure": each.infrastructure}
+        return {f"{path}.templateRef": holder.template_ref for path, holder in holders.items() if holder}
+
+    def worker_classes(self) -> dict[str, DeploymentClass | PoolClass]:
+        """The sorts of worker, by their paths."""
+        workers = self.spec.workers
+        return {
+            **{f"spec.workers.machineDeployments[{each.class_name}]": each for each in workers.machine_deployments},
+            **{f"spec.workers.machinePools[{each.class_name}]": each for each in workers.machine_pools},
+        }
+
+    @property
+    def discovering_patches(self) -> list[ClassPatch]:
+        """The patches whose extensions define variables."""
+        return [each for each in self.spec.patches if each.external and each.external.discover_variables_extension]
+
+    def variables_for(self, patch: ClassPatch) -> set[str]:
+        """The names of the variables that a patch sees: the spec's, or those that its own extension defines."""
+        if patch.external is None:
+            return {variable.name for variable in self.spec.variables}
+        found = self.status.variables
+        return {variable.name for variable in found if any(each.source == patch.name for each in variable.definitions)}

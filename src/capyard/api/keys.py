@@ -32,6 +32,7 @@ REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 PRE_DRAIN_HOOK = "pre-drain.delete.hook.machine.cluster.x-k8s.io"
 PRE_TERMINATE_HOOK = "pre-terminate.delete.hook.machine.cluster.x-k8s.io"
 CONTROL_PLANE_CLEANUP_HOOK = f"{PRE_TERMINATE_HOOK}/kcp-cleanup"
+TOPOLOGY_DRY_RUN = "topology.cluster.x-k8s.io/dry-run"
 DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 
 # The Node's Machine annotations, which say whose Node it is

@@ -21,13 +21,13 @@ def render(source: str, values: Mapping[str, object]) -> str:
     )
     try:
         return gotpl.render(
-            source, values, functions={"printf": _printf}, missing_key="error", sandbox=sandbox, budget=budget
+            source, values, functions={"printf": printf}, missing_key="error", sandbox=sandbox, budget=budget
         )
     except gotpl.TemplateError as error:
         raise TemplateError(str(error).removeprefix("template: ")) from error
 
 
-def _printf(layout: str, *values: object) -> str:
+def printf(layout: str, *values: object) -> str:
     from gotpl.runtime.gofmt import sprintf
 
     if _HUGE_PADDING.search(layout.replace("%%", "")):

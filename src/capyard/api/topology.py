@@ -155,10 +155,19 @@ class ClassRef(Model):
 
 
 class Topology(Model):
-    """The cluster's shape, as choices from a ClusterClass. capyard does not act on this yet, and refuses it."""
+    """The cluster's shape, as choices from a ClusterClass."""
 
     class_ref: ClassRef
     version: Annotated[Text256, Schema("The Kubernetes version of the whole cluster.")]
     control_plane: ControlPlaneTopology = ControlPlaneTopology()
     workers: WorkersTopology = WorkersTopology()
     variables: Annotated[_Variables, Schema("Values for the class's variables.")] = ()
+
+    def parts(self) -> list[tuple[str, ControlPlaneTopology | DeploymentTopology | PoolTopology]]:
+        """The control plane and each entry of the workers, with its path."""
+        path, workers = "spec.topology.workers", self.workers
+        return [
+            ("spec.topology.controlPlane", self.control_plane),
+            *((f"{path}.machineDeployments[{each.name}]", each) for each in workers.machine_deployments),
+            *((f"{path}.machinePools[{each.name}]", each) for each in workers.machine_pools),
+        ]

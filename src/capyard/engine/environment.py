@@ -7,6 +7,7 @@ import asyncio
 import random
 from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from capyard.kube.objects import Key
 
 if TYPE_CHECKING:
     from capyard.kube.etcd import Gateway
+    from capyard.topology.sandbox import Sandbox
 
 _HANDSHAKE_SECONDS = 2
 _TUNNELLED_HANDSHAKE_SECONDS = 5
@@ -31,6 +33,13 @@ class Environment:
     chance: random.Random = random.SystemRandom()
     """Secure enough for tokens."""
     mint = pki.SECURE
+
+    @cached_property
+    def sandbox(self) -> "Sandbox":
+        """Where the templates and rules of ClusterClasses run."""
+        from capyard.topology.sandbox.workers import Workers  # A plane with no class does without it.
+
+        return Workers()
 
     def now(self) -> datetime:
         return datetime.now(UTC)

@@ -24,6 +24,7 @@ from capyard.providers.api import Endpoint
 from capyard.simulator import clock
 from capyard.simulator.hosts import Hosts
 from capyard.simulator.workload import WorkloadApi, proxy_path, serving_certificate
+from capyard.topology.sandbox import INLINE
 
 Wrap = Callable[[Api], Api]
 """Puts a layer around an API client, for example one that fails some calls."""
@@ -54,7 +55,7 @@ class WorldEnvironment(Environment):
 
     def __init__(self, hosts: Hosts, rng: random.Random, wrap: Wrap = unwrapped) -> None:
         self._hosts, self._wrap = hosts, wrap
-        self.chance, self.mint = rng, SeededMint(rng)
+        self.chance, self.mint, self.sandbox = rng, SeededMint(rng), INLINE
 
     def now(self) -> datetime:
         return clock.now()

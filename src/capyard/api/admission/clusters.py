@@ -13,6 +13,7 @@ from capyard.kube.objects import dig
 from capyard.kube.selectors import selector_of
 
 _PARTS = ("infrastructureRef", "controlPlaneRef", "topology")
+_UNSAFE_NEW_CLASS = "unsafe.topology.cluster.x-k8s.io/disable-update-class-name-check"
 _IMMUTABLE = "field is immutable; create a new object instead"
 
 
@@ -23,6 +24,8 @@ def cluster(new: Cluster, old: Cluster | None) -> Findings:
     for part in _PARTS:
         if dig(old, "spec", part) and not dig(new.spec, part):
             yield forbidden(f"spec.{part}", "cannot be removed once it is set")
+    if new.spec.topology and old and not old.spec.topology and _UNSAFE_NEW_CLASS not in new.annotations:
+        yield forbidden("spec.topology", "cannot be set on an existing Cluster, whose objects no class has made")
     for network in ("pods", "services"):
         for index, block in enumerate(dig(new.spec.cluster_network, network, "cidrBlocks")):
             if not _is_cidr(block):

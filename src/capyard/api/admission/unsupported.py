@@ -15,7 +15,6 @@ class _Unsupported(NamedTuple):
     """The one value that is refused, if others are fine."""
 
 
-_NO_CLASSES = "capyard does not support ClusterClass and managed topologies yet"
 _NO_IGNITION = "capyard does not support Ignition yet; use cloud-config, which is the default"
 _KUBEADM_CONFIG_SPECS = {
     "KubeadmConfig": "spec",
@@ -23,9 +22,6 @@ _KUBEADM_CONFIG_SPECS = {
     "KubeadmControlPlane": "spec.kubeadmConfigSpec",
 }
 _TABLE = (
-    _Unsupported("Cluster", "spec.topology", f"{_NO_CLASSES}; set infrastructureRef and controlPlaneRef instead"),
-    _Unsupported("ClusterClass", "spec", f"{_NO_CLASSES}; write out each Cluster's objects instead"),
-    _Unsupported("KubeadmControlPlaneTemplate", "spec", f"{_NO_CLASSES}; write a KubeadmControlPlane instead"),
     *(_Unsupported(kind, f"{spec}.format", _NO_IGNITION, "ignition") for kind, spec in _KUBEADM_CONFIG_SPECS.items()),
     *(_Unsupported(kind, f"{spec}.ignition", _NO_IGNITION) for kind, spec in _KUBEADM_CONFIG_SPECS.items()),
 )

@@ -1,0 +1,108 @@
+"""Fills in and checks the values that a topology gives to the variables of its class."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from capyard.api.clusterclass import ClusterClass, VariableDefinition
+from capyard.api.topology import ControlPlaneTopology, DeploymentTopology, PoolTopology, Topology, Variable
+from capyard.kube.admission import FieldError, forbidden, required
+from capyard.kube.objects import Json, to_json
+from capyard.messages import first_lines, first_names
+from capyard.topology.sandbox import Rejected, Sandbox, blaming
+from capyard.topology.variables import schemas
+from capyard.topology.variables.definitions import definitions_of
+
+Definitions = Mapping[str, VariableDefinition]
+_Variables = tuple[Variable, ...]
+_Part = TypeVar("_Part", ControlPlaneTopology, DeploymentTopology, PoolTopology)
+
+VARIABLES = "spec.topology.variables"
+
+
+class Resolved(NamedTuple):
+    """A topology with its defaults, and what is wrong with its values."""
+
+    topology: Topology
+    errors: list[FieldError]
+
+
+async def resolve(cluster_class: ClusterClass, topology: Topology, sandbox: Sandbox) -> Topology:
+    """The topology with its defaults. Raises Rejected if its values do not fit the class."""
+    definitions = definitions_of(cluster_class)
+    if not definitions and not any(variables for _, variables in places(topology)):
+        return topology
+    resolved = await sandbox.run(str(cluster_class.key), check, definitions, topology, None)
+    if resolved.errors:
+        raise Rejected("; ".join(first_lines([str(error) for error in resolved.errors], 5)))
+    return resolved.topology
+
+
+def check(definitions: Definitions, topology: Topology, old: Topology | None) -> Resolved:
+    """Runs users' rules, so call it in a sandbox. `old` is the stored topology, for rules that use `oldSelf`."""
+    topology = with_defaults(definitions, topology)
+    schema_of = _schemas(definitions)
+    old_values = {(path, each.name): each.value for path, variables in places(old) for each in variables}
+    given = {each.name for each in topology.variables}
+    errors = [
+        required(VARIABLES, f'required variable "{name}" must be set')
+        for name, definition in definitions.items()
+        if definition.required and name not in given
+    ]
+    for path, variables in places(topology):
+        for each in variables:
+            if each.name not in definitions:
+                known = first_names(list(definitions), 20) or "none"
+                errors.append(forbidden(f"{path}[{each.name}]", f"variable is not defined; the class has {known}"))
+                continue
+            with blaming(f'variable "{each.name}"'):
+                before = old_values.get((path, each.name))
+                errors += value_errors(each.value, before, schema_of[each.name], f"{path}[{each.name}].value")
+    return Resolved(topology, errors)
+
+
+def value_errors(value: object, old: object, schema: Json, path: str) -> list[FieldError]:
+    return list(schemas.errors(value, schema, path))
+
+
+def with_defaults(definitions: Definitions, topology: Topology) -> Topology:
+    """A variable that is left out appears only if its schema has a default at the top. An override never does."""
+    schema_of = _schemas(definitions)
+
+    def filled(variables: _Variables) -> _Variables:
+        return tuple(
+            replace(each, value=schemas.filled(each.value, schema_of.get(each.name, {}))) for each in variables
+        )
+
+    given = {each.name for each in topology.variables}
+    added = (
+        Variable(name=name, value=None) for name, each in schema_of.items() if name not in given and "default" in each
+    )
+    return _with_variables(replace(topology, variables=(*topology.variables, *added)), filled)
+
+
+def places(topology: Topology | None) -> Iterator[tuple[str, _Variables]]:
+    """Each list of values in a topology, with its path."""
+    if topology is None:
+        return
+    yield VARIABLES, topology.variables
+    for path, part in topology.parts():
+        yield f"{path}.variables.overrides", part.variables.overrides
+
+
+def _with_variables(topology: Topology, change: Callable[[_Variables], _Variables]) -> Topology:
+    def changed(part: _Part) -> _Part:
+        return replace(part, variables=replace(part.variables, overrides=change(part.variables.overrides)))
+
+    workers = replace(
+        topology.workers,
+        machine_deployments=tuple(changed(each) for each in topology.workers.machine_deployments),
+        machine_pools=tuple(changed(each) for each in topology.workers.machine_pools),
+    )
+    control_plane = changed(topology.control_plane)
+    return replace(topology, variables=change(topology.variables), control_plane=control_plane, workers=workers)
+
+
+def _schemas(definitions: Definitions) -> dict[str, Json]:
+    return {name: to_json(each.schema.open_api_v3_schema) for name, each in definitions.items()}
