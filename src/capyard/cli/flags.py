@@ -23,6 +23,10 @@ def seconds(_: type, tokens: Sequence[Token]) -> float:
 
 
 Namespace = Annotated[str | None, Parameter(alias="-n", help="The namespace. By default, the kubeconfig context's.")]
+AllNamespaces = Annotated[bool, Parameter(alias="-A", help="Look in every namespace.")]
+Selector = Annotated[
+    str | None, Parameter(alias="-l", help="Only objects with these labels, as in `env=prod,region in (eu,us)`.")
+]
 Output = Annotated[Literal["json", "yaml"] | None, Parameter(alias="-o", help="Print for scripts.")]
 Yes = Annotated[bool, Parameter(alias="-y")]
 FILES = Parameter(

@@ -1,6 +1,5 @@
 """Shows on stderr what a command is waiting for: live on a terminal, and as a line for each change elsewhere."""
 
-import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -8,12 +7,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from capyard.cli.text import printable, say
+from capyard.query.fleet.cause import first_item
 from capyard.query.waiting import Awaited, Report
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
-
-_LONGEST_REASON = 240
 
 
 @contextmanager
@@ -33,17 +31,9 @@ def progress() -> Iterator[Report]:
 
 
 def reason(awaited: Awaited) -> str:
-    """The first problem, on one line. Messages are nested lists, and this follows the first item down to its leaf."""
+    """The first problem, on one line."""
     condition = next((each for each in awaited.why if each.message), None)
-    if condition is None:
-        return ""
-    parts = []
-    for line in condition.message.splitlines():
-        parts.append(re.sub(r"^\s*\* ", "", line).strip())
-        if not line.endswith(":"):
-            break
-    text = printable(" ".join(parts))
-    return text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 3] + "..."
+    return printable(first_item(condition.message)) if condition else ""
 
 
 def _elapsed(started: float) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,8 @@ from capyard.ownership import teardown
 from capyard.ownership.links import is_cluster_api
 from capyard.query import lookup, object_status, waiting
 from capyard.query.catalog import Catalog, each
+from capyard.query.fleet import blockers, causes
+from capyard.query.fleet.family import Family
 from capyard.query.waiting import Awaited, Report, Stores
 from capyard.snapshot import scope
 from capyard.snapshot.live import take
@@ -98,7 +101,9 @@ class Remains:
         why = object_status.troubles(object_status.conditions_of(live)) if live else []
         relevant = tuple(each for each in why if each.type in ("Paused", "Deleting", STEP_FAILED))
         count = (max(0, total - machines), total) if total else None
-        return [Awaited(str(self._cluster), not left, state, relevant, count)]
+        found = causes.of_cluster(Family(live), datetime.now(UTC)) if live else []
+        blocker = blockers.described(each for each in found if each.final)
+        return [Awaited(str(self._cluster), not left, state, relevant, count, blocker)]
 
     def _is_deleted_too(self, obj: Resource) -> bool:
         owners = {owner.uid for owner in obj.metadata.owner_references}

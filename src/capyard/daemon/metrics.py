@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from capyard.api import conditions, keys
 from capyard.api.cluster import Cluster
+from capyard.api.expiry import PURPOSES, soonest
 from capyard.api.machine import Machine
 from capyard.daemon.leader_tasks import LeaderTask
 from capyard.engine.manager import Manager
@@ -21,7 +22,6 @@ from capyard.kube.core import Secret
 from capyard.kube.decoding import Undecodable
 from capyard.kube.objects import Key
 from capyard.ownership.indexes import control_plane_by_cluster
-from capyard.query import certificates
 
 _BUCKETS = (0.001, 0.01, 0.05, 0.25, 1, 5, 30)
 
@@ -94,7 +94,7 @@ class Gauges(Collector):
         self, view: View, cluster: Key, known: Mapping[tuple[str, str], datetime | None]
     ) -> Iterator[tuple[str, str, datetime]]:
         """The purpose, name and expiry of each certificate. `known` spares parsing them again at every scrape."""
-        for purpose in certificates.PURPOSES:
+        for purpose in PURPOSES:
             if secret := view.get(Secret, Key(cluster.namespace, keys.named_after(cluster.name, purpose))):
                 version = secret.metadata.uid, secret.metadata.resource_version
                 date = self._expiries[version] = known[version] if version in known else _soonest(secret, purpose)
@@ -107,6 +107,6 @@ class Gauges(Collector):
 
 def _soonest(secret: Secret, purpose: str) -> datetime | None:
     try:
-        return certificates.soonest(secret, purpose)
+        return soonest(secret, purpose)
     except (pki.PkiError, kubeconfig.KubeconfigError):
         return None

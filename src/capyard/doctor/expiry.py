@@ -7,6 +7,7 @@ import msgspec
 
 from capyard.api import keys
 from capyard.api.cluster import Cluster
+from capyard.api.expiry import PURPOSES, soonest
 from capyard.api.machine import Machine, certificates_expiry
 from capyard.doctor import references
 from capyard.doctor.findings import Code, Finding
@@ -30,7 +31,7 @@ def check(inventory: Inventory, now: datetime) -> Iterator[Finding]:
     for cluster in inventory.all(Cluster):
         if cluster.deleting:
             continue
-        for purpose in certificates.PURPOSES:
+        for purpose in PURPOSES:
             if (ref := cluster_secret(cluster.key, purpose)) in inventory.saved:
                 yield from _of_secret(inventory, cluster, purpose, ref, now)
         for machine in inventory.lookup(Machine, indexes.control_plane_by_cluster, cluster.key):
@@ -40,7 +41,7 @@ def check(inventory: Inventory, now: datetime) -> Iterator[Finding]:
 
 def _of_secret(inventory: Inventory, cluster: Cluster, purpose: str, ref: Ref, now: datetime) -> Iterator[Finding]:
     try:
-        expires = certificates.soonest(msgspec.json.decode(inventory.saved[ref].raw, type=Secret), purpose)
+        expires = soonest(msgspec.json.decode(inventory.saved[ref].raw, type=Secret), purpose)
     except (pki.PkiError, kubeconfig.KubeconfigError, msgspec.ValidationError):
         # Other control planes fill these Secrets as they like, and a kubeconfig may need a plugin.
         if purpose != keys.KUBECONFIG and references.has_our_keys(inventory, cluster):

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from capyard.api import keys
+from capyard.api.expiry import PURPOSES, soonest
 from capyard.api.machine import Machine
 from capyard.kube import kubeconfig, pki
 from capyard.kube.api import NotFound, Query
@@ -16,8 +17,6 @@ from capyard.query import lookup
 from capyard.query.catalog import each
 
 SOON = timedelta(days=30)
-
-PURPOSES = (keys.CLUSTER_CA, keys.ETCD_CA, keys.PROXY_CA, keys.ETCD_CLIENT, keys.KUBECONFIG)
 
 
 class Expiry(msgspec.Struct, frozen=True, order=True, rename="camel"):
@@ -41,10 +40,16 @@ async def read(client: Client, namespace: str) -> Certificates:
     """Reads the certificates of one namespace's clusters. An empty namespace means all of them."""
     clusters = await lookup.clusters(client, namespace)
     machines = await lookup.listed(client, Query(Machine.KIND, namespace, keys.CONTROL_PLANE))
+    found = await of_secrets(client, clusters)
+    return Certificates(sorted([*_of_machines(machines), *found.expiries]), found.unreadable)
+
+
+async def of_secrets(client: Client, clusters: Iterable[Resource]) -> Certificates:
+    """Reads the certificates in these Clusters' Secrets."""
     # By name: a user's own CA may have no label, and a list would fetch every bootstrap Secret too.
     wanted = [(cluster, purpose) for cluster in clusters for purpose in PURPOSES]
     secrets = await each(wanted, lambda pair: _secret(client, *pair))
-    expiries, unreadable = list(_of_machines(machines)), []
+    expiries, unreadable = [], []
     for (cluster, purpose), secret in zip(wanted, secrets, strict=True):
         try:
             if secret and (expires := soonest(secret, purpose)):
@@ -60,17 +65,6 @@ async def _secret(client: Client, cluster: Resource, purpose: str) -> Secret | N
         return msgspec.json.decode(await client.get(Secret.KIND, key), type=Secret)
     except NotFound:
         return None
-
-
-def soonest(secret: Secret, purpose: str) -> datetime | None:
-    """When the first of a Secret's certificates expires. None for a kubeconfig that holds a token instead."""
-    pem = secret.data.get("tls.crt", b"")
-    if purpose == keys.KUBECONFIG:
-        identity = kubeconfig.from_bytes(secret.data.get("value", b""), "value").identity
-        if identity is None:
-            return None
-        pem = identity.cert
-    return min(certificate.not_valid_after_utc for certificate in pki.certificates(pem))
 
 
 def _of_machines(machines: Iterable[Resource]) -> Iterator[Expiry]:

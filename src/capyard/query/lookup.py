@@ -1,6 +1,6 @@
 """Finding a Cluster and what it refers to, for commands that name one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from http import HTTPStatus
@@ -23,6 +23,7 @@ Address = tuple[GroupKind, Key]
 
 _NAMES_SHOWN = 10
 _NAMESPACES_SHOWN = 50
+_NAMED_IN_A_SELECTOR = 100
 
 
 class NoSuchCluster(Failure):
@@ -39,7 +40,7 @@ async def cluster(client: Client, key: Key) -> Unstructured:
         return decoding.stored(await client.get(Cluster.KIND, key), Unstructured)
     except NotFound:
         pass
-    await _require_clusters(client)
+    await require_clusters(client)
     raise await no_such_cluster(client, key)
 
 
@@ -48,11 +49,12 @@ async def clusters(client: Client, namespace: str = "") -> list[Unstructured]:
     try:
         return await listed(client, Query(Cluster.KIND, namespace))
     except NotFound:
-        await _require_clusters(client)
+        await require_clusters(client)
         raise
 
 
-async def _require_clusters(client: Client) -> None:
+async def require_clusters(client: Client) -> None:
+    """Raises Failure, with the likely cause, if the server does not serve Clusters."""
     catalog = Catalog(client)
     if await catalog.exact(Cluster.KIND.api_version, Cluster.KIND.kind) is None:
         await catalog.refuse_workload_cluster()
@@ -107,10 +109,16 @@ def labelled(cluster_name: str) -> str:
     return f"{keys.CLUSTER_NAME}={keys.label_value(cluster_name)}"
 
 
+def labelled_any(cluster_names: Collection[str]) -> str:
+    """A label selector that finds at least these Clusters' objects. It is empty where there are too many to name."""
+    names = ",".join(sorted(set(map(keys.label_value, cluster_names))))
+    return f"{keys.CLUSTER_NAME} in ({names})" if 0 < len(cluster_names) <= _NAMED_IN_A_SELECTOR else ""
+
+
 def reference(obj: Resource, *path: str) -> Address | None:
     """The object that the contract reference at this path names. None if the field is not set."""
     ref = dig(obj, *path)
-    return (GroupKind(ref["apiGroup"], ref["kind"]), Key(obj.namespace, ref["name"])) if ref else None
+    return (GroupKind(dig(ref, "apiGroup"), dig(ref, "kind")), Key(obj.namespace, dig(ref, "name"))) if ref else None
 
 
 async def provider_kind(catalog: Catalog, wanted: GroupKind) -> ProviderKind | Missing:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 
 import msgspec
 
 from capyard.api import conditions
 from capyard.api.common import Condition
 from capyard.api.contract import ProviderObject, stated_conditions
-from capyard.kube.objects import Model, Resource, to_json
+from capyard.kube.objects import Model, Resource, dig, to_json
 
 # What stops all work comes first, then causes, then what merely follows from them.
 _BY_IMPORTANCE = ("Paused", conditions.HELD, conditions.STEP_FAILED, "Deleting", "MachinesReady", "Ready", "Available")
@@ -46,6 +47,10 @@ def replicas_of(subject: ProviderObject) -> Replicas | None:
 def conditions_of(obj: Resource) -> list[Condition]:
     """The conditions that can be read. A provider's may lack fields, or be of any shape."""
     listed = stated_conditions(obj)
+    if isinstance(listed, tuple) and all(type(each) is Condition for each in listed):
+        return list(listed)
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(listed, list[Condition])
     found = []
     for item in to_json(listed) if isinstance(listed, list | tuple) else ():
         if isinstance(item, dict):
@@ -53,6 +58,23 @@ def conditions_of(obj: Resource) -> list[Condition]:
             with suppress(msgspec.ValidationError):
                 found.append(msgspec.convert(given, Condition))
     return found
+
+
+def by_type(obj: Resource) -> dict[str, Condition]:
+    return {each.type: each for each in conditions_of(obj)}
+
+
+def is_current(obj: Resource) -> bool:
+    """Whether the status describes the present spec, as far as it tells."""
+    observed = dig(obj, "status", "observedGeneration")
+    return not isinstance(observed, int) or observed >= obj.metadata.generation
+
+
+def time_at(obj: Resource, *path: str) -> datetime | None:
+    """The time in a field of a typed or an unstructured object. None if it holds none."""
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(dig(obj, *path), datetime | None)
+    return None
 
 
 def is_well(condition: Condition) -> bool:

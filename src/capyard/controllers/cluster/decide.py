@@ -6,7 +6,7 @@ from capyard.api import conditions, contract
 from capyard.api.cluster import Cluster
 from capyard.api.common import Condition
 from capyard.api.contract import ProviderObject
-from capyard.controllers.cluster import deletion, facts, holding, status
+from capyard.controllers.cluster import deletion, facts, holding, status, summary
 from capyard.controllers.cluster.facts import Facts
 from capyard.engine.controller import Outcome, earliest
 from capyard.engine.observations import Unknown
@@ -37,7 +37,7 @@ def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
             [Independent([[*stamp, *_endpoint(known)], kubeconfig])],
             machine_counts.progress("Deleting", ""),
         )
-    new = status.of(known, [probe, held, deleting], now)
+    new = status.of(known, [probe, held, deleting, *summary.of(known, view)], now)
     return Outcome(steps, new, earliest(probe_at, stamp_at, kubeconfig_at), status.events(cluster, new))
 
 
