@@ -32,7 +32,7 @@ described once, under [shared types](#shared-types). `kubectl explain` also show
 `status.deprecated`, and those of [features that capyard does not support](api.md#not-supported)."""
 
 _UNSUPPORTED_KINDS = ("ClusterClass", "KubeadmControlPlaneTemplate")
-_FIELDS_LEFT_OUT = ("deprecated", "topology", "ignition")
+_FIELDS_LEFT_OUT = ("deprecated", "topology")
 _IN_EVERY_KIND = ("apiVersion", "kind", "metadata")
 
 Model = type[msgspec.Struct]

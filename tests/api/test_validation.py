@@ -127,8 +127,27 @@ def config_cases(kind, spec):
     yield from values(
         kind, f"{discovery}.kubeConfig.user", [plugin], [both], given={f"{discovery}.kubeConfigPath": "/a"}
     )
-    yield from values(kind, f"{spec}.format", ["cloud-config"], ["ignition"])
-    yield from values(kind, f"{spec}.ignition", bad=[{"containerLinuxConfig": {"strict": False}}])
+    yield from values(kind, f"{spec}.format", ["cloud-config", "ignition"])
+    yield from ignition_cases(kind, spec)
+
+
+def ignition_cases(kind, spec):
+    ignition, clc = {f"{spec}.format": "ignition"}, f"{spec}.ignition.containerLinuxConfig"
+    yield kind, {f"{clc}.strict": False}, [f"{spec}.format"]
+    yield from values(kind, f"{clc}.additionalConfig", ["systemd: {}", "typo: 1"], ["systemd: []"], given=ignition)
+    yield from values(kind, f"{clc}.additionalConfig", bad=["typo: 1"], given=ignition | {f"{clc}.strict": True})
+    filesystem = {"device": "/dev/b", "filesystem": "ext4"}
+    refused = {
+        "bootCommands": ("", ["true"]),
+        "users": ("[0].inactive", [{"name": "a", "inactive": True}]),
+        "files": ("[0].encoding", [{"path": "/a", "encoding": "gzip+base64"}]),
+        "diskSetup.partitions": ("[0].tableType", [{"device": "/dev/b", "layout": True, "tableType": "mbr"}]),
+        "diskSetup.filesystems": ("[0].partition", [filesystem | {"partition": "auto"}]),
+        "diskSetup": (".filesystems[0].replaceFS", {"filesystems": [filesystem | {"replaceFS": "ntfs"}]}),
+    }
+    for field, (inside, value) in refused.items():
+        yield kind, {f"{spec}.{field}": value}, []
+        yield kind, {f"{spec}.{field}": value} | ignition, [f"{spec}.{field}{inside}"]
 
 
 def creations():

@@ -71,7 +71,7 @@ def test_applying_without_replicas_keeps_the_autoscalers_number(kube):
 
 
 def test_kubectl_shows_every_fault_with_its_field(plane, kube):
-    changes = {"spec.replicas": 2, "spec.version": "1.33", "spec.kubeadmConfigSpec.format": "ignition"}
+    changes = {"spec.replicas": 2, "spec.version": "1.33", "spec.machineNaming.template": "x"}
     result = plane.kubectl(
         "create", "-n", kube.namespace, "-f", "-", stdin=json.dumps(minimal(KCP, changes)), check=False
     )
@@ -110,7 +110,7 @@ def test_an_address_must_come_from_its_claims_pool_once_the_claim_exists(kube):
 
 
 def test_an_invalid_object_that_is_stored_can_still_be_deleted(kube):
-    changes = {"spec.format": "ignition", "spec.files": [{"path": "/a"}] * 2, "metadata.finalizers": ["example.com/a"]}
+    changes = {"spec.files": [{"path": "/a"}] * 2, "metadata.finalizers": ["example.com/a"]}
     with admission_off(kube):
         kube.create(paused("KubeadmConfig", changes))
     assert "spec.files[1].path" in refusal(kube.patch, "KubeadmConfig", "x", patch_of({"spec.verbosity": 2}))

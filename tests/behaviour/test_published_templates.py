@@ -8,7 +8,6 @@ from tests.support import templates
 from tests.support.admissible import KINDS
 from tests.support.foreign import install
 from tests.support.generated import differences, leaves
-from tests.support.kube import Refused
 
 
 def published_objects(shared_data, namespace):
@@ -24,8 +23,8 @@ def published_objects(shared_data, namespace):
     return found
 
 
-def feature_it_needs(obj):
-    return "Ignition" if ("format", "ignition") in ((path[-1], value) for path, value in leaves(obj).items()) else ""
+def needs_a_gate_upstream(obj):
+    return ("format", "ignition") in ((path[-1], value) for path, value in leaves(obj).items())
 
 
 def admitted(kube, obj):
@@ -34,17 +33,10 @@ def admitted(kube, obj):
     return {"labels": stored["metadata"].get("labels"), "spec": stored.get("spec")}
 
 
-def test_each_is_admitted_unless_it_needs_a_feature_which_the_refusal_names(shared_data, kube):
-    needed = set()
+def test_each_is_admitted(shared_data, kube):
     for obj in published_objects(shared_data, kube.namespace).values():
-        if feature := feature_it_needs(obj):
-            needed.add(feature)
-            with pytest.raises(Refused, match=f"capyard does not support {feature}"):
-                admitted(kube, obj)
-        else:
-            assert admitted(kube, obj)
-            kube.apply(to_current(obj).obj, dry_run=True)
-    assert needed == {"Ignition"}
+        assert admitted(kube, obj)
+        kube.apply(to_current(obj).obj, dry_run=True)
 
 
 @pytest.mark.e2e
@@ -56,6 +48,6 @@ def test_each_is_stored_as_upstream_stores_it(shared_data, upstream, own_plane):
     found = {
         key: differences(admitted(ours, obj), admitted(theirs, obj))
         for key, obj in published_objects(shared_data, "default").items()
-        if not feature_it_needs(obj)
+        if not needs_a_gate_upstream(obj)
     }
     assert {key: each for key, each in found.items() if each} == {}

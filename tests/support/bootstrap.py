@@ -6,7 +6,6 @@ from functools import cache
 import jinja2
 import yaml
 
-from capyard.controllers.bootstrap import jinja_yaml
 from capyard.controllers.bootstrap.controller import decide
 from capyard.controllers.bootstrap.data import WriteData
 from capyard.kube import pki
@@ -80,7 +79,7 @@ def data_for(role, spec, *objects, version=m.VERSION, around=None):
     outcome = outcome_of(config(spec), owner, around or cluster(has_run=role != "init"), *key_secrets(), *objects)
     steps = steps_of(outcome, WriteData)
     assert steps, outcome.status.conditions
-    return jinja_yaml.dump_cloud_config(steps[0].cloud_config)
+    return steps[0].encoded().decode()
 
 
 def rendered(text, **meta_data):

@@ -1,6 +1,7 @@
 """KubeadmConfig and its template: what a host does at first boot to become a Node."""
 
 from typing import Annotated
+from urllib.parse import unquote_to_bytes
 
 from msgspec import field
 
@@ -8,6 +9,9 @@ from capyard.api.common import Conditions, FailureReason, ObservedGeneration, Ol
 from capyard.api.kubeadm import ClusterConfiguration, InitConfiguration, JoinConfiguration
 from capyard.api.schema import NonEmpty, Rule, Schema, Text10K, Text128, Text253, Text256, Text512
 from capyard.kube.objects import Kind, Model, Resource
+
+CLOUD_CONFIG = "cloud-config"
+IGNITION = "ignition"
 
 _GROUP = "bootstrap.cluster.x-k8s.io"
 _UP_TO_100 = Schema(length=(None, 100))
@@ -99,12 +103,12 @@ class File(Model):
 class ContainerLinuxConfig(NonEmpty):
     """Settings in the Container Linux format."""
 
-    additional_config: Annotated[str, Schema("YAML to merge into what is generated.", length=(1, 32768))] = ""
+    additional_config: Annotated[str, Schema("YAML to append to what is generated.", length=(1, 32768))] = ""
     strict: Annotated[bool | None, Schema("Whether a warning about that YAML is an error.")] = None
 
 
 class Ignition(NonEmpty):
-    """Settings for the format ignition. capyard does not act on this yet, and refuses it."""
+    """Settings for the format ignition."""
 
     container_linux_config: ContainerLinuxConfig = ContainerLinuxConfig()
 
@@ -153,8 +157,7 @@ class KubeadmConfigSpec(NonEmpty):
     format: Annotated[
         str,
         Schema(
-            "The format of the bootstrap data. Default: cloud-config. capyard refuses ignition, for now.",
-            enum=("cloud-config", "ignition"),
+            "The format of the bootstrap data: cloud-config, the default, or ignition.", enum=(CLOUD_CONFIG, IGNITION)
         ),
     ] = ""
     ignition: Ignition = Ignition()
@@ -225,3 +228,8 @@ class KubeadmConfigTemplate(Resource):
     KIND = Kind(_GROUP, "v1beta2", "KubeadmConfigTemplate", "kubeadmconfigtemplates")
 
     spec: KubeadmConfigTemplateSpec = KubeadmConfigTemplateSpec()
+
+
+def readable(data: bytes, data_format: str) -> bytes:
+    """Bootstrap data in a form in which its text can be searched. Ignition holds files as percent-encoded URLs."""
+    return unquote_to_bytes(data) if data_format == IGNITION else data

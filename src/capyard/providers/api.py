@@ -125,7 +125,7 @@ class HostRequest(Generic[HostSpec]):
     """The Kubernetes version, with its `v`. Empty if the Machine names none."""
     failure_domain: str
     bootstrap_data: bytes = field(repr=False)
-    """cloud-config."""
+    """In one of the provider's `bootstrap_formats`."""
 
 
 class HostState(Enum):
@@ -160,6 +160,8 @@ class BaseProvider:
 
     prefix: ClassVar[str]
     """`Sim` gives SimCluster and SimMachine, the part `sim`, and provider IDs `sim://<site>/<host>`."""
+    bootstrap_formats: ClassVar[tuple[str, ...]] = ("cloud-config",)
+    """What its hosts can run: `cloud-config`, `ignition` or both. A Machine with other data gets no host."""
 
     @classmethod
     def unusable(cls) -> str | None:

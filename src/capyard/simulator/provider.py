@@ -13,6 +13,7 @@ class WorldSim(Provider[SiteSpec, HostSpec]):
     """Has the same kinds as Sim, but keeps its hosts in memory, with no files and no sockets."""
 
     prefix = "Sim"
+    bootstrap_formats = ("cloud-config", "ignition")
     pools = True
     capacity = CAPACITY
     site_spec = SiteSpec

@@ -69,7 +69,7 @@ def fields_without_effect(version):
     def data(spec, role):
         spec = merge_patch({"joinConfiguration": {"controlPlane": {}}}, spec)
         (step,) = steps_of(decide(model_of(b.config(spec)), views[role], NOW, 0), WriteData)
-        return step.cloud_config
+        return step.body
 
     ignored = set()
     for spec in (b.EVERY_FIELD, b.THEIR_ALTERNATIVES):

@@ -79,8 +79,6 @@ def test_nothing_is_made_without_an_owner_a_cluster_its_infrastructure_or_a_cont
 @pytest.mark.parametrize(
     ("spec", "version", "words"),
     [
-        ({"format": "ignition"}, m.VERSION, "Ignition"),
-        ({"ignition": {"containerLinuxConfig": {"strict": True}}}, m.VERSION, "Ignition"),
         ({"joinConfiguration": {"controlPlane": {}}}, m.VERSION, "is a worker"),
         ({}, "v1.21.14", "too old"),
         ({}, "", "version of Machine a"),

@@ -3,21 +3,30 @@
 import re
 
 from capyard.api.admission import checks
-from capyard.api.admission.checks import Findings
-from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigSpec, KubeadmConfigTemplate
-from capyard.kube.admission import invalid
+from capyard.api.admission.checks import FieldWarning, Findings
+from capyard.api.bootstrap import IGNITION, Ignition, KubeadmConfig, KubeadmConfigSpec, KubeadmConfigTemplate
+from capyard.api.ignition import reading
+from capyard.kube.admission import FieldError, forbidden, invalid
+
+_NOT_WITH_IGNITION = 'not supported when spec.format is set to: "ignition"'
+_MOST_PROBLEMS = 10
 
 
 def config(new: KubeadmConfig, old: KubeadmConfig | None) -> Findings:
-    yield from config_spec("spec", new.spec)
+    yield from config_spec("spec", new.spec, old.spec if old else None)
 
 
 def config_template(new: KubeadmConfigTemplate, old: KubeadmConfigTemplate | None) -> Findings:
-    yield from config_spec("spec.template.spec", new.spec.template.spec)
+    yield from config_spec("spec.template.spec", new.spec.template.spec, old.spec.template.spec if old else None)
     yield from checks.metadata("spec.template.metadata", new.spec.template.metadata)
 
 
-def config_spec(path: str, spec: KubeadmConfigSpec) -> Findings:
+def config_spec(path: str, spec: KubeadmConfigSpec, stored: KubeadmConfigSpec | None = None) -> Findings:
+    if spec.format == IGNITION:
+        yield from _beyond_ignition(path, spec)
+        yield from _additional_config(path, spec.ignition, stored.ignition if stored else None)
+    elif spec.ignition != Ignition():
+        yield invalid(f"{path}.format", spec.format, 'must be set to "ignition" if spec.ignition is set')
     first_use: dict[str, int] = {}
     for index, file in enumerate(spec.files):
         if file.content and file.content_from:
@@ -38,3 +47,32 @@ def config_spec(path: str, spec: KubeadmConfigSpec) -> Findings:
     if discovery and (kubeconfig := discovery.kube_config) and kubeconfig.user.auth_provider and kubeconfig.user.exec:
         field = f"{path}.joinConfiguration.discovery.file.kubeConfig.user"
         yield invalid(field, ["authProvider", "exec"], "set only one of these")
+
+
+def _beyond_ignition(path: str, spec: KubeadmConfigSpec) -> Findings:
+    """The fields that only cloud-init can act on."""
+    fields = [f"users[{index}].inactive" for index, user in enumerate(spec.users) if user.inactive]
+    fields += [f"files[{index}].encoding" for index, file in enumerate(spec.files) if file.encoding.startswith("gzip")]
+    fields += ["bootCommands"] if spec.boot_commands else []
+    for index, filesystem in enumerate(spec.disk_setup.filesystems):
+        values = {"replaceFS": filesystem.replace_fs, "partition": filesystem.partition}
+        fields += [f"diskSetup.filesystems[{index}].{name}" for name, value in values.items() if value]
+    yield from (forbidden(f"{path}.{field}", _NOT_WITH_IGNITION) for field in fields)
+    for index, disk in enumerate(spec.disk_setup.partitions):
+        field = f"{path}.diskSetup.partitions[{index}]"
+        if disk.table_type not in ("", "gpt"):
+            detail = 'only partition type "gpt" is supported when spec.format is set to "ignition"'
+            yield invalid(f"{field}.tableType", disk.table_type, detail)
+        if disk.disk_layout:
+            yield FieldWarning(
+                f"{field}.diskLayout", "has no effect with Ignition; use storage.disks in additionalConfig"
+            )
+
+
+def _additional_config(path: str, ignition: Ignition, stored: Ignition | None) -> Findings:
+    """An error that is stored already only warns, so that its object can still be paused or scaled."""
+    field = f"{path}.ignition.containerLinuxConfig.additionalConfig"
+    parsed = reading.parse(ignition.container_linux_config)
+    for error in map(str, parsed.errors[:_MOST_PROBLEMS]):
+        yield FieldWarning(field, error) if ignition == stored else FieldError(field, "FieldValueInvalid", error)
+    yield from (FieldWarning(field, str(warning)) for warning in parsed.warnings[:_MOST_PROBLEMS])

@@ -34,7 +34,7 @@ def control_plane(new: KubeadmControlPlane, old: KubeadmControlPlane | None) -> 
     yield from _certificate_validity(spec)
     yield from _components(config.cluster_configuration)
     yield from _timeouts(config)
-    yield from bootstrap.config_spec(_CONFIG, config)
+    yield from bootstrap.config_spec(_CONFIG, config, old.spec.kubeadm_config_spec if old else None)
     if old:
         yield from _config_change(config, old.spec.kubeadm_config_spec)
         if SKIP_COREDNS not in new.annotations:

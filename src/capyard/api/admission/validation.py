@@ -10,7 +10,6 @@ from capyard.api import versions
 from capyard.api.admission import bootstrap, clusters, controlplane, machines
 from capyard.api.admission.checks import FieldWarning, Findings
 from capyard.api.admission.defaults import default
-from capyard.api.admission.unsupported import unsupported
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kinds import MODEL_OF
 from capyard.api.machine import Machine
@@ -92,7 +91,6 @@ def _new_findings(obj: Json, old: Json) -> Findings:
 
 
 def _findings(obj: Json, old: Json | None) -> Findings:
-    yield from unsupported(obj, old)
     if rules := _RULES.get(obj["kind"]):
         new, before = _decode(obj), old and _decode(old)
         if isinstance(new, FieldError):

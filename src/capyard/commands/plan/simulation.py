@@ -116,7 +116,7 @@ class _Run:
         world, trace = self._world, self._trace
         self._note_what_is_under_way()
         world.server.observers.append(self._note_write)
-        # The input has passed admission. Ours would refuse what upstream's controllers may write, such as Ignition.
+        # The input has passed admission. Ours would refuse some of what upstream's controllers may write.
         world.admit_with_defaults_only()
         existing = {ref.key for ref, _ in of_kind(self._state.objects, Machine)}
         stubs = Stubs(self._hosts, trace.foreign, self._failures, self._servers, existing)

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from capyard.api import conditions, contract, keys
-from capyard.api.bootstrap import Ignition, KubeadmConfig
+from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.cluster import Cluster
 from capyard.api.common import ContractRef
 from capyard.api.contract import ProviderObject
@@ -139,10 +139,9 @@ class Stubs:
 
 
 def _is_for_our_controller(config: KubeadmConfig, view: View) -> bool:
-    """Whether our bootstrap controller can make the data. It writes no Ignition, and needs the user's Secrets."""
+    """Whether our bootstrap controller can make the data. It needs the user's Secrets."""
     sources = (link.target for link in links_of(config, to_json(config.spec)) if link.target.kind == SECRET)
-    is_ignition = config.spec.format == "ignition" or config.spec.ignition != Ignition()
-    return not is_ignition and all(view.named(Secret, source.key) for source in sources)
+    return all(view.named(Secret, source.key) for source in sources)
 
 
 def _report(subject: ProviderObject, patch: Json) -> list[Step]:

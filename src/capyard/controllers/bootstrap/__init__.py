@@ -1,6 +1,7 @@
 """KubeadmConfig: the data with which a host boots and becomes a Node.
 
-`controller` decides when the data is made. `data` puts it together, from `contents`, `cloudconfig` and `jinja_yaml`.
+`controller` decides when the data is made. `data` puts a `boot` together from `contents`, and has `cloudconfig`, with
+`jinja_yaml`, or `ignition` translate it.
 `lock` lets only one Machine run `kubeadm init`, and `tokens` keeps the token alive with which the others join.
 """
 

@@ -1,25 +1,14 @@
-"""Translates a KubeadmConfig's spec into the cloud-config that cloud-init runs at a host's first boot."""
+"""Translates a host's first boot into the cloud-config that cloud-init runs."""
 
 import base64
 import posixpath
-from collections.abc import Mapping, Sequence
 
-from capyard.api import keys
-from capyard.api.bootstrap import DiskSlice, File, Filesystem, KubeadmConfigSpec, Partition, User
-from capyard.api.kubeadm import ClusterConfiguration
+from capyard.api.bootstrap import DiskSlice, Filesystem, Partition, User
+from capyard.controllers.bootstrap.boot import SENTINEL, Boot, HostFile, has_sudo_rule, own_file, with_final_line_break
 from capyard.controllers.bootstrap.jinja_yaml import FileText, dump_documents, has_jinja
 from capyard.kube.objects import Json, Model, to_json
-from capyard.kube.pki import KeyPair
-
-SENTINEL = "/run/cluster-api/bootstrap-success.complete"
 
 _KUBEADM_FILES = {"init": "/run/kubeadm/kubeadm.yaml", "join": "/run/kubeadm/kubeadm-join-config.yaml"}
-_KEY_FILES = {
-    keys.CLUSTER_CA: ("ca.crt", "ca.key"),
-    keys.ETCD_CA: ("etcd/ca.crt", "etcd/ca.key"),
-    keys.PROXY_CA: ("front-proxy-ca.crt", "front-proxy-ca.key"),
-    keys.SERVICE_ACCOUNT: ("sa.pub", "sa.key"),
-}
 _PARTITION_TYPES = {
     "Linux": "83",
     "LinuxSwap": "82",
@@ -31,21 +20,19 @@ _PARTITION_TYPES = {
 }
 
 
-def build(
-    spec: KubeadmConfigSpec, files: Sequence[Json], users: Sequence[User], command: str, *documents: Json
-) -> Json:
-    """The complete cloud-config. `command` is kubeadm's `init` or `join`, and `documents` are its configuration."""
-    path = _KUBEADM_FILES[command]
-    verbosity = "" if spec.verbosity is None else f" --v {spec.verbosity}"
-    kubeadm = f"kubeadm {command} --config {path}{verbosity} && echo success > {SENTINEL}"
+def build(boot: Boot) -> Json:
+    """The complete cloud-config."""
+    spec, path = boot.spec, _KUBEADM_FILES[boot.action]
+    kubeadm = f"{boot.kubeadm_command(path)} && echo success > {SENTINEL}"
+    configuration = own_file(path, dump_documents(*boot.documents).encode())
     # A file makes the sentinel's folder on Windows too, where `mkdir -p` does not.
     placeholder = own_file(posixpath.join(posixpath.dirname(SENTINEL), "placeholder"), b"Keeps this folder.")
     body = {
-        "write_files": [*files, own_file(path, dump_documents(*documents).encode()), placeholder],
+        "write_files": [_file(each) for each in (*boot.files, configuration, placeholder)],
         "bootcmd": list(spec.boot_commands),
         "runcmd": [*spec.pre_kubeadm_commands, kubeadm, *spec.post_kubeadm_commands],
         "ntp": to_json(spec.ntp),
-        "users": [_user(user) for user in users],
+        "users": [_user(user) for user in boot.users],
         "disk_setup": {disk.device: _disk(disk) for disk in spec.disk_setup.partitions},
         "fs_setup": [_filesystem(each) for each in spec.disk_setup.filesystems],
         "mounts": to_json(spec.mounts),
@@ -53,8 +40,9 @@ def build(
     return {name: section for name, section in body.items() if section}
 
 
-def file_entry(file: File, content: bytes) -> Json:
+def _file(written: HostFile) -> Json:
     """One item of `write_files`. Content that is not text is written in base64."""
+    file, content = written
     entry = _renamed(file, content=None, contentFrom=None, contentFormat=None)
     try:
         text = content.decode()
@@ -64,28 +52,7 @@ def file_entry(file: File, content: bytes) -> Json:
     if has_jinja(text):
         # A carriage return would rule out a block, the one style in which any Jinja works.
         text = text.replace("\r\n", "\n")
-    # Manifests count on the final line break, without which cron and sudo ignore a line.
-    return entry | {"content": FileText(text if not text or text.endswith("\n") else f"{text}\n")}
-
-
-def own_file(path: str, content: bytes, permissions: str = "0640") -> Json:
-    """An item of `write_files` for a file that capyard adds itself."""
-    return file_entry(File(path=path, owner="root:root", permissions=permissions), content)
-
-
-def key_files(pairs: Mapping[str, KeyPair], configuration: ClusterConfiguration) -> list[Json]:
-    """The cluster's keys, at the paths where kubeadm expects them."""
-    folder = configuration.certificates_dir or "/etc/kubernetes/pki"
-    paths = {purpose: [posixpath.join(folder, name) for name in names] for purpose, names in _KEY_FILES.items()}
-    if etcd := configuration.etcd.external:
-        # Should the user's Secret hold their etcd CA's key, no host gets it.
-        paths |= {keys.ETCD_CA: [etcd.ca_file, ""], keys.ETCD_CLIENT: [etcd.cert_file, etcd.key_file]}
-    files = []
-    for purpose, (cert_path, key_path) in paths.items():
-        files.append(own_file(cert_path, pairs[purpose].cert))
-        if key_path:
-            files.append(own_file(key_path, pairs[purpose].key, "0600"))
-    return files
+    return entry | {"content": FileText(with_final_line_break(text))}
 
 
 def _renamed(model: Model, **names: str | None) -> Json:
@@ -107,8 +74,7 @@ def _user(user: User) -> Json:
         entry["passwd"] = user.passwd.strip()
     if user.ssh_authorized_keys:
         entry["ssh_authorized_keys"] = [key.strip() for key in user.ssh_authorized_keys]
-    # cloud-init's word for no rule. As text it would go into sudoers, and break sudo for everybody.
-    if user.sudo.lower() == "false":
+    if user.sudo and not has_sudo_rule(user):
         entry["sudo"] = False
     return entry
 

@@ -6,21 +6,21 @@ from capyard.api import templates, versions
 from capyard.api.bootstrap import File, KubeadmConfig, SecretSource, User
 from capyard.api.cluster import Cluster
 from capyard.api.contract import Missing
-from capyard.controllers.bootstrap import cloudconfig
+from capyard.controllers.bootstrap.boot import HostFile
 from capyard.controllers.bootstrap.facts import Refused, Waiting
 from capyard.engine.view import View
 from capyard.kube.core import Secret
 from capyard.kube.objects import Json, Key
 
 
-def files(view: View, config: KubeadmConfig, cluster: Cluster) -> list[Json]:
+def files(view: View, config: KubeadmConfig, cluster: Cluster) -> list[HostFile]:
     entries = []
     for index, file in enumerate(config.spec.files):
         field = f"spec.files[{index}] ({file.path})"
         content = _read(view, config, file.content_from, field) if file.content_from else file.content.encode()
         if file.content_format == "Template":
             content = _render(file, content, view.derive(_control_plane_values, cluster.key), field)
-        entries.append(cloudconfig.file_entry(file, content))
+        entries.append(HostFile(file, content))
     return entries
 
 

@@ -6,7 +6,7 @@ The data's Secret and the Machine's spec show whether the data has been made. Th
 from datetime import datetime
 
 from capyard.api import conditions, contract
-from capyard.api.bootstrap import Ignition, KubeadmConfig
+from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.cluster import Cluster
 from capyard.controllers.bootstrap import data, lock, status, tokens
 from capyard.controllers.bootstrap.facts import Owner, Refused, Waiting, owner_of
@@ -63,8 +63,6 @@ def _make(view: View, config: KubeadmConfig, owner: Owner | None, other: Secret 
 
 def _request(view: View, config: KubeadmConfig, owner: Owner | None) -> data.Request:
     """Collects what the data is made from. Raises Waiting if it must not be made yet."""
-    if config.spec.format == "ignition" or config.spec.ignition != Ignition():
-        raise Refused("capyard does not write Ignition yet. Remove spec.ignition, and set spec.format to cloud-config")
     # Until the label is there, neither a pause nor a hold of the Cluster would reach this config.
     if owner is None or contract.cluster_name(config) != owner.cluster.name:
         raise Waiting("Waiting for a Machine or a MachinePool to refer to this KubeadmConfig", "WaitingForOwner")

@@ -5,14 +5,16 @@ import base64
 from dataclasses import dataclass, field
 from datetime import datetime
 
+import msgspec
 from msgspec.structs import replace
 
 from capyard.api import keys
-from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.bootstrap import CLOUD_CONFIG, IGNITION, KubeadmConfig
 from capyard.api.cluster import Cluster
 from capyard.api.contract import ProviderObject
 from capyard.api.kubeadm import FileDiscovery, JoinConfiguration, NodeTaint
-from capyard.controllers.bootstrap import cloudconfig, contents, jinja_yaml, lock, tokens
+from capyard.controllers.bootstrap import cloudconfig, contents, ignition, jinja_yaml, lock, tokens
+from capyard.controllers.bootstrap.boot import Boot, HostFile, key_files, own_file
 from capyard.controllers.bootstrap.facts import Owner, Refused, Waiting
 from capyard.engine.context import StepContext
 from capyard.engine.observations import Unknown
@@ -67,14 +69,11 @@ def init(view: View, request: Request) -> Steps:
 
     configuration = replace(spec.cluster_configuration, control_plane_endpoint=endpoint)
     health_check = spec.init_configuration.timeouts.control_plane_component_health_check_seconds
-    body = cloudconfig.build(
-        spec,
-        [*cloudconfig.key_files(request.keys.pairs, configuration), *files],
-        users,
-        "init",
+    documents = (
         kubeadm.cluster_configuration(configuration, owner.version, health_check) | _fields_from_cluster(cluster),
         kubeadm.init_configuration(spec.init_configuration, owner.version),
     )
+    body = _build(Boot(spec, [*key_files(request.keys.pairs, configuration), *files], users, "init", documents))
     steps = list(locked)
     if configuration != spec.cluster_configuration:
         patch = {"spec": {"clusterConfiguration": {"controlPlaneEndpoint": endpoint}}}
@@ -100,17 +99,21 @@ def join(view: View, request: Request, now: datetime, replaces: Secret | None = 
         return [step]
 
     if owner.is_control_plane:
-        files = [*cloudconfig.key_files(request.keys.pairs, config.spec.cluster_configuration), *files]
+        files = [*key_files(request.keys.pairs, config.spec.cluster_configuration), *files]
     else:
         joining = _tainted(joining)
     files += _discovery_kubeconfig(joining.discovery.file)
-    body = cloudconfig.build(config.spec, files, users, "join", kubeadm.join_configuration(joining, owner.version))
+    body = _build(Boot(config.spec, files, users, "join", [kubeadm.join_configuration(joining, owner.version)]))
     token = tokens.find(view, config, owner)
     if isinstance(token, Unknown) and bootstrap_tokens.GENERATED in config.annotations:
         raise _unreachable(token)
     why = f"{'renew' if replaces else 'make'} the data with which {owner} joins"
     alive = token.keep_alive(owner, now).steps if isinstance(token, tokens.Token) else []
     return [*alive, WriteData(config, request.cluster.name, body, replaces, why=why)]
+
+
+def _build(boot: Boot) -> Json:
+    return ignition.build(boot) if boot.spec.format == IGNITION else cloudconfig.build(boot)
 
 
 def _no_keys() -> Waiting:
@@ -183,7 +186,7 @@ def _missing_discovery(request: Request) -> Json:
     return {"file": {"kubeConfig": {"cluster": missing}}}
 
 
-def _discovery_kubeconfig(file: FileDiscovery | None) -> list[Json]:
+def _discovery_kubeconfig(file: FileDiscovery | None) -> list[HostFile]:
     if file is None or file.kube_config is None:
         return []
     cluster, user = file.kube_config.cluster, file.kube_config.user
@@ -200,7 +203,7 @@ def _discovery_kubeconfig(file: FileDiscovery | None) -> list[Json]:
             user.exec
         )
     body = kubeconfigs.document(connection, login, cluster_name="default", user_name="default", context_name="default")
-    return [cloudconfig.own_file(file.kube_config_path, jinja_yaml.dump_documents(body).encode())]
+    return [own_file(file.kube_config_path, jinja_yaml.dump_documents(body).encode())]
 
 
 def _tainted(joining: JoinConfiguration) -> JoinConfiguration:
@@ -217,7 +220,7 @@ class WriteData(Step):
 
     config: KubeadmConfig = field(repr=False)
     cluster_name: str
-    cloud_config: Json = field(repr=False)
+    body: Json = field(repr=False)
     replaces: Secret | None = None
     runs_init: bool = False
 
@@ -226,9 +229,16 @@ class WriteData(Step):
         """Data that joins a host can do no harm by itself."""
         return Premises.ALL if self.runs_init else Premises(0)
 
+    def encoded(self) -> bytes:
+        if self.config.spec.format == IGNITION:
+            return msgspec.json.encode(self.body)
+        return jinja_yaml.dump_cloud_config(self.body).encode()
+
     async def perform(self, io: StepContext) -> None:
-        text = await asyncio.to_thread(jinja_yaml.dump_cloud_config, self.cloud_config)
-        data = {"value": text.encode(), "format": b"cloud-config"}
+        data = {
+            "value": await asyncio.to_thread(self.encoded),
+            "format": (self.config.spec.format or CLOUD_CONFIG).encode(),
+        }
         if self.replaces is not None:
             await io.cluster().patch(self.replaces, {"data": to_json(data)})
         else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.bootstrap import KubeadmConfig, readable
 from capyard.controllers.bootstrap.facts import Owner
 from capyard.engine.context import StepContext
 from capyard.engine.observations import Unknown, WorkloadRef
@@ -35,7 +35,8 @@ class TokenPlan(NamedTuple):
 
 def in_data(secret: Secret) -> list[str]:
     """The tokens that appear in a config's bootstrap data."""
-    return bootstrap_tokens.PATTERN.findall(secret.data.get("value", b"").decode(errors="replace"))
+    text = readable(secret.data.get("value", b""), secret.data.get("format", b"").decode(errors="replace"))
+    return bootstrap_tokens.PATTERN.findall(text.decode(errors="replace"))
 
 
 def was_erased(config: KubeadmConfig, secret: Secret) -> bool:

@@ -103,7 +103,7 @@ def _provision(
     creating = not_ready("Creating", view.last_failure or "Creating the host")
     if host is not None:
         return [publish(obj, provider_id)], creating
-    if isinstance(order := order_of(obj, machine, provider_id, view), Condition):
+    if isinstance(order := order_of(seen.driver, obj, machine, provider_id, view), Condition):
         return [], order
     create = CreateHost(seen, order, why=f"create host {obj.name}", event="Created")
     return [create, publish(obj, provider_id)], creating
@@ -138,7 +138,9 @@ def publish(obj: InfraMachine, provider_id: str) -> Step:
     return Patch(obj, {"spec": {"providerID": provider_id}}, why=f"publish the provider ID of host {obj.name}")
 
 
-def order_of(obj: InfraMachine, machine: Machine, provider_id: str, view: View) -> HostOrder | Condition:
+def order_of(
+    driver: Naming, obj: InfraMachine, machine: Machine, provider_id: str, view: View
+) -> HostOrder | Condition:
     """Returns what is needed to make the host, or a condition that says what is still missing."""
     data_secret, version, failure_domain = _settings(obj, machine, view)
     if not data_secret:
@@ -155,7 +157,12 @@ def order_of(obj: InfraMachine, machine: Machine, provider_id: str, view: View) 
         bootstrap_data=b"",
     )
     cluster = view.cluster_of(obj)
-    return HostOrder(request, Key(obj.namespace, data_secret), cluster is not None and custody.starts_anew(cluster))
+    return HostOrder(
+        request,
+        Key(obj.namespace, data_secret),
+        cluster is not None and custody.starts_anew(cluster),
+        driver.provider.bootstrap_formats,
+    )
 
 
 def readiness(host: Host | None) -> Condition:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from capyard.api import keys
+from capyard.api.bootstrap import readable
 from capyard.engine.context import StepContext
 from capyard.engine.environment import serves_kubernetes
 from capyard.engine.steps import Effect, Step
@@ -112,6 +113,8 @@ class HostOrder:
     data_secret: Key
     starts_anew: bool
     """The operator has allowed a second `kubeadm init`."""
+    formats: tuple[str, ...]
+    """The formats of bootstrap data that the provider's hosts can run."""
 
     async def with_bootstrap_data(
         self, io: StepContext, endpoint: Callable[[], Awaitable[Endpoint | None]]
@@ -123,13 +126,15 @@ class HostOrder:
         secret = msgspec.json.decode(await io.cluster().api.get(Secret.KIND, self.data_secret), type=Secret)
         if "value" not in secret.data:
             raise Failure(f"the Secret {secret.name} has no key named value, which must hold the bootstrap data")
-        if secret.data.get("format", b"cloud-config") != b"cloud-config":
+        data_format = secret.data.get("format", b"cloud-config").decode(errors="replace")
+        if data_format not in self.formats:
             raise Failure(
-                f"the Secret {secret.name} is not in the format cloud-config, the only one that hosts can run"
+                f"the Secret {secret.name} is in the format {data_format}, but this provider's hosts can run only "
+                f"{' or '.join(self.formats)}. Change the format in the bootstrap config"
             )
         io.release_worker()
         # An etcd snapshot can bring back the first Machine as it was before it had a host, which has since gone.
-        runs_init = _KUBEADM_INIT in secret.data["value"] and not self.starts_anew
+        runs_init = _KUBEADM_INIT in readable(secret.data["value"], data_format) and not self.starts_anew
         if runs_init and (at := await endpoint()) and await serves_kubernetes(io.environment, at.host, at.port):
             raise Failure("its data would run kubeadm init in a cluster that is running. Delete the Machine")
         io.check_premises()

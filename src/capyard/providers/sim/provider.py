@@ -21,6 +21,7 @@ _HANDOVER_TRIES, _HANDOVER_PAUSE = 200, 0.05
 
 class Sim(Provider[SiteSpec, HostSpec]):
     prefix = "Sim"
+    bootstrap_formats = ("cloud-config", "ignition")
     pools = True
     capacity = CAPACITY
     site_spec = SiteSpec

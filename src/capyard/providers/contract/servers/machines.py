@@ -67,7 +67,7 @@ def _provision(
         return _Decision([*steps, assignments.unclaim(server, to_clean=None)], _claiming(view))
     if machine is None:
         return _Decision(steps, hosts.waiting_for_machine(obj))
-    if isinstance(order := hosts.order_of(obj, machine, provider_id, view), Condition):
+    if isinstance(order := hosts.order_of(driver, obj, machine, provider_id, view), Condition):
         return _Decision(steps, order)
     seen = calls.access(view, driver, server)
     assert isinstance(seen, ServerSeen), "it was inspected"
@@ -85,7 +85,7 @@ def _claim(driver: ServerDriver, obj: InfraMachine, machine: Machine | None, pro
         kind = driver.server.KIND.kind
         message = f"No {kind} that answers is this host. Bring its {kind} back, or delete the Machine to replace it"
         return _Decision([], not_ready("HostGone", message))
-    if isinstance(order := hosts.order_of(obj, machine, provider_id, view), Condition):
+    if isinstance(order := hosts.order_of(driver, obj, machine, provider_id, view), Condition):
         return _Decision([], order)
     if isinstance(chosen := selection.choose(view, driver, obj, order.request), Condition):
         return _Decision([], chosen)

@@ -1,4 +1,4 @@
-"""Reads bootstrap data as cloud-init would, as far as kubeadm is concerned: the files, and the kubeadm command."""
+"""Reads bootstrap data as cloud-init or Ignition would, as far as kubeadm is concerned: its files and its command."""
 
 import base64
 import gzip
@@ -11,11 +11,13 @@ from typing import NamedTuple
 import msgspec
 
 from capyard.kube import yaml
+from capyard.providers.sim.model import ignition
 from capyard.providers.sim.model.hosts import SimHost
 
 # The data is the user's, and one process serves every cluster, so no pattern or file may cost without bound.
 _MOST_FILE_MIB = 16
 _VARIABLE = re.compile(r"\{\{((?:(?!\{\{).)*?)\}\}")
+_SHELL_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _KUBEADM = re.compile(r"\bkubeadm (init|join)\b[^;&|\n]{0,500}?--config[ =]['\"]?([^\s;&|'\"]+)")
 
 
@@ -45,7 +47,9 @@ class Boot(NamedTuple):
 
 
 def read(host: SimHost) -> Boot | None:
-    """Returns None if the data runs no kubeadm. Raises BootFailure if it is not valid cloud-config."""
+    """Returns None if the data runs no kubeadm. Raises BootFailure if it is not valid."""
+    if host.bootstrap_data.lstrip().startswith(b"{"):
+        return _read_ignition(host)
     text = host.bootstrap_data.decode(errors="replace")
     header, _, rest = text.partition("\n")
     if re.fullmatch(r"##\s*template:\s*jinja\s*", header):
@@ -60,6 +64,26 @@ def read(host: SimHost) -> Boot | None:
     script = "\n".join(line if isinstance(line, str) else shlex.join(line) for line in config.runcmd or ())
     found = _KUBEADM.search(script)
     return Boot(found[1], found[2], files) if found else None
+
+
+def _read_ignition(host: SimHost) -> Boot | None:
+    try:
+        files, script = ignition.read(host.bootstrap_data)
+    except ValueError as error:
+        raise BootFailure(f"Ignition: cannot read the config: {error}") from None
+    if not (found := _KUBEADM.search(script)):
+        return None
+    # Ignition has no Jinja, so Flatcar's users put the host's name and address into the configuration with envsubst.
+    if "envsubst" in script[: found.start()] and found[2] in files:
+        text = files[found[2]].decode(errors="replace")
+        files[found[2]] = _SHELL_VARIABLE.sub(lambda name: _environment(name[1], host), text).encode()
+    return Boot(found[1], found[2], files)
+
+
+def _environment(name: str, host: SimHost) -> str:
+    """The value of a variable such as `COREOS_EC2_HOSTNAME`, by what its name contains."""
+    known = {"HOSTNAME": host.name, "IPV4": host.address, "PROVIDER_ID": host.provider_id, "INSTANCE": host.name}
+    return next((value for word, value in known.items() if word in name), "")
 
 
 def _files(entries: list[_File]) -> dict[str, bytes]:
