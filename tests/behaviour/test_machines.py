@@ -199,7 +199,7 @@ def test_a_drain_speaks_to_a_real_api_server(plane, kube):
     stage(kube, "w", "DrainingNode", f"PodDisruptionBudget {name}/b")
     assert not is_true(kube.get("Machine", "w"), "StepFailed")
     kube.patch_status("PodDisruptionBudget", "b", {"disruptionsAllowed": 1})
-    stage(kube, "w", "DrainingNode", f"Pod {name}/web: stopping")
+    stage(kube, "w", "DrainingNode", f"Pod {name}/web: deletionTimestamp set")
     kube.request("DELETE", kube.path("Pod", "web"), gracePeriodSeconds="0")
     kube.wait_gone("Machine", "w")
     assert kube.find("Node", name) is None

@@ -273,7 +273,11 @@ def test_a_blocked_drain_names_the_pod_the_budget_and_the_way_out():
     web = {"matchLabels": {"app": "web"}}
     budgets = [budget("tight", web, 0), budget("loose", web, 1), budget("of-none", None, 0)]
     outcome = draining(pod("a", metadata={"labels": {"app": "web"}}), *budgets)
-    assert "* Pod ns/a: PodDisruptionBudget ns/tight allows no disruption" in message(outcome, "Deleting")
+    assert "* Pod ns/a: cannot evict pod as it would violate the pod's disruption budget." in message(
+        outcome, "Deleting"
+    )
+    assert "The disruption budget tight needs" in message(outcome, "Deleting")
+    assert "PodDisruptionBudget ns/tight allows no disruption" in message(outcome, "Deleting")
     assert "nodeDrainTimeoutSeconds" in message(outcome, "Deleting")
     assert (evicted(outcome), outcome.wake_at) == (["a"], at(5))
 
@@ -302,6 +306,13 @@ def test_a_lower_order_is_gone_before_the_next_begins():
     assert next_of(app("plain"), app("job")) == ["plain"]
     assert next_of(app("job")) == []
     assert next_of(app("job", status={"phase": "Succeeded"})) == ["late"]
+    waiting = draining(app("early", metadata=GOING), app("plain"), app("job"), app("late"), objects=rules)
+    assert message(waiting, "Deleting").splitlines()[1:4] == [
+        "* Pod ns/early: deletionTimestamp set, but still not removed from the Node",
+        "After above Pods have been removed from the Node, the following Pods will be evicted: ns/late, ns/plain",
+        "After above Pods have been removed from the Node, waiting for the following Pods to complete without "
+        "eviction: ns/job",
+    ]
 
 
 def test_the_first_rule_by_name_that_matches_machine_cluster_and_namespace_wins():
@@ -319,7 +330,7 @@ def test_the_first_rule_by_name_that_matches_machine_cluster_and_namespace_wins(
 
 def test_a_pods_label_outranks_a_rule():
     outcome = draining(app("a", metadata={"labels": {"cluster.x-k8s.io/drain": "wait-completed"}}), objects=[rule("a")])
-    assert (evicted(outcome), "awaited until complete" in message(outcome, "Deleting")) == ([], True)
+    assert (evicted(outcome), "waiting for completion" in message(outcome, "Deleting")) == ([], True)
 
 
 def test_pods_on_an_unreachable_node_get_a_second_and_are_then_ignored():

@@ -22,6 +22,7 @@ from capyard.kube.core import Namespace, Node, Pod
 from capyard.kube.objects import Json, Key, Kind, Model, Resource, dig
 from capyard.kube.selectors import field_is, selector_of
 from capyard.lifecycle.deletion_stages import Obstacle
+from capyard.messages import first_names
 from capyard.ownership import indexes
 
 _RETRY = timedelta(seconds=5)
@@ -32,6 +33,8 @@ _UNREACHABLE_GRACE_SECONDS = 1
 _EVICT, _SKIP, _AWAIT = Drain(behavior="Drain"), Drain(behavior="Skip"), Drain(behavior="WaitCompleted")
 _LABEL = "cluster.x-k8s.io/drain"
 _BY_LABEL = {"skip": _SKIP, "wait-completed": _AWAIT, "waitcompleted": _AWAIT}
+_EVICTED_LATER = "the following Pods will be evicted"
+_AWAITED_LATER = "waiting for the following Pods to complete without eviction"
 
 
 class DaemonSet(Resource):
@@ -44,6 +47,8 @@ class BudgetSpec(Model):
 
 class BudgetStatus(Model):
     disruptions_allowed: int = 0
+    desired_healthy: int = 0
+    current_healthy: int = 0
 
 
 class PodDisruptionBudget(Resource):
@@ -203,30 +208,44 @@ def _has_ended(pod: Pod) -> bool:
 
 
 def _explain(context: DrainContext, leaving: Sequence[DrainPod], order: int) -> str:
+    """What each Pod waits for. The phrases are upstream's, since tools and tests match on them."""
     by_state: dict[str, list[str]] = {}
-    for entry in sorted(leaving, key=lambda each: each.order):
-        by_state.setdefault(_state(context, entry, order), []).append(str(entry.pod.key))
-    return "\n".join(conditions.bullet(conditions.listing("Pod", names), state) for state, names in by_state.items())
+    later: dict[str, list[str]] = {}
+    for entry in leaving:
+        if entry.order == order or entry.pod.deleting:
+            by_state.setdefault(_state(context, entry), []).append(str(entry.pod.key))
+        else:
+            later.setdefault(_AWAITED_LATER if entry.awaited else _EVICTED_LATER, []).append(str(entry.pod.key))
+    lines = [conditions.bullet(conditions.listing("Pod", names), state) for state, names in by_state.items()]
+    for fate, names in sorted(later.items()):
+        lines.append(f"After above Pods have been removed from the Node, {fate}: {first_names(sorted(names), 3)}")
+    return "\n".join(lines)
 
 
-def _state(context: DrainContext, entry: DrainPod, order: int) -> str:
+def _state(context: DrainContext, entry: DrainPod) -> str:
     pod = entry.pod
     if pod.deleting:
-        finalizers = ", ".join(pod.metadata.finalizers)
-        return f"stopping, with the finalizers {finalizers}" if finalizers else "stopping"
+        finalizers = f". It has the finalizers {', '.join(pod.metadata.finalizers)}" * bool(pod.metadata.finalizers)
+        return f"deletionTimestamp set, but still not removed from the Node{finalizers}"
     if entry.awaited:
-        return f"not evicted but awaited until complete, as the label {_LABEL} or a MachineDrainRule asks"
-    if entry.order != order:
-        return "to be evicted once Pods of a lower order are gone"
+        return f"waiting for completion, as the label {_LABEL} or a MachineDrainRule asks"
     budgets = context.workload.watch(PodDisruptionBudget)
     in_namespace = [] if isinstance(budgets, Unknown) else budgets.lookup(indexes.by_namespace, pod.namespace)
     exhausted = [
-        str(budget.key)
+        budget
         for budget in in_namespace
         if budget.spec.selector is not None and _selects(budget.spec.selector, pod)
         if budget.status.disruptions_allowed <= 0
     ]
     if not exhausted:
         return "eviction has been asked for"
-    names = conditions.listing("PodDisruptionBudget", exhausted)
-    return f"{names} allows no disruption. Run more ready replicas elsewhere, or loosen the disruption budget"
+    needs = "".join(
+        f"The disruption budget {each.name} needs {each.status.desired_healthy} healthy pods and has "
+        f"{each.status.current_healthy} currently. "
+        for each in exhausted
+    )
+    names = conditions.listing("PodDisruptionBudget", (str(each.key) for each in exhausted))
+    return (
+        f"cannot evict pod as it would violate the pod's disruption budget. {needs}"
+        f"{names} allows no disruption. Run more ready replicas elsewhere, or loosen it"
+    )

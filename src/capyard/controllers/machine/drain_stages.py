@@ -34,6 +34,7 @@ class _Task(NamedTuple):
     timeout_field: str
     skip_annotation: str
     title: str
+    awaited: str
     event: str
     failure_reason: str
 
@@ -44,6 +45,7 @@ _DRAIN = _Task(
     timeout_field="nodeDrainTimeoutSeconds",
     skip_annotation="machine.cluster.x-k8s.io/exclude-node-draining",
     title="the drain",
+    awaited="the drain",
     event="SuccessfulDrainNode",
     failure_reason="DrainingFailed",
 )
@@ -53,6 +55,7 @@ _DETACH = _Task(
     timeout_field="nodeVolumeDetachTimeoutSeconds",
     skip_annotation="machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach",
     title="the detachment of volumes",
+    awaited="Node volumes to be detached",
     event="NodeVolumesDetached",
     failure_reason="VolumeDetachFailed",
 )
@@ -100,7 +103,7 @@ def _progress_of(task: _Task, facts: Facts, view: View, now: datetime) -> Progre
     setting = timeout_setting(view, machine, task.timeout_field)
     limit_note = f"It is given {timeout} s" if timeout else f"To limit it, set {setting}"
     way_out = f"{limit_note}. To skip it, annotate the Machine with {task.skip_annotation}"
-    message = f"Waiting for {task.title}:\n{obstacle.message}\n{way_out}"
+    message = f"Waiting for {task.awaited}:\n{obstacle.message}\n{way_out}"
     return Progress(stage, message, obstacle.steps, earliest(obstacle.wake_at, deadline))
 
 
