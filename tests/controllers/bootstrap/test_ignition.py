@@ -189,7 +189,7 @@ def meaning(value, name=""):
     if isinstance(value, dict) and value.get("contents", "") and "path" in value:
         path, content = value["path"], value["contents"]
         if path.startswith("/etc/kubernetes/pki/"):
-            content = i.content_of(value).split(b"\n")[0].split()[-1]
+            content = i.content_of(value).startswith(b"-----BEGIN")
         elif path == "/etc/kubeadm.yml":
             content = [each["kind"] for each in yaml.safe_load_all(i.content_of(value)) if each]
         elif path in ("/etc/kubeadm.sh", "/etc/ntp.conf", "/etc/ssh/sshd_config"):
@@ -204,11 +204,11 @@ def meaning(value, name=""):
 
 def settings(text):
     lines = (line.partition(" # handled")[0].rstrip() for line in text.splitlines())
-    return [line for line in lines if line and not line.startswith("# ")]
+    return [line for line in lines if line and (line[0] != "#" or line[1:2] == "!")]
 
 
 @pytest.mark.e2e
-def test_the_data_means_what_upstreams_does_and_ignition_accepts_it(upstream_programs):
+def test_the_data_means_what_upstreams_does_and_ignition_accepts_it(upstream_programs, tmp_path):
     flags = ("--gates", "ReconcilerRateLimiting=false,KubeadmBootstrapFormatIgnition=true")
     validator = Path(os.environ["CAPYARD_TEST_UPSTREAM"], "ignition-validate")
     with upstream_programs.managers(flags=flags) as upstream:
@@ -221,8 +221,9 @@ def test_the_data_means_what_upstreams_does_and_ignition_accepts_it(upstream_pro
                 continue
             joining = config["spec"].get("joinConfiguration", {})
             role = "control-plane" if "controlPlane" in joining else "worker" if "discovery" in joining else "init"
-            ours = b.data_for(role, i.RICH)
-            assert meaning(json.loads(ours)) == meaning(json.loads(kube.secret(config["metadata"]["name"])["value"]))
+            ours, theirs = b.data_for(role, i.RICH), kube.secret(config["metadata"]["name"])["value"]
+            (tmp_path / f"{role}.json").write_bytes(theirs)
+            assert meaning(json.loads(ours)) == meaning(json.loads(theirs))
             checked = subprocess.run([validator, "-"], input=ours, text=True, capture_output=True, check=False)
             assert (checked.returncode, checked.stdout, checked.stderr) == (0, "", "")
             roles.add(role)

@@ -58,6 +58,10 @@ def _beyond_ignition(path: str, spec: KubeadmConfigSpec) -> Findings:
         values = {"replaceFS": filesystem.replace_fs, "partition": filesystem.partition}
         fields += [f"diskSetup.filesystems[{index}].{name}" for name, value in values.items() if value]
     yield from (forbidden(f"{path}.{field}", _NOT_WITH_IGNITION) for field in fields)
+    for part, configuration in (("init", spec.init_configuration), ("join", spec.join_configuration)):
+        if "{{" in configuration.node_registration.name:
+            detail = "Ignition runs no Jinja; remove the name, or fill it in with a command in preKubeadmCommands"
+            yield FieldWarning(f"{path}.{part}Configuration.nodeRegistration.name", detail)
     for index, disk in enumerate(spec.disk_setup.partitions):
         field = f"{path}.diskSetup.partitions[{index}]"
         if disk.table_type not in ("", "gpt"):
