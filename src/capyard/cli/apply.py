@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from capyard.cli.flags import DEFAULT_TIMEOUT, Namespace, Timeout, Yes
 from capyard.cli.inputs import NO_INPUT, Input
 from capyard.cli.target import DEFAULT_TARGET, Target, announce, unusable_providers
-from capyard.cli.text import confirmed, counted, is_interactive, say, warn, warner
+from capyard.cli.text import is_interactive, warn, warner
 from capyard.errors import Failure
 
 if TYPE_CHECKING:
@@ -57,6 +57,8 @@ async def apply_manifests(
         checked = await operation.check(client, manifests, namespace, unusable_providers(config))
         for warning in checked.warnings:
             warn(warning)
+        if any(change.live for change in checked.changes):
+            await _name_lost_objects(client, checked)
         if not yes and is_interactive() and not await _is_wanted(client, checked):
             raise Failure("Nothing was changed.")
         await operation.write(client, checked.changes, _print)
@@ -68,24 +70,20 @@ async def apply_manifests(
                 await wait_for(client, [change.manifest for change in checked.changes], report, timeout)
 
 
+async def _name_lost_objects(client: "Client", checked: "Checked") -> None:
+    from capyard.commands.apply import lost
+
+    for ref in await lost.on_server(client, checked.changes):
+        warn(f"{ref}: {lost.ADVICE}")
+
+
 async def _is_wanted(client: "Client", checked: "Checked") -> bool:
     """Shows the plan, and asks the user if it may replace or delete a Machine."""
-    from capyard.cli.plan_text import render
-    from capyard.commands.plan import preview
-    from capyard.kube.api import KubeError
+    from capyard.cli import consent
 
     if not any(change.kind.group and change.outcome != "unchanged" for change in checked.changes):
         return True
-    try:
-        plan = await preview.of_apply(client, checked)
-    except (Failure, KubeError) as error:
-        warn(f"cannot tell what this would do to Machines: {error}")
-        return confirmed("Apply it all the same?")
-    say(render(plan))
-    if disruption := plan.summary.disruption:
-        return confirmed(f"Apply it, and replace or delete {counted(disruption, 'Machine')}?")
-    is_unknown = any(reason.field for decision in plan.provider_decisions for reason in decision.reasons)
-    return not is_unknown or confirmed("A provider may replace or delete machines. Apply it?")
+    return consent.is_given(await consent.shown_plan(client, checked.changes), "Apply it")
 
 
 def _print(change: "Change") -> None:

@@ -14,7 +14,7 @@ _REASONS_SHOWN = 10
 
 def render(plan: Plan) -> str:
     sections = [list(lines) for lines in (_objects(plan), *_clusters(plan), _decisions(plan), _warnings(plan.warnings))]
-    return printable("\n\n".join("\n".join(lines) for lines in [*sections, [_verdict(plan)]] if lines))
+    return printable("\n\n".join("\n".join(lines) for lines in [*sections, [verdict(plan)]] if lines))
 
 
 def _objects(plan: Plan) -> Iterator[str]:
@@ -56,7 +56,7 @@ def _reasons(reasons: Sequence[Reason], margin: str) -> Iterator[str]:
         yield margin + line
 
 
-def _verdict(plan: Plan) -> str:
+def verdict(plan: Plan) -> str:
     if plan.changes:
         return f"Machines: {plan.summary}."
     if plan.provider_decisions:

@@ -66,7 +66,9 @@ class Source:
 EVERYTHING, LIVE = Which(), Source()
 
 
-async def snapshot_of(source: Source, which: Which, target: Target, *, lean: bool = False) -> "Snapshot":
+async def snapshot_of(
+    source: Source, which: Which, target: Target, *, lean: bool = False, needs_keys: bool = True
+) -> "Snapshot":
     """Reads the chosen objects from a backup or a server. `lean` leaves out managedFields, half a backup's size."""
     from capyard.snapshot import live, load, scope
 
@@ -80,4 +82,4 @@ async def snapshot_of(source: Source, which: Which, target: Target, *, lean: boo
         return scope.select(snapshot, wanted)
     config = target.resolve()
     async with live.reader(config) as client:
-        return await live.take(client, which.scope(config.namespace), config.server)
+        return await live.take(client, which.scope(config.namespace), config.server, needs_keys=needs_keys)

@@ -8,6 +8,7 @@ did: a list keyed by name and value would get `audit-log-maxage` twice. These ar
 - In such a list, any other item that only an earlier manifest set.
 - A field that capyard applied before and the manifest no longer has, if its only other owner is such an earlier write.
 - A Machine setting that the last client-side `kubectl apply` stated, and a complete manifest no longer has.
+- A field that only the `previous` manifest has, where that is known.
 
 What a controller, the autoscaler, `kubectl edit` or an unknown manager has set is never a leftover otherwise.
 """
@@ -25,6 +26,7 @@ from capyard.api.conversion import GROUPS, to_current
 from capyard.api.deployment import MachineDeployment
 from capyard.kube.objects import Json, Resource, dig, group_kind_of, group_of
 from capyard.kube.patches import diff
+from capyard.manifests import removed_fields
 from capyard.manifests.reading import LAST_APPLIED
 
 MANAGER = "capyard-apply"
@@ -44,16 +46,17 @@ _SCALE: Json = {"f:spec": {"f:replicas": {}}}
 _UNSTATED: Any = object()
 
 
-def are_in(obj: Json, live: Json, manifest: Json) -> bool:
+def are_in(obj: Json, live: Json, manifest: Json, previous: Json | None = None) -> bool:
     """Whether `obj`, which is the live object or the result of an apply to it, has any leftovers."""
     merge = _Merge(manifest)
     merge.value(obj, manifest, _Owners.of(live, manifest))
-    return merge.found_leftovers
+    return merge.found_leftovers or removed_fields.without(obj, previous, manifest) != obj
 
 
-def patch(live: Json, manifest: Json) -> Json:
+def patch(live: Json, manifest: Json, previous: Json | None = None) -> Json:
     """The merge patch that sets all that the manifest states, and removes the leftovers."""
-    return diff(live, _Merge(manifest).value(live, manifest, _Owners.of(live, manifest)))
+    merged = _Merge(manifest).value(live, manifest, _Owners.of(live, manifest))
+    return diff(live, removed_fields.without(merged, previous, manifest))
 
 
 @dataclass(frozen=True, slots=True)

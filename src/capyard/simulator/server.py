@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -38,10 +39,11 @@ class Served(NamedTuple):
 
 
 class Server:
-    """One management cluster's API server. Create it on the virtual loop."""
+    """One management cluster's API server. Create it on the virtual loop, unless it is given another clock."""
 
-    def __init__(self, rng: random.Random) -> None:
-        self.store = Store(f"{rng.getrandbits(64):x}", clock.now())
+    def __init__(self, rng: random.Random, now: Callable[[], datetime] = clock.now) -> None:
+        self._now = now
+        self.store = Store(f"{rng.getrandbits(64):x}", self._now())
         self.watches = Watches(self.store)
         self.webhooks = Webhooks()
         self.definitions: dict[str, CustomResourceDefinition] = {}
@@ -70,7 +72,7 @@ class Server:
         given = {name: value for name, value in obj["metadata"].items() if value is not None}
         metadata = {
             "uid": str(self.store.unique()),
-            "creationTimestamp": timestamp(clock.now()),
+            "creationTimestamp": timestamp(self._now()),
             "resourceVersion": str(self.store.version + 1),
             **({"generation": 1} if self._served[kind].schema is not None else {}),
             **given,
@@ -111,7 +113,7 @@ class Server:
 
     def commit(self, user: str, verb: str, kind: Kind, key: Key, obj: Json | None) -> Json | None:
         """Stores an object, or removes it if `obj` is None, without any check. Then tells the watches and observers."""
-        self.store.now = clock.now()
+        self.store.now = self._now()
         if obj is None:
             self.store.remove(kinds.resource_of(kind), key)
         else:

@@ -41,17 +41,17 @@ class World:
         self._rng, self._journal = rng, journal
         self.plane = f"{rng.getrandbits(48):012x}"
         """The plane's ID, which a caller may replace before any component starts."""
-        for crd in _definitions():
+        for crd in definitions():
             self.server.install(crd)
         api, crds = self.api(USER), self.server.definitions.values()
         self.server.admit(
-            lambda: [*admission.webhook_configurations(_at), *guards.configurations(_at, crds, USER)],
+            lambda: [*admission.webhook_configurations(at_path), *guards.configurations(at_path, crds, USER)],
             {**admission.handlers(api), **guards.handlers(api, crds, USER, lambda: self.plane)},
         )
 
     def admit_with_defaults_only(self) -> None:
         """From now on, no webhook refuses anything."""
-        mutating = [each for each in admission.webhook_configurations(_at) if each["kind"].startswith("Mutating")]
+        mutating = [each for each in admission.webhook_configurations(at_path) if each["kind"].startswith("Mutating")]
         self.server.admit(lambda: mutating, admission.handlers(self.api(USER)))
 
     def api(self, user: str = "admin", term: Term | None = None) -> Connection:
@@ -108,10 +108,12 @@ async def running(*components: Coroutine[Any, Any, object]) -> AsyncIterator[Non
             task.cancel()
 
 
-def _at(path: str) -> Json:
+def at_path(path: str) -> Json:
+    """A webhook's client configuration, in which the URL is only the key of its handler."""
     return {"url": path}
 
 
 @cache
-def _definitions() -> list[Json]:
+def definitions() -> list[Json]:
+    """The CRDs of capyard and of Sim."""
     return [*all_crds(), *kinds.crds(WorldSim)]

@@ -4,7 +4,8 @@ Every kind is listed at the same revision of the store. Where a server cannot do
 two readings agree.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -14,7 +15,7 @@ import msgspec
 
 from capyard.api import keys
 from capyard.errors import Failure
-from capyard.kube.api import Api, ApiError, Expired, NotFound, Query
+from capyard.kube.api import Api, ApiError, Expired, Forbidden, NotFound, Query
 from capyard.kube.client import Client
 from capyard.kube.core import ConfigMap, CustomResourceDefinition, Namespace, Secret
 from capyard.kube.kubeconfig import Config
@@ -29,6 +30,7 @@ from capyard.snapshot.model import Saved, Snapshot
 from capyard.snapshot.object_graph import ObjectGraph
 from capyard.snapshot.scope import MOVE_LABELS, Scope, is_about_clusters, provider_groups, select
 
+_ORIGIN = "the management cluster"
 _READINGS = 6
 _PLAIN = (Secret.KIND, ConfigMap.KIND)
 _CLUSTERCTL = "clusterctl.cluster.x-k8s.io"
@@ -39,15 +41,32 @@ def reader(config: Config) -> Client:
     return Client(config, on_warning=lambda _: None)
 
 
-async def take(api: Api, scope: Scope, origin: str = "the management cluster") -> Snapshot:
-    """Reads what `select` would choose for the scope, each kind at its storage version. Raises Failure."""
-    definitions, kinds, searched = await _kinds(api)
+async def take_namespaces(api: Api, namespaces: Collection[str]) -> Snapshot:
+    """Reads several namespaces for a preview, so not at one moment, and without what this user may not read."""
+    known = await _kinds(api)
+    taken = await each(sorted(namespaces), lambda name: _take(api, Scope(name), _ORIGIN, known, needs_keys=False))
+    objects = {saved.ref: saved for snapshot in taken for saved in snapshot.objects}
+    definitions = {kind: crd for snapshot in taken for kind, crd in snapshot.definitions.items()}
+    return Snapshot(_ORIGIN, list(objects.values()), definitions, datetime.now(UTC))
+
+
+async def take(api: Api, scope: Scope, origin: str = _ORIGIN, *, needs_keys: bool = True) -> Snapshot:
+    """Reads what `select` would choose for the scope, each kind at its storage version. Raises Failure.
+
+    Without `needs_keys`, it is no failure if this user may not list Secrets or ConfigMaps.
+    """
+    return await _take(api, scope, origin, await _kinds(api), needs_keys)
+
+
+async def _take(api: Api, scope: Scope, origin: str, known: "_Kinds", needs_keys: bool) -> Snapshot:
+    definitions, kinds, searched = known
     if CLUSTER not in kinds:
         await Catalog(api).refuse_workload_cluster()
         raise Failure(f"There are no Clusters to read in {origin}: {NOT_INSTALLED}.")
     earlier = None
     for _ in range(_READINGS):
-        reading = _Reading(api, kinds, await _revision(api, kinds[CLUSTER], scope.namespace or "default"))
+        revision = await _revision(api, kinds[CLUSTER], scope.namespace or "default")
+        reading = _Reading(api, kinds, revision, needs_keys)
         try:
             snapshot = await reading.read(Snapshot(origin, (), definitions, datetime.now(UTC)), searched, scope)
         except Expired:  # The store was compacted meanwhile.
@@ -108,9 +127,12 @@ def _as_stored(crd: CustomResourceDefinition) -> Kind | None:
 async def _revision(api: Api, cluster: Kind, namespace: str) -> str:
     """The store's current revision. Empty if Secrets or ConfigMaps are in another store, whose count is its own."""
     probes = (Query(kind, namespace, fields=field_is("metadata.name", "-")) for kind in (cluster, *_PLAIN, cluster))
-    versions = [(await api.list(probe)).resource_version for probe in probes]
+    versions = []
+    for probe in probes:
+        with suppress(Forbidden):  # The reading reports that, if it matters.
+            versions.append((await api.list(probe)).resource_version)
     in_step = all(map(str.isdecimal, versions)) and versions == sorted(versions, key=int)
-    return versions[-1] if in_step else ""
+    return versions[-1] if versions and in_step else ""
 
 
 def _fingerprint(snapshot: Snapshot) -> dict[Ref, object]:
@@ -128,8 +150,8 @@ def _fingerprint(snapshot: Snapshot) -> dict[Ref, object]:
 class _Reading:
     """One pass over the server. `exact` stays true while every list is at the requested revision."""
 
-    def __init__(self, api: Api, kinds: dict[GroupKind, Kind], revision: str) -> None:
-        self.exact = bool(revision)
+    def __init__(self, api: Api, kinds: dict[GroupKind, Kind], revision: str, needs_keys: bool) -> None:
+        self.exact, self._needs_keys = bool(revision), needs_keys
         self._api, self._kinds, self._revision = api, kinds, revision
         self._found: dict[Ref, Saved] = {}
         self._asked: set[Query] = set()
@@ -140,7 +162,8 @@ class _Reading:
         await self._fetch(Query(kind, namespace) for kind in searched if kind.namespaced)
         # Most of a server's Secrets are nothing to do with clusters, and some are large.
         in_use = {namespace} if namespace else {ref.key.namespace for ref in self._found}
-        await self._fetch(Query(kind, name) for kind in _PLAIN for name in sorted(in_use))
+        plain = (Query(kind, name) for kind in _PLAIN for name in sorted(in_use))
+        await self._fetch(plain, optional=not self._needs_keys)
         labels = MOVE_LABELS if namespace else (*MOVE_LABELS, keys.CLUSTER_NAME)
         cluster_scoped = [Query(kind) for kind in (*searched, Namespace.KIND) if not kind.namespaced]
         await self._fetch(

@@ -1,10 +1,11 @@
 """What `apply` has found out about each manifest before it writes any."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from capyard.kube.objects import Json, Kind
 from capyard.manifests.reading import Manifest, Problem
+from capyard.ownership.links import Ref
 
 Outcome = Literal["created", "configured", "unchanged"]
 
@@ -24,6 +25,12 @@ class Change:
     """What the server would store, where it could say."""
     replaces_leftovers: bool = False
     """The apply alone would keep what the manifest replaces, so a patch must go before it."""
+    previous: Json | None = None
+    """The manifest that this one replaces, whose other fields go. Only `plan --base` has one."""
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.kind.group_kind, self.manifest.key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +39,5 @@ class Checked:
 
     changes: list[Change]
     warnings: list[Problem]
+    dropped: list[Change] = field(default_factory=list)
+    """The manifests of the base that the input no longer has."""

@@ -22,13 +22,20 @@ _PROVIDED = re.compile(r"(\w+?)(Cluster|Machine|MachinePool)(Template)?\.infrast
 
 
 async def check(
-    client: Client, manifests: Sequence[Manifest], namespace: str | None, unusable: Mapping[str, str]
+    client: Client,
+    manifests: Sequence[Manifest],
+    namespace: str | None,
+    unusable: Mapping[str, str],
+    *,
+    base: Sequence[Manifest] = (),
+    unchecked: Sequence[Manifest] = (),
 ) -> Checked:
     """Says what applying each manifest would do. Raises Rejected with every problem found.
 
-    `unusable` says, by a provider's name, why that provider cannot work on this server.
+    `unusable` says, by a provider's name, why that provider cannot work on this server. `base` is the input's
+    previous version, for a tool that removes what has left it. The `unchecked` manifests only count as present.
     """
-    return await _Check(client, manifests, namespace).run(unusable)
+    return await _Check(client, manifests, namespace).run(unusable, base, unchecked)
 
 
 class _Check:
@@ -41,7 +48,9 @@ class _Check:
         self._definitions = _definitions(manifests)
         self._given: dict[tuple[GroupKind, Key], Manifest] = {}
 
-    async def run(self, unusable: Mapping[str, str]) -> Checked:
+    async def run(
+        self, unusable: Mapping[str, str], base: Sequence[Manifest], unchecked: Sequence[Manifest]
+    ) -> Checked:
         for manifest in self._manifests:
             provided = _PROVIDED.fullmatch(f"{manifest.kind}.{manifest.group_kind.group}")
             if provided and (why := unusable.get(provided[1].lower())):
@@ -50,6 +59,10 @@ class _Check:
         kinds = await each(manifests, self._kind_of)
         placed = [self._in_its_namespace(manifest, kind) for manifest, kind in zip(manifests, kinds, strict=True)]
         changes = [Change(manifest, kind) for manifest, kind in zip(placed, kinds, strict=True) if kind]
+        earlier = {old.ref: old for old in await each(base, self._placed_quietly) if old}
+        for change in [*changes, *filter(None, await each(unchecked, self._placed_quietly))]:
+            if previous := earlier.pop(change.ref, None):
+                change.previous = previous.manifest.body
 
         first = [change for change in changes if change.kind.group_kind in (NAMESPACE, DEFINITION)]
         for problems in await each(first, lambda change: dry_run(self._client, self._catalog, change)):
@@ -75,7 +88,17 @@ class _Check:
         await each((change for change in changes if change.kind.group_kind not in (NAMESPACE, DEFINITION)), check_one)
         if self._problems:
             raise Rejected(self._problems)
-        return Checked(changes, sorted(self._warnings))
+        return Checked(changes, sorted(self._warnings), list(earlier.values()))
+
+    async def _placed_quietly(self, manifest: Manifest) -> Change | None:
+        """Places and converts a manifest without judging it. None if its kind is not served."""
+        namespace = manifest.key.namespace or self._namespace or self._client.config.namespace
+        manifest = manifest.in_namespace(namespace)
+        if (current := old_kind(manifest.body)) and await self._catalog.exact(current.api_version, current.kind):
+            manifest = Manifest(to_current(manifest.body).obj, manifest.document)
+        kind = await self._catalog.exact(manifest.api_version, manifest.kind)
+        kind = kind or await self._catalog.preferred(manifest.group_kind)
+        return Change(manifest if kind.namespaced else manifest.in_namespace(""), kind) if kind else None
 
     async def _converted(self, manifest: Manifest) -> Manifest:
         """The manifest in the current API version, unless the server is so old that it serves only the given one."""

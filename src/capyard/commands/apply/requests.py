@@ -31,7 +31,7 @@ async def replace_leftovers(client: Client, change: Change, *, dry_run: bool = F
     """Makes the manifest's complete change in one merge patch, so that controllers never see half of it."""
     for attempts_left in reversed(range(_PATCH_ATTEMPTS)):
         live = await _read_live(client, change)
-        patch = leftovers.patch(live, change.manifest.body)
+        patch = leftovers.patch(live, change.manifest.body, change.previous)
         # The patch holds complete lists, and must not undo what somebody has just added to one.
         patch["metadata"] = patch.get("metadata", {}) | {"resourceVersion": live["metadata"]["resourceVersion"]}
         try:
@@ -60,9 +60,9 @@ async def _predict(client: Client, change: Change) -> None:
             live = await _read_live(client, change)
         except ApiError:
             raise error from None
-        if not leftovers.are_in(live, live, manifest):
+        if not leftovers.are_in(live, live, manifest, change.previous):
             raise
-    if applied is None or leftovers.are_in(applied, live, manifest):
+    if applied is None or leftovers.are_in(applied, live, manifest, change.previous):
         patched = await replace_leftovers(client, change, dry_run=True)
         # A default or a webhook may put back what looked like a leftover.
         if applied is None or _content(patched) != _content(applied):

@@ -2,13 +2,15 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 from capyard.api.admission.defaults import default
 from capyard.api.conversion import to_current
 from capyard.commands import apply
-from capyard.commands.plan import initial_state, loading
+from capyard.commands.plan import initial_state, loading, proposal
 from capyard.commands.plan.initial_state import Edit
+from capyard.commands.plan.proposal import Proposal
 from capyard.kube.client import Client
 from capyard.kube.kubeconfig import Config
 from capyard.manifests.reading import Manifest
@@ -34,8 +36,8 @@ def edit(change: apply.Change) -> Edit:
 
 
 async def against_backup(
-    snapshot: Snapshot, manifests: Sequence[Manifest], namespace: str | None, warnings: list[str]
-) -> apply.Checked:
+    snapshot: Snapshot, manifests: Sequence[Manifest], base: Sequence[Manifest] | None, namespace: str | None
+) -> Proposal:
     """Checks the manifests against a backup's objects, on the virtual loop. Raises Rejected."""
     world, objects = World(random.Random(0)), initial_state.current(snapshot.objects)
     namespaces = {ref.key.namespace for ref in objects if ref.kind == CLUSTER}
@@ -50,6 +52,8 @@ async def against_backup(
         world.server.load(saved.body())
     for _, obj in loading.linked(objects):
         world.server.load(obj)
+    warnings: list[str] = []
     client = _Client(world.server, "admin", warnings.append)
     client.config = Config(server=snapshot.origin, namespace=fallback)
-    return await apply.check(cast(Client, client), manifests, namespace, {})
+    found = await proposal.of_manifests(cast(Client, client), manifests, base, namespace, {})
+    return replace(found, warnings=[*found.warnings, *proposal.admission_notices(warnings)])

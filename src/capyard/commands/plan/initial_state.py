@@ -1,6 +1,6 @@
 """What a simulation starts from: one cluster's objects just after the apply, before any controller has acted."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple, TypeVar
@@ -59,6 +59,8 @@ class InitialState:
     servers: Sequence[Json]
     """The namespace's SSHHosts, free ones too."""
     has_all_servers: bool
+    pruned: Sequence[Ref] = ()
+    """The objects that are deleted as the simulation begins."""
 
     @property
     def ref(self) -> Ref:
@@ -67,6 +69,10 @@ class InitialState:
     @property
     def cluster(self) -> Cluster:
         return msgspec.convert(self.objects[self.ref], Cluster)
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self.pruned) or any(edit.has_effect for edit in self.edits.values())
 
     def before(self, ref: Ref) -> Json | None:
         """An object as it was before the apply. None if it did not exist."""
@@ -85,14 +91,17 @@ class InitialState:
         return replace(self, objects=self.objects | lifted)
 
 
-def per_cluster(snapshot: Snapshot, edits: Sequence[Edit] | None, now: datetime) -> Iterator[InitialState]:
-    """A state for each cluster that the edits have a bearing on, or with None for every cluster."""
+def per_cluster(
+    snapshot: Snapshot, edits: Sequence[Edit] | None, now: datetime, pruned: Collection[Ref] = ()
+) -> Iterator[InitialState]:
+    """A state for each cluster that the edits and deletions have a bearing on, or with None for every cluster."""
     by_ref = {edit.ref: edit for edit in edits or ()}
     saved = {each.ref: each for each in snapshot.objects} | {ref: Saved.of(edit.new) for ref, edit in by_ref.items()}
     servers = [each for each in saved.values() if each.ref.kind == SSH_HOST]
     for key, members in scope.clusters(replace(snapshot, objects=list(saved.values()))).items():
         own = {each.ref: by_ref[each.ref] for each in members.objects if each.ref in by_ref}
-        if own or edits is None:
+        going = [each.ref for each in members.objects if each.ref in pruned]
+        if own or going or edits is None:
             # Add-ons have no say about Machines, and their Pods would only stand in the way of a drain.
             relevant = [each for each in members.objects if each.ref.kind.group != ClusterResourceSet.KIND.group]
             # The server's clock may be ahead of ours.
@@ -108,6 +117,7 @@ def per_cluster(snapshot: Snapshot, edits: Sequence[Edit] | None, now: datetime)
                 servers=[each.body() for each in nearby],
                 # The plan of an apply reads whole namespaces.
                 has_all_servers=edits is not None and snapshot.writer == "server",
+                pruned=going,
             )
 
 

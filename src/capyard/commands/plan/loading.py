@@ -1,7 +1,7 @@
 """Prepares the simulator's API server for a snapshot's objects."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from capyard.api.contract import CONTRACTS
 from capyard.commands.plan.initial_state import Objects, owners_of, ref_of
@@ -32,15 +32,16 @@ def define(
             namespaced.setdefault(each, bool(key.namespace))
     lacking = [kind for kind in versions if kind not in known and kind.group not in _CLOSED_GROUPS]
     for kind in lacking:
-        crd = to_json(definitions[kind]) if kind in definitions else _guessed(kind, versions[kind], namespaced[kind])
+        crd = to_json(definitions[kind]) if kind in definitions else guessed(kind, versions[kind], namespaced[kind])
         served = [each["name"] for each in crd["spec"].get("versions", ()) if each.get("served")]
         crd["spec"]["versions"] = [{"name": name, "served": True} for name in dict.fromkeys([*served, *versions[kind]])]
         server.install(with_fields(crd, "metadata", resourceVersion=None, managedFields=None, ownerReferences=None))
     return set(lacking)
 
 
-def _guessed(kind: GroupKind, versions: Iterable[str], namespaced: bool) -> Json:
-    plural = f"{kind.kind.lower()}s"
+def guessed(kind: GroupKind, versions: Collection[str], namespaced: bool, plural: str = "") -> Json:
+    """A CRD with no schema."""
+    plural = plural or f"{kind.kind.lower()}s"
     return {
         "apiVersion": CustomResourceDefinition.KIND.api_version,
         "kind": CustomResourceDefinition.KIND.kind,
@@ -52,6 +53,7 @@ def _guessed(kind: GroupKind, versions: Iterable[str], namespaced: bool) -> Json
             "group": kind.group,
             "names": {"kind": kind.kind, "plural": plural},
             "scope": "Namespaced" if namespaced else "Cluster",
+            "versions": [{"name": name, "served": True} for name in versions],
         },
     }
 

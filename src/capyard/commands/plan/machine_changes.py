@@ -78,7 +78,9 @@ def _creations_and_deletions(
 
     def reasons(machines: Iterable[Key]) -> Iterator[Reason]:
         for key in machines:
-            if (step := trace.outcomes[key].deletion) is None:
+            if pruned := next((ref for ref in (state.ref, parent) if ref in state.pruned), None):
+                yield Reason(message=f"{pruned.kind.kind} {pruned.key.name} is pruned")
+            elif (step := trace.outcomes[key].deletion) is None:
                 yield Reason(message="its deletion has been asked for")
             elif is_surplus(key):
                 yield resized
@@ -92,7 +94,8 @@ def _creations_and_deletions(
     gone = sorted(deleted, key=lambda key: not is_surplus(key))
     lost, replaced = gone[: max(0, -growth)], gone[max(0, -growth) :]
     if lost:
-        why = [resized] if resized.field and _replicas(state, parent) == trace.sizes[parent] else reasons(lost)
+        is_resized = resized.field and parent in trace.end and _replicas(state, parent) == trace.sizes[parent]
+        why = [resized] if is_resized else reasons(lost)
         yield _Entry(min(deleted[key] for key in lost), parent, "delete", len(lost), lost, why)
     if replaced:
         first = min(*created.values(), *(deleted[key] for key in replaced))

@@ -18,6 +18,12 @@ Code = Literal[
     "later",
     "assumed",
     "admission",
+    "lost",
+    "not-synced",
+    "not-pruned",
+    "pruned-anyway",
+    "prune-refused",
+    "still-needed",
 ]
 
 
@@ -41,10 +47,10 @@ class Reason(Model, omit_defaults=False):
 
 
 class ObjectChange(Model):
-    """An object of the input that the apply would write."""
+    """An object that would be written or pruned."""
 
     object: Name
-    action: Literal["created", "configured"]
+    action: Literal["created", "configured", "deleted"]
     fields: tuple[Reason, ...]
 
 
@@ -94,8 +100,18 @@ class Summary(Model):
         return f"{hosts}, {self.update} to update in place"
 
 
+class ClusterPlan(Model):
+    """A cluster for which something changes, in brief."""
+
+    cluster: str
+    action: Literal["created", "changed", "deleted"]
+    summary: Summary
+    reasons: tuple[str, ...]
+
+
 class Plan(Model, omit_defaults=False):
     summary: Summary = Summary(create=0, replace=0, delete=0, update=0)
+    clusters: tuple[ClusterPlan, ...] = ()
     objects: tuple[ObjectChange, ...] = ()
     changes: tuple[MachineChange, ...] = ()
     provider_decisions: tuple[ProviderDecision, ...] = ()

@@ -12,7 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from capyard.api import conditions, keys
-from capyard.commands import apply
+from capyard.commands.apply import lost
 from capyard.commands.plan import (
     dry_run,
     fields,
@@ -21,11 +21,14 @@ from capyard.commands.plan import (
     omitted_fields,
     placeholders,
     provider_decisions,
+    pruning,
+    reach,
     sampling,
 )
 from capyard.commands.plan.failures import Failures
 from capyard.commands.plan.initial_state import Edit, InitialState, name_of, per_cluster
-from capyard.commands.plan.model import MachineChange, Notice, ObjectChange, Plan
+from capyard.commands.plan.model import ClusterPlan, MachineChange, Notice, ObjectChange, Plan
+from capyard.commands.plan.proposal import Proposal
 from capyard.commands.plan.server_pool import ServerPool
 from capyard.commands.plan.simulation import Trace, simulate
 from capyard.commands.transfer.cleaning import as_the_operator_had_it
@@ -33,9 +36,9 @@ from capyard.fakeapi.store import with_fields
 from capyard.hold import custody, resume_tokens
 from capyard.kube.api import Api
 from capyard.kube.objects import Key, dig
+from capyard.kube.selectors import Selector, parse_labels
 from capyard.manifests.reading import Manifest
 from capyard.ownership.links import CLUSTER, Ref
-from capyard.query.catalog import each
 from capyard.simulator import clock
 from capyard.snapshot import live
 from capyard.snapshot.model import Saved, Snapshot
@@ -43,39 +46,38 @@ from capyard.snapshot.scope import Scope
 
 T = TypeVar("T")
 
+_ALL = parse_labels("")
+
 # What the simulated controllers would log is in the plan, and does not belong on the terminal.
 logging.getLogger("capyard").addHandler(logging.NullHandler())
 
 
-async def of_apply(api: Api, checked: apply.Checked, warnings: Iterable[str] = ()) -> Plan:
-    """What would follow from writing what a server has just checked."""
-    namespaces = sorted({change.manifest.key.namespace for change in checked.changes} - {""})
-    taken = await each(namespaces, lambda namespace: live.take(api, Scope(namespace)))
-    objects = {saved.ref: saved for snapshot in taken for saved in snapshot.objects}
-    definitions = {kind: crd for snapshot in taken for kind, crd in snapshot.definitions.items()}
-    snapshot = Snapshot("the management cluster", list(objects.values()), definitions, datetime.now(UTC))
-    return await _in_a_thread(partial(_of_edits, snapshot, checked, warnings))
+async def of_proposal(api: Api, proposal: Proposal) -> Plan:
+    """What would follow from the writes that a server has just checked."""
+    snapshot = await live.take_namespaces(api, await reach.namespaces(api, proposal))
+    return await _in_a_thread(partial(_of_edits, snapshot, proposal))
 
 
-async def of_apply_to_backup(snapshot: Snapshot, manifests: Sequence[Manifest], namespace: str | None) -> Plan:
+async def of_apply_to_backup(
+    snapshot: Snapshot, manifests: Sequence[Manifest], namespace: str | None, base: Sequence[Manifest] | None = None
+) -> Plan:
     """What would follow from applying manifests to a backup. Raises Rejected with what admission would refuse."""
 
     def work(abandoned: threading.Event) -> Plan:
         saved, assumed = placeholders.fill_in(_as_it_ran(snapshot), manifests)
-        warnings: list[str] = []
-        checked = clock.run(dry_run.against_backup(saved, manifests, namespace, warnings), datetime.now(UTC))
-        plan = _of_edits(saved, checked, [*map(str, checked.warnings), *warnings], abandoned)
-        return _joined([Plan(warnings=tuple(assumed)), plan])
+        proposal = clock.run(dry_run.against_backup(saved, manifests, base, namespace), datetime.now(UTC))
+        return _joined([Plan(warnings=tuple(assumed)), _of_edits(saved, proposal, abandoned)])
 
     return await _in_a_thread(work)
 
 
-async def of_state(snapshot: Snapshot) -> Plan:
-    """What the controllers would do now, were nothing paused or held."""
+async def of_state(snapshot: Snapshot, selector: Selector = _ALL) -> Plan:
+    """What the controllers would do now in the selected Clusters, were nothing paused or held."""
 
     def work(abandoned: threading.Event) -> Plan:
         saved, assumed = placeholders.fill_in(_as_it_ran(snapshot))
-        plans = (_released(state, state.paused(), abandoned) for state in per_cluster(saved, None, datetime.now(UTC)))
+        states = (each for each in per_cluster(saved, None, datetime.now(UTC)) if selector.matches(each.cluster.labels))
+        plans = (_with_brief(state, _released(state, state.paused(), abandoned)) for state in states)
         return _joined([Plan(warnings=tuple(assumed)), *plans])
 
     return await _in_a_thread(work)
@@ -95,14 +97,39 @@ async def of_release(api: Api, key: Key) -> Plan:
     return await _in_a_thread(work)
 
 
-def _of_edits(snapshot: Snapshot, checked: apply.Checked, warnings: Iterable[str], abandoned: threading.Event) -> Plan:
-    edits = list(map(dry_run.edit, checked.changes))
+def _of_edits(snapshot: Snapshot, proposal: Proposal, abandoned: threading.Event) -> Plan:
+    edits = list(map(dry_run.edit, proposal.changes))
+    pruned = pruning.of(snapshot, proposal.dropped, {edit.ref: edit for edit in edits})
+    missing = lost.among(snapshot, proposal.changes) if proposal.is_complete else ()
     stored = Plan(
-        objects=tuple(_object_change(edit) for edit in edits if edit.has_effect),
-        warnings=tuple(Notice(code="admission", message=text) for text in warnings),
+        objects=(
+            *(_object_change(edit) for edit in edits if edit.has_effect),
+            *(ObjectChange(object=name_of(ref), action="deleted", fields=()) for ref in pruned.deleted),
+        ),
+        warnings=(
+            *proposal.warnings,
+            *pruned.warnings,
+            *(Notice(code="lost", object=name_of(ref), message=lost.ADVICE) for ref in missing),
+        ),
     )
-    found = per_cluster(snapshot, edits, datetime.now(UTC))
-    return _joined([stored, *(_applied(state, abandoned) for state in found)])
+    found = per_cluster(snapshot, edits, datetime.now(UTC), set(pruned.deleted))
+    states = [state for state in found if state.is_edited or not proposal.is_sync]
+    return _joined([stored, *(_with_brief(state, _applied(state, abandoned)) for state in states)])
+
+
+def _with_brief(state: InitialState, plan: Plan) -> Plan:
+    """Adds the cluster's line to its plan, if anything changes for it."""
+    causes = [reason for change in plan.changes for reason in change.reasons]
+    causes += [reason for decision in plan.provider_decisions for reason in decision.reasons]
+    if not causes and not state.is_edited:
+        return plan
+    brief = ClusterPlan(
+        cluster=str(state.key),
+        action="deleted" if state.ref in state.pruned else "changed" if state.before(state.ref) else "created",
+        summary=plan.summary,
+        reasons=tuple(dict.fromkeys(reason.message for reason in causes)),
+    )
+    return msgspec.structs.replace(plan, clusters=(brief,))
 
 
 def _object_change(edit: Edit) -> ObjectChange:
@@ -183,6 +210,7 @@ def _joined(parts: Iterable[Plan]) -> Plan:
     changes: list[MachineChange] = [change for plan in plans for change in plan.changes]
     return Plan(
         summary=machine_changes.summary(changes),
+        clusters=tuple(cluster for plan in plans for cluster in plan.clusters),
         objects=tuple(change for plan in plans for change in plan.objects),
         changes=tuple(changes),
         provider_decisions=tuple(decision for plan in plans for decision in plan.provider_decisions),

@@ -16,6 +16,7 @@ def find(state: InitialState, foreign: Collection[GroupKind], *, is_released: bo
     for subject in _subjects(state, foreign):
         reasons = [reason for ref in _read_for(state, subject) for reason in _edited(state, ref, subject)]
         reasons += [Reason(message="the cluster is no longer paused or held")] * is_released
+        reasons += [Reason(message="it is deleted")] * (subject in state.pruned or state.ref in state.pruned)
         if reasons:
             yield ProviderDecision(object=name_of(subject), reasons=tuple(reasons))
 

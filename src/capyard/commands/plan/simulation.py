@@ -5,6 +5,7 @@ import random
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from capyard.commands.plan.stubs import Release, Stubs
 from capyard.controllers import registry
 from capyard.controllers.health import verdicts
 from capyard.engine.steps import Delete, Patch, Step
+from capyard.kube.api import NotFound
 from capyard.kube.objects import GroupKind, Json, Key, Resource, dig, to_json
 from capyard.kube.patches import merge_patch
 from capyard.ownership.links import MACHINE, Ref
@@ -118,6 +120,7 @@ class _Run:
         world.server.observers.append(self._note_write)
         # The input has passed admission. Ours would refuse some of what upstream's controllers may write.
         world.admit_with_defaults_only()
+        await self._prune()
         existing = {ref.key for ref, _ in of_kind(self._state.objects, Machine)}
         stubs = Stubs(self._hosts, trace.foreign, self._failures, self._servers, existing)
         controllers = [*registry.controllers(), *stubs.controllers()]
@@ -134,6 +137,13 @@ class _Run:
             parent = self._event(trace.end[Ref(MACHINE, machine.key)]).parent
             trace.obstacles[parent] += self._obstacles(machine)
         return trace
+
+    async def _prune(self) -> None:
+        server = self._world.server
+        for ref in self._state.pruned:
+            if obj := self._state.objects.get(ref):
+                with suppress(NotFound):
+                    await self._world.api().delete(server.kind_of(obj), ref.key)
 
     def _obstacles(self, machine: Machine) -> Iterator[Obstacle]:
         """What is still wrong with a Machine at the end."""
