@@ -21,6 +21,11 @@ def kept() -> Path:
     return _setting("CAPYARD_KEPT", _state() / "kept")
 
 
+def extensions() -> Path:
+    """The folder in which runtime extensions that are written in Python keep their certificate authorities."""
+    return _state() / "extensions"
+
+
 def cache() -> Path:
     """The folder of downloads and node images, all of which can be made again."""
     return _setting("XDG_CACHE_HOME", user_home() / ".cache") / "capyard"

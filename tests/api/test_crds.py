@@ -43,7 +43,7 @@ def test_a_crd_has_upstreams_shape(shared_data, name):
 @each_crd
 def test_a_crd_that_serves_v1beta1_too_has_upstreams_shape(shared_data, name):
     upstream = json.loads((shared_data / f"crds/{name}.json").read_text())["spec"]
-    upstream["versions"] = [version for version in upstream["versions"] if version["name"] != "v1alpha1"]
+    upstream["versions"] = upstream["versions"][-2:]  # The IPAM kinds have a v1alpha1 too.
     assert without_prose(with_v1beta1(CRDS[name])["spec"]) == without_prose(upstream)
 
 
@@ -60,7 +60,7 @@ def test_only_the_kubeadm_kinds_gain_the_old_contracts_label_with_v1beta1():
 
 def test_every_kind_of_the_five_groups_has_a_crd(shared_data):
     missing = {path.stem for path in shared_data.glob("crds/*.json")} - set(CRDS)
-    assert missing == {"extensionconfigs.runtime.cluster.x-k8s.io", "providers.clusterctl.cluster.x-k8s.io"}
+    assert missing == {"providers.clusterctl.cluster.x-k8s.io"}
 
 
 @each_crd

@@ -68,7 +68,7 @@ def test_a_cluster_made_at_v1beta1_outlives_that_version(plane, kube, restored):
     plane.up()
 
     crds = [crd for crd in kube.list(CRD) if "capyard.dev/v1beta1" in crd["metadata"].get("annotations", {})]
-    assert len(crds) == 16
+    assert len(crds) == 17
     for crd in crds:
         assert (
             [version["name"] for version in crd["spec"]["versions"]] == crd["status"]["storedVersions"] == ["v1beta2"]

@@ -37,6 +37,7 @@ _SPECS = {
     "ClusterResourceSetBinding": {"clusterName": "c"},
     "IPAddress": {"address": "192.0.2.7", "prefix": 24, "claimRef": {"name": "a"}, "poolRef": ref("Pool")},
     "IPAddressClaim": {"poolRef": ref("Pool")},
+    "ExtensionConfig": {"clientConfig": {"url": "https://extension.invalid"}},
 }
 
 

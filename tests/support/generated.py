@@ -3,6 +3,7 @@
 import random
 
 from capyard.api.conversion.schemas import current_schema, old_schema
+from capyard.api.conversion.served import old_version
 from tests.support.admissible import KINDS
 
 NAMESPACE = "here"
@@ -25,7 +26,11 @@ _NESTED_SCHEMA = {"type": "string"}
 
 def objects(kind, version, count, seed=0):
     schema = {"v1beta1": old_schema, "v1beta2": current_schema}[version](kind)
-    return objects_of(schema, f"{KINDS[kind].group}/{version}", kind, count, seed)
+    return objects_of(schema, api_version(kind, version), kind, count, seed)
+
+
+def api_version(kind, version):
+    return f"{KINDS[kind].group}/{old_version(kind) if version == 'v1beta1' else version}"
 
 
 def objects_of(schema, api_version, kind, count, seed=0):

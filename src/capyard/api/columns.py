@@ -123,6 +123,7 @@ COLUMNS: dict[str, tuple[Column, ...]] = {
     "ClusterResourceSetBinding": (_CLUSTER, AGE),
     "IPAddress": (Column("Address", "string", ".spec.address", "The address that was given out"), *_POOL, AGE),
     "IPAddressClaim": (*_POOL, AGE),
+    "ExtensionConfig": (PAUSED, condition("Discovered"), AGE),
 }
 
 _OLD_DESIRED = _REPLICAS[0]._replace(wide=True)

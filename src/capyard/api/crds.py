@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from capyard.api import keys
 from capyard.api.columns import COLUMNS, V1BETA1_COLUMNS, Column
 from capyard.api.conversion.schemas import old_schema
+from capyard.api.conversion.served import old_version
 from capyard.api.kinds import MODELS
 from capyard.api.openapi import schema_of
 from capyard.kube.objects import Json, Resource, dig
@@ -18,6 +19,7 @@ _SHORT_NAMES = {
     "MachinePool": ("mp",),
     "MachineHealthCheck": ("mhc", "mhcs"),
     "KubeadmControlPlane": ("kcp",),
+    "ExtensionConfig": ("ext",),
 }
 # A contract label may name only versions that are served: readers of the contract ask for objects at them.
 _CONTRACT = {"cluster.x-k8s.io/v1beta2": "v1beta2"}
@@ -46,7 +48,7 @@ def with_v1beta1(definition: Json) -> Json:
     """One of `all_crds`, serving v1beta1 as well. The caller says where its conversion webhook is."""
     spec, metadata = definition["spec"], definition["metadata"]
     kind = spec["names"]["kind"]
-    old = _version("v1beta1", old_schema(kind), V1BETA1_COLUMNS[kind]) | {"storage": False, "deprecated": True}
+    old = _version(old_version(kind), old_schema(kind), V1BETA1_COLUMNS[kind]) | {"storage": False, "deprecated": True}
     if kind == "ClusterResourceSetBinding":
         old["subresources"] = {"status": {}}  # As upstream has it, though there is no status.
     labels = metadata["labels"] | (_OLD_CONTRACT if spec["group"] in _GROUP_LABELS else {})

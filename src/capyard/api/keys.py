@@ -35,6 +35,13 @@ CONTROL_PLANE_CLEANUP_HOOK = f"{PRE_TERMINATE_HOOK}/kcp-cleanup"
 TOPOLOGY_DRY_RUN = "topology.cluster.x-k8s.io/dry-run"
 DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 
+# Annotations of runtime extensions
+INJECT_CA = "runtime.cluster.x-k8s.io/inject-ca-from-secret"
+PENDING_HOOKS = "runtime.cluster.x-k8s.io/pending-hooks"
+OK_TO_DELETE = "runtime.cluster.x-k8s.io/ok-to-delete"
+BEFORE_UPGRADE_HOOK = "before-upgrade.hook.cluster.cluster.x-k8s.io"
+UPGRADE_STEP = "topology.internal.cluster.x-k8s.io/upgrade-step"
+
 # The Node's Machine annotations, which say whose Node it is
 NODE_CLUSTER_NAME = CLUSTER_NAME
 NODE_CLUSTER_NAMESPACE = "cluster.x-k8s.io/cluster-namespace"
@@ -57,6 +64,13 @@ RELEASED = f"{OURS}released"
 CREATING = f"{OURS}creating"
 BORN = f"{OURS}born"
 MADE_AFTER = f"{OURS}made-after"
+
+# Our own annotations for runtime extensions
+OFFERED_HOOKS = f"{OURS}hooks"  # On an ExtensionConfig: the hooks that its extension last offered.
+EXTENSIONS = f"{OURS}extensions"  # On a Cluster: the extensions that it relies on.
+SKIP_EXTENSIONS = f"{OURS}skip-extensions"
+PATCH_REPLIES = f"{OURS}patch-replies"  # On a Cluster: digests of what its external patches last did.
+ACCEPT_PATCHES = f"{OURS}accept-patches"
 
 # Our own annotations on a provider's objects
 FOUNDER = f"{OURS}founder"  # An InfraCluster's own UID, noted before its site is made. No copy has that UID.
@@ -92,6 +106,10 @@ def named_after(cluster_name: str, purpose: str) -> str:
 
 def is_label_value(text: str) -> bool:
     return bool(_LABEL_VALUE.fullmatch(text))
+
+
+def is_dns_label(text: str) -> bool:
+    return bool(re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text))
 
 
 def label_value(name: str) -> str:

@@ -7,6 +7,7 @@ from capyard.api.clusterclass import ClusterClass
 from capyard.api.controlplane import KubeadmControlPlane, KubeadmControlPlaneTemplate
 from capyard.api.deployment import MachineDeployment
 from capyard.api.drainrule import MachineDrainRule
+from capyard.api.extension import ExtensionConfig
 from capyard.api.health import MachineHealthCheck
 from capyard.api.ipam import IPAddress, IPAddressClaim
 from capyard.api.machine import Machine
@@ -31,5 +32,6 @@ MODELS: tuple[type[Resource], ...] = (
     ClusterResourceSetBinding,
     IPAddress,
     IPAddressClaim,
+    ExtensionConfig,
 )
 MODEL_OF = {model.KIND.kind: model for model in MODELS}

@@ -12,6 +12,7 @@ from capyard.kube.objects import Json, ObjectMeta, Resource
 
 _PLAIN: dict[object, Json] = {
     str: {"type": "string"},
+    bytes: {"type": "string", "format": "byte"},
     bool: {"type": "boolean"},
     int: {"type": "integer", "format": "int32"},
     float: {"type": "number"},

@@ -7,7 +7,7 @@ import errno
 import os
 import signal
 import sys
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, NoReturn
 
 from capyard import __version__
@@ -18,13 +18,18 @@ FAILED, BAD_INPUT = 1, 2
 
 
 def main() -> NoReturn:
+    exit_after(lambda: _run(sys.argv[1:]), "capyard")
+
+
+def exit_after(run: Callable[[], int], program: str) -> NoReturn:
+    """Exits with the status that `run` returns, or with a message for what it raises."""
     try:
-        status = _run(sys.argv[1:])
+        status = run()
         sys.stdout.flush()  # Here, so that a closed pipe or a full disk is handled below.
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
     except Exception as error:
-        status = _report(_cause(error))
+        status = _report(_cause(error), program)
     sys.exit(status)
 
 
@@ -64,7 +69,7 @@ def _cause(error: Exception) -> Exception:
     return _cause(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
-def _report(error: Exception) -> int:
+def _report(error: Exception, program: str) -> int:
     from cyclopts import CycloptsError
 
     from capyard.files import explain
@@ -75,7 +80,7 @@ def _report(error: Exception) -> int:
             _discard_output()
             return 128 + signal.SIGPIPE
         case CycloptsError():
-            command = " ".join(("capyard", *(error.command_chain or ())))
+            command = " ".join((program, *(error.command_chain or ())))
             message, status = f"{error} See `{command} --help`.", BAD_INPUT
         case BadInput():
             message, status = str(error), BAD_INPUT

@@ -37,6 +37,11 @@ WebhookUrl = Annotated[
 ]
 
 
+def _from_environment(part: str) -> Parameter:
+    """The embedded plane passes no such flag to its controllers, but they inherit its environment."""
+    return Parameter(metavar="FILE", env_var=f"CAPYARD_EXTENSION_CLIENT_{part}")
+
+
 async def install(
     *,
     print_only: Annotated[bool, Parameter(name="--print")] = False,
@@ -117,6 +122,8 @@ async def run(
     webhook_url: WebhookUrl = None,
     webhook_listen: Annotated[str | None, Parameter(metavar="HOST:PORT")] = None,
     webhook_client_ca: Annotated[Path | None, Parameter(metavar="FILE")] = None,
+    runtime_extension_client_cert_file: Annotated[Path | None, _from_environment("CERT")] = None,
+    runtime_extension_client_key_file: Annotated[Path | None, _from_environment("KEY")] = None,
     ready_fd: Annotated[int | None, Parameter(show=False)] = None,
     target: Target = DEFAULT_TARGET,
 ) -> None:
@@ -138,6 +145,10 @@ async def run(
         Where to serve the webhooks. By default, the host and port of their URL.
     webhook_client_ca
         Let only clients with a certificate from this authority call the webhooks.
+    runtime_extension_client_cert_file
+        A client certificate to show to runtime extensions. It is read again for each call.
+    runtime_extension_client_key_file
+        That certificate's key.
     """
     from capyard.daemon import run as parts
     from capyard.daemon.foreground import configure_logging, until_signalled
@@ -159,6 +170,7 @@ async def run(
         webhook_url=webhook_url,
         webhook_listen=Address.parse(webhook_listen, "--webhook-listen") if webhook_listen else None,
         webhook_client_ca=_authority(webhook_client_ca) if webhook_client_ca else None,
+        extension_identity=_identity(runtime_extension_client_cert_file, runtime_extension_client_key_file),
         ready_socket=None if ready_fd is None else socket.socket(fileno=ready_fd),
     )
     config = target.resolve()
@@ -194,3 +206,19 @@ def _authority(path: Path) -> bytes:
     except (OSError, pki.PkiError) as error:
         raise BadInput(f"--webhook-client-ca {path}: {getattr(error, 'strerror', error)}.") from None
     return pem
+
+
+def _identity(cert: Path | None, key: Path | None) -> tuple[Path, Path] | None:
+    from capyard.kube import pki
+
+    if cert is None and key is None:
+        return None
+    if cert is None or key is None:
+        raise BadInput("--runtime-extension-client-cert-file and --runtime-extension-client-key-file go together.")
+    try:
+        pki.client_context(None, pki.KeyPair(cert.read_bytes(), key.read_bytes()), verify=False)
+    except (OSError, pki.PkiError) as error:
+        raise BadInput(
+            f"Cannot use {cert} and {key} as a client certificate: {getattr(error, 'strerror', error)}."
+        ) from None
+    return cert, key

@@ -8,6 +8,7 @@ from capyard.controllers import (
     cluster,
     controlplane,
     deployment,
+    extensions,
     health,
     machine,
     machineset,
@@ -23,5 +24,5 @@ GATE: Gate = rules.hold_reason
 
 
 def controllers() -> list[Controller[Any]]:
-    packages = (cluster, machine, machineset, deployment, pool, health, addons, bootstrap, controlplane)
+    packages = (cluster, machine, machineset, deployment, pool, health, addons, bootstrap, controlplane, extensions)
     return [*(with_common_steps(each) for package in packages for each in package.CONTROLLERS), relinking.CONTROLLER]

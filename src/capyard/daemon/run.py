@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from capyard.api.cluster import Cluster
@@ -30,7 +31,7 @@ from capyard.install import home_namespace, inventory, upstream, webhooks
 from capyard.install.address import Address
 from capyard.install.selection import CONTROLLERS, GUARDS, Selection
 from capyard.install.stored_crds import is_served
-from capyard.kube import heap
+from capyard.kube import heap, https
 from capyard.kube.api import Api
 from capyard.kube.client import Client
 from capyard.kube.election import Term
@@ -59,6 +60,8 @@ class Options:
     webhook_listen: Address | None = None
     webhook_client_ca: bytes | None = None
     """If given, only a client with a certificate from this authority may call the webhooks."""
+    extension_identity: tuple[Path, Path] | None = None
+    """The files of the client certificate and key that runtime extensions are shown."""
     diagnostics: socket.socket | None = None
     ready_socket: socket.socket | None = None
     """A listening socket on which whoever connects is told whether the parts are ready."""
@@ -73,6 +76,7 @@ async def run(config: Config, selection: Selection, options: Options) -> None:
         asyncio.TaskGroup() as tasks,
     ):
         environment = DaemonEnvironment(config, partial(metrics.answered, "workload"))
+        environment.extensions = https.Client.beside(api, config, options.extension_identity)
         replica = _Replica(api, environment, selection, options, metrics, tasks)
         try:
             await replica.start()

@@ -1,7 +1,7 @@
 """Which API versions an owner reference may name: by the CRDs, or without them by the versions in use."""
 
 from capyard.api.conversion import old_kind
-from capyard.api.conversion.served import CURRENT, OLD
+from capyard.api.conversion.served import CURRENT, OLD, old_version
 from capyard.doctor.findings import Code
 from capyard.kube.objects import GroupKind, OwnerReference
 from capyard.ownership.links import OUR_KINDS
@@ -44,6 +44,6 @@ class ServedVersions:
         if kind not in OUR_KINDS:
             return None
         # Every release that serves v1beta2 began by serving v1beta1 too, and older ones may have served anything old.
-        if name not in (OLD, *self._in_use) and (not is_old or self._in_use & {OLD, CURRENT}):
+        if name not in (old_version(kind.kind), *self._in_use) and (not is_old or self._in_use & {OLD, CURRENT}):
             return Code.OWNER_UNSERVED
         return Code.OWNER_RETIRING if preferred else None

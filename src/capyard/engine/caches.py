@@ -108,6 +108,13 @@ class Caches:
             poll.task.cancel()
             self._start_poll(observation)
 
+    def keep(self, topic: Observation[T], value: T) -> None:
+        """Sets the result of an observation that a decision reads, and wakes its readers."""
+        if poll := self._polls.get(topic):
+            poll.task.cancel()
+            poll.result = Known(value, self.clock())
+            self.dependencies.changed(topic)
+
     def cached(self, target: WorkloadRef | None, obj: Resource) -> Resource | None:
         """The newest cached version of an object, in the same model."""
         found = (watch.store.peek(obj.key) for watch in self._watching(target, obj).values())
@@ -227,7 +234,7 @@ class Caches:
                 differs = poll.result != before
             else:
                 if failures:
-                    self._scheduler.recovered(type(observation))
+                    self._scheduler.recovered(observation.group)
                 poll.result, failures = Known(value, self.clock()), 0
                 differs = not isinstance(before, Known) or before.value != value
             if differs:
@@ -235,9 +242,9 @@ class Caches:
                     self._forget_cluster(observation.target)
                 self.dependencies.changed(observation)
             if isinstance(poll.result, Unknown):
-                await self._scheduler.until_retry(type(observation), failures)
+                await self._scheduler.until_retry(observation.group, failures)
             elif (seconds := observation.lasts(poll.result.value)) is not None:
-                await self._scheduler.until_renewal(type(observation), seconds)
+                await self._scheduler.until_renewal(observation.group, seconds)
             else:
                 return
 

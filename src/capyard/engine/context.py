@@ -7,15 +7,17 @@ write shows in the next view.
 import asyncio
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from capyard.engine.caches import Caches
 from capyard.engine.environment import Environment
-from capyard.engine.observations import Observation, Polled, WorkloadRef
+from capyard.engine.observations import Observation, Polled, StepResult, WorkloadRef
 from capyard.kube import decoding
 from capyard.kube.api import Api, Conflict, NotFound
 from capyard.kube.objects import Json, Key, Kind, Resource
 from capyard.kube.patches import merge_patch
+
+T = TypeVar("T")
 
 MANAGER = "capyard"
 
@@ -140,6 +142,10 @@ class StepContext:
     def refresh(self, observation: Observation[Any]) -> None:
         """Call this after changing what an observation reads, so that no decision sees its old value again."""
         self._caches.refresh(observation)
+
+    def keep(self, topic: StepResult[T], value: T) -> None:
+        """Shows a result in the next view. The decision that asked for this step must have read `topic`."""
+        self._caches.keep(topic, value)
 
     @property
     def environment(self) -> Environment:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from cryptography import x509
 from yarl import URL
 
-from capyard.kube import kubeconfig, network, pki
+from capyard.kube import https, kubeconfig, network, pki
 from capyard.kube.api import Api
 from capyard.kube.client import Client
 from capyard.kube.objects import Key
@@ -33,6 +33,8 @@ class Environment:
     chance: random.Random = random.SystemRandom()
     """Secure enough for tokens."""
     mint = pki.SECURE
+    extensions: https.Transport = https.Client()
+    """Reaches runtime extensions."""
 
     @cached_property
     def sandbox(self) -> "Sandbox":

@@ -4,6 +4,7 @@ Whatever lies outside the management cluster is `Known` or `Unknown`, and unknow
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -90,6 +91,24 @@ class Observation(ABC, Generic[T]):
 
     def fingerprint(self, value: T) -> object:
         """The part of the value that must be read again before a step that cannot be undone. None if no part must."""
+        return None
+
+    @property
+    def group(self) -> Hashable:
+        """Observations of one group take turns, and share a limit on retries. Other groups never wait for them."""
+        return type(self)
+
+
+class StepResult(Observation[T | None]):
+    """What a step has learned and passed to `StepContext.keep`, or None. It lasts while decisions go on reading it.
+
+    It is only in memory, so the step is performed again after a restart unless a decision stores what follows from it.
+    """
+
+    async def read(self, context: ObservationContext) -> T | None:
+        return None
+
+    def lasts(self, value: T | None) -> None:
         return None
 
 

@@ -19,7 +19,7 @@ _WIDEST_GAP = 1 / 20
 
 
 class PollScheduler:
-    """Observations of one `group`, which is their class, take turns. Different groups never wait for each other."""
+    """Observations of one `group` take turns. Different groups never wait for each other."""
 
     def __init__(self) -> None:
         self._sleeping: Counter[Hashable] = Counter()

@@ -13,6 +13,10 @@ class Namespace(Resource):
     KIND = Kind("", "v1", "Namespace", "namespaces", namespaced=False)
 
 
+class Service(Resource):
+    KIND = Kind("", "v1", "Service", "services")
+
+
 class Secret(Resource):
     KIND = Kind("", "v1", "Secret", "secrets")
 

@@ -53,11 +53,11 @@ def peer_certificate(transport: asyncio.BaseTransport) -> bytes:
     return ssl.DER_cert_to_PEM_cert(transport.get_extra_info("ssl_object").getpeercert(binary_form=True)).encode()
 
 
-def unreachable(server: str, error: BaseException) -> Unreachable:
+def unreachable(server: str, error: BaseException, trusted: str = "the kubeconfig") -> Unreachable:
     """Puts a network error into plain words. aiohttp's own text can hold request headers and a proxy's password."""
     match error:
         case aiohttp.ClientConnectorCertificateError(certificate_error=ssl.SSLCertVerificationError() as cause):
-            why = f"its certificate does not match the kubeconfig ({cause.verify_message})"
+            why = f"its certificate does not match {trusted} ({cause.verify_message})"
         case aiohttp.ClientHttpProxyError():
             why = f"the proxy answered {error.status}"
         case TimeoutError():

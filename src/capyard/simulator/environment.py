@@ -18,10 +18,12 @@ from capyard.kube import etcd, pki
 from capyard.kube.api import Api
 from capyard.kube.etcd_api import Method, Request, Response
 from capyard.kube.grpc_status import Code, GrpcError
+from capyard.kube.https import Transport
 from capyard.kube.kubeconfig import Config
 from capyard.kube.objects import Key
 from capyard.providers.api import Endpoint
 from capyard.simulator import clock
+from capyard.simulator.extensions import Extensions
 from capyard.simulator.hosts import Hosts
 from capyard.simulator.workload import WorkloadApi, proxy_path, serving_certificate
 from capyard.topology.sandbox import INLINE
@@ -53,8 +55,10 @@ class SeededMint(pki.Mint):
 class WorldEnvironment(Environment):
     """Reaches workload clusters through `wrap`, with which a test can inject faults."""
 
-    def __init__(self, hosts: Hosts, rng: random.Random, wrap: Wrap = unwrapped) -> None:
-        self._hosts, self._wrap = hosts, wrap
+    def __init__(
+        self, hosts: Hosts, rng: random.Random, wrap: Wrap = unwrapped, extensions: Transport | None = None
+    ) -> None:
+        self._hosts, self._wrap, self.extensions = hosts, wrap, extensions or Extensions()
         self.chance, self.mint, self.sandbox = rng, SeededMint(rng), INLINE
 
     def now(self) -> datetime:

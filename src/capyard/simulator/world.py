@@ -25,6 +25,7 @@ from capyard.providers.serve import serve
 from capyard.simulator.collector import Collector
 from capyard.simulator.connection import Connection
 from capyard.simulator.environment import WorldEnvironment, Wrap, unwrapped
+from capyard.simulator.extensions import Extensions
 from capyard.simulator.hosts import Hosts
 from capyard.simulator.provider import WorldSim
 from capyard.simulator.server import Server
@@ -38,6 +39,7 @@ class World:
     def __init__(self, rng: random.Random, hosts: Hosts | None = None, journal: Journal = log_step) -> None:
         """`journal` is told of every step that any controller performs."""
         self.server, self.hosts = Server(rng), hosts or Hosts()
+        self.extensions = Extensions()
         self._rng, self._journal = rng, journal
         self.plane = f"{rng.getrandbits(48):012x}"
         """The plane's ID, which a caller may replace before any component starts."""
@@ -95,7 +97,7 @@ class World:
         await Collector(self.server).run()
 
     def _environment(self, wrap: Wrap) -> WorldEnvironment:
-        return WorldEnvironment(self.hosts, random.Random(self._rng.getrandbits(64)), wrap)
+        return WorldEnvironment(self.hosts, random.Random(self._rng.getrandbits(64)), wrap, self.extensions)
 
 
 @asynccontextmanager

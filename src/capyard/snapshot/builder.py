@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from capyard.api.kinds import MODELS
 from capyard.errors import BadInput
 from capyard.kube import deep_json
 from capyard.kube.core import CustomResourceDefinition
@@ -14,11 +15,11 @@ from capyard.manifests import tool_files
 from capyard.manifests.nulls import is_built_in, without_nulls
 from capyard.manifests.references import DEFINITION, NAMESPACE
 from capyard.messages import first_lines
-from capyard.ownership.links import CONFIG_MAP, OUR_KINDS, SECRET, Ref
+from capyard.ownership.links import CONFIG_MAP, SECRET, Ref
 from capyard.snapshot import limits
 from capyard.snapshot.model import Saved, Snapshot, Writer
 
-_NAMESPACED = {SECRET, CONFIG_MAP, *OUR_KINDS}
+_NAMESPACED = {SECRET, CONFIG_MAP, *(model.KIND.group_kind for model in MODELS if model.KIND.namespaced)}
 _BUILT_IN_KEPT = (SECRET, CONFIG_MAP, NAMESPACE, DEFINITION)
 _UNFIT_FOR_A_NAME = re.compile(r"[/%\x00-\x1f\x7f-\x9f]|^\.\.?$")
 _OUR_PROVIDERS = ("Local", "SSH", "Sim")

@@ -24,7 +24,7 @@ def objects(kind, version):
 
 
 def at(version, obj):
-    return convert(obj, f"{KINDS[obj['kind']].group}/{version}", lambda kind: "v1beta2")
+    return convert(obj, generated.api_version(obj["kind"], version), lambda kind: "v1beta2")
 
 
 def without_memory(obj):
@@ -142,7 +142,7 @@ def test_values_of_the_wrong_type_are_reported_and_never_raise(kind):
         shown = at("v1beta1", at("v1beta2", obj))
         for version in ("v1alpha3", "v1beta1"):
             spoilt = spoil(shown)
-            head = {"apiVersion": f"{KINDS[kind].group}/{version}", "kind": kind}
+            head = {"apiVersion": generated.api_version(kind, version), "kind": kind}
             converted = to_current(spoilt | head if type(spoilt) is dict else head)
             assert converted.obj["apiVersion"] == KINDS[kind].api_version
             reported += len(converted.invalid)

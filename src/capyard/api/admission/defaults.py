@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from capyard.api import keys
+from capyard.api.extension import DEFAULT_PORT
 from capyard.api.machine import DEFAULT_NODE_DELETION_SECONDS
 from capyard.api.versions import normalize
 from capyard.kube.objects import Json, dig
@@ -162,6 +163,13 @@ def _resource_set(obj: Json, old: Json | None) -> _Settings:
         yield ("spec", "strategy"), "ApplyOnce"
 
 
+def _extension_config(obj: Json, old: Json | None) -> _Settings:
+    if dig(obj, "spec", "namespaceSelector") is None:
+        yield ("spec", "namespaceSelector"), {}
+    if (service := dig(obj, "spec", "clientConfig", "service")) and dig(service, "port") is None:
+        yield ("spec", "clientConfig", "service", "port"), DEFAULT_PORT
+
+
 DEFAULTERS: Mapping[str, Callable[[Json, Json | None], _Settings]] = {
     "Machine": _machine,
     "MachineSet": _machine_set,
@@ -170,4 +178,5 @@ DEFAULTERS: Mapping[str, Callable[[Json, Json | None], _Settings]] = {
     "MachineHealthCheck": _health_check,
     "KubeadmControlPlane": _control_plane,
     "ClusterResourceSet": _resource_set,
+    "ExtensionConfig": _extension_config,
 }

@@ -19,15 +19,15 @@ PATH = "/mutate-v1beta1"
 
 def registration(client_config: Json) -> Json:
     """The webhook's entry in its configuration. Writes at v1beta2 do not match it, and so cost nothing."""
-    plurals: dict[str, list[str]] = {}
+    plurals: dict[tuple[str, str], list[str]] = {}
     for model in MODELS:
-        plurals.setdefault(model.KIND.group, []).append(model.KIND.plural)
+        plurals.setdefault((model.KIND.group, served.old_version(model.KIND.kind)), []).append(model.KIND.plural)
     return {
         "name": "v1beta1.conversion.capyard.dev",
         "clientConfig": client_config,
         "rules": [
-            {"apiGroups": [group], "apiVersions": [served.OLD], "operations": ["CREATE", "UPDATE"], "resources": names}
-            for group, names in plurals.items()
+            {"apiGroups": [group], "apiVersions": [version], "operations": ["CREATE", "UPDATE"], "resources": names}
+            for (group, version), names in plurals.items()
         ],
         "admissionReviewVersions": ["v1"],
         "failurePolicy": "Fail",

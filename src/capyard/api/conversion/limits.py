@@ -38,6 +38,7 @@ _KEYWORDS: Mapping[tuple[str, ...], Json] = {
         "controlPlaneEndpoint.port",
         "retryCount",
         "certificatesExpiryDays",
+        "handlers[].timeoutSeconds",
     ): _ANY_NUMBER,
     ("conditions[].observedGeneration",): {"minimum": 0},
     ("prefix",): _ANY_NUMBER | {"format": None},

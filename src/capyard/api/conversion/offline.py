@@ -37,8 +37,9 @@ def old_kind(obj: object) -> Kind | None:
     """The current kind of an object, or an owner reference, that is written in an older version of it."""
     api_version = str(dig(obj, "apiVersion"))
     group, _, version = api_version.rpartition("/")
-    is_old = version == served.OLD or version in v1alpha.TABLES or api_version == _IPAM_ALPHA
-    return _KINDS.get(GroupKind(group, str(dig(obj, "kind")))) if is_old else None
+    kind = str(dig(obj, "kind"))
+    is_old = version == served.old_version(kind) or version in v1alpha.TABLES or api_version == _IPAM_ALPHA
+    return _KINDS.get(GroupKind(group, kind)) if is_old else None
 
 
 def to_current(obj: Json) -> Converted:

@@ -13,6 +13,11 @@ OLD, CURRENT = "v1beta1", "v1beta2"
 _NO_CONTEXT = Context("", lambda kind: None)
 
 
+def old_version(kind: str) -> str:
+    """The older version that a kind is served at. ExtensionConfig never had a v1beta1: its v1alpha1 stands for it."""
+    return "v1alpha1" if kind == "ExtensionConfig" else OLD
+
+
 def down(obj: Json, provider_versions: ProviderVersions) -> Json:
     """From v1beta2 to v1beta1."""
     kind, metadata = obj["kind"], obj.pop("metadata", None) or {}
@@ -21,7 +26,7 @@ def down(obj: Json, provider_versions: ProviderVersions) -> Json:
             metadata, ("annotations", saved_data.ANNOTATION), saved_data.text_of(obj, metadata.get("annotations") or {})
         )
     TABLES[kind].down(obj, Context(metadata.get("namespace", ""), provider_versions))
-    obj["apiVersion"], obj["metadata"] = f"{group_of(obj['apiVersion'])}/{OLD}", metadata
+    obj["apiVersion"], obj["metadata"] = f"{group_of(obj['apiVersion'])}/{old_version(kind)}", metadata
     return obj
 
 

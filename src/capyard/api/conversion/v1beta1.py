@@ -358,4 +358,5 @@ TABLES = {
     "ClusterResourceSetBinding": _kind(),
     "IPAddress": _kind(),
     "IPAddressClaim": _kind(*_status(Always("addressRef", {}))),
+    "ExtensionConfig": _kind(*_status(), Always("spec.clientConfig", {})),
 }

@@ -75,15 +75,16 @@ def _convert(obj: Json, desired: str, versions: ProviderVersions) -> Json:
     given, wanted = (api_version.rpartition("/")[2] for api_version in (obj.get("apiVersion", ""), desired))
     if given == wanted:
         return obj
-    if obj.get("kind") not in TABLES or wanted not in (served.OLD, served.CURRENT):
+    old = served.old_version(obj.get("kind", ""))
+    if obj.get("kind") not in TABLES or wanted not in (old, served.CURRENT):
         raise _Unconvertible(f"capyard does not serve {obj.get('kind')} at {desired}")
-    if given == served.OLD:
+    if given == old:
         if faults := [str(fault) for fault in remarks.faults(obj, TABLES[obj["kind"]])]:
             raise _Unconvertible("; ".join(faults))
         obj = served.up(obj)
     elif given != served.CURRENT:  # Stored by an old release of upstream's.
         obj = to_current(obj).obj
-    return served.down(obj, versions) if wanted == served.OLD else obj
+    return served.down(obj, versions) if wanted == old else obj
 
 
 def _defines(crd: CustomResourceDefinition) -> tuple[GroupKind]:

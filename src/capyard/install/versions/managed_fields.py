@@ -11,7 +11,7 @@ import msgspec
 
 from capyard.api.conversion import convert
 from capyard.api.conversion.schemas import current_schema, old_schema
-from capyard.api.conversion.served import OLD
+from capyard.api.conversion.served import old_version
 from capyard.kube.objects import Json, dig, group_of
 
 _METADATA = "f:metadata"
@@ -21,7 +21,7 @@ _NEARLY_NOTHING: Json = {_METADATA: {"f:name": {}}}
 
 def translated(obj: Json, leaving: Container[str]) -> list[Json]:
     """The managed fields of a current object, with none in those API versions. Alphas are taken for v1beta1."""
-    old = convert(obj, f"{group_of(obj['apiVersion'])}/{OLD}")
+    old = convert(obj, f"{group_of(obj['apiVersion'])}/{old_version(obj['kind'])}")
     entries: dict[tuple[object, ...], Json] = {}
     for entry in obj["metadata"]["managedFields"]:
         if entry["apiVersion"] in leaving:

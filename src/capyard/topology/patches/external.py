@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from capyard.api.hooks import ItemPatch
 from capyard.kube.objects import Json, dig, to_json
 from capyard.kube.patches import diff, merge_patch
 from capyard.topology.patches.operations import perform, pointer_step
-from capyard.topology.patches.request import ItemPatch, Patched, PatchRequest, Write
+from capyard.topology.patches.request import Patched, PatchRequest, Write
 from capyard.topology.sandbox import Rejected, blaming
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from capyard.api.clusterclass import BUILTIN, ClassPatch, JSONPatch
+from capyard.api.hooks import Item
 from capyard.kube.objects import FieldPath, Json, spelled, to_json
 from capyard.topology.patches.operations import perform
-from capyard.topology.patches.request import Item, Patched, PatchRequest, Write
+from capyard.topology.patches.request import Patched, PatchRequest, Write
 from capyard.topology.patches.selectors import selects
 from capyard.topology.sandbox import Rejected, blaming
 

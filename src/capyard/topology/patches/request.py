@@ -6,30 +6,9 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from capyard.api.clusterclass import BUILTIN, ClassPatch
+from capyard.api.hooks import Item, ItemPatch
 from capyard.api.topology import Variable
 from capyard.kube.objects import Json, Model
-
-
-class Holder(Model):
-    """The object and the field that will refer to what is made from a template."""
-
-    api_version: str
-    kind: str
-    namespace: str
-    name: str
-    field_path: str
-
-
-class Item(Model):
-    """One use of a template. Its variables are the overrides and the builtins of that part of the cluster."""
-
-    uid: str
-    holder_reference: Holder
-    object: Json
-    variables: tuple[Variable, ...] = ()
-
-    def __str__(self) -> str:
-        return f"{self.object['kind']} of {self.uid}"
 
 
 class PatchRequest(Model):
@@ -49,15 +28,6 @@ class PatchRequest(Model):
 
     def with_objects(self, objects: dict[str, Json]) -> "PatchRequest":
         return replace(self, items=tuple(replace(item, object=objects[item.uid]) for item in self.items))
-
-
-class ItemPatch(Model):
-    """An extension's change to one item."""
-
-    uid: str
-    patch_type: str
-    """`JSONPatch` or `JSONMergePatch`."""
-    patch: bytes
 
 
 class Extensions(Protocol):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from capyard.api.clusterclass import BUILTIN, PatchSelector
+from capyard.api.hooks import Item
 from capyard.kube.objects import dig
-from capyard.topology.patches.request import Item
 
 
 def selects(selector: PatchSelector, item: Item) -> bool:
