@@ -9,9 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from capyard.api import conditions, keys, pause
+from capyard.api import conditions, keys, pause, versions
 from capyard.api.cluster import Cluster
-from capyard.api.common import APIEndpoint, Condition, ContractRef, FailureDomain, MachineAddress, OldCondition
+from capyard.api.common import (
+    APIEndpoint,
+    Condition,
+    ContractRef,
+    FailureDomain,
+    MachineAddress,
+    OldCondition,
+    VersionCount,
+)
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Kind, Resource, dig, to_json
 
@@ -32,9 +40,21 @@ def provider_kind(crd: CustomResourceDefinition) -> ProviderKind | None:
     """The version to read, by the CRD's contract labels. None if they name no version that is served."""
     served = {version.name for version in crd.spec.versions if version.served}
     for contract in CONTRACTS:
-        if versions := served.intersection(crd.labels.get(f"cluster.x-k8s.io/{contract}", "").split("_")):
-            return ProviderKind(crd.at(max(versions, key=_kubernetes_order)), contract)
+        if named := served.intersection(_versions_under(contract, crd)):
+            return ProviderKind(crd.at(max(named, key=_kubernetes_order)), contract)
     return None
+
+
+def provider_kind_at(crd: CustomResourceDefinition, version: str) -> ProviderKind | None:
+    """The kind at the API version that a class names. None if that is not served."""
+    if not any(each.name == version and each.served for each in crd.spec.versions):
+        return None
+    contract = next((each for each in CONTRACTS if version in _versions_under(each, crd)), CONTRACTS[-1])
+    return ProviderKind(crd.at(version), contract)
+
+
+def _versions_under(contract: str, crd: CustomResourceDefinition) -> list[str]:
+    return crd.labels.get(f"cluster.x-k8s.io/{contract}", "").split("_")
 
 
 def _kubernetes_order(version: str) -> tuple[int, int, int, str]:
@@ -123,6 +143,26 @@ class ProviderObject:
         return self._flag("controlPlaneInitialized", "initialized")
 
     @property
+    def version(self) -> str:
+        """The Kubernetes version that a control plane is to have."""
+        return self.field(str, "spec", "version") or ""
+
+    @property
+    def running_versions(self) -> tuple[str, ...]:
+        """The Kubernetes versions that a control plane reports."""
+        counted = self.field(tuple[VersionCount, ...], "status", "versions") or ()
+        return tuple(filter(None, [each.version for each in counted] or [self.field(str, "status", "version") or ""]))
+
+    @property
+    def is_provisioning(self) -> bool:
+        return not self.running_versions
+
+    @property
+    def is_upgrading(self) -> bool:
+        """Whether any part of a control plane is behind its spec. Raises ValueError for a malformed version."""
+        return any(is_behind(each, self.version) for each in self.running_versions)
+
+    @property
     def data_secret_name(self) -> str:
         return self.field(str, "status", "dataSecretName") or ""
 
@@ -184,6 +224,12 @@ class ProviderObject:
             return conditions.old_true(type_)
         severity = (found.severity or "Info") if found.status == conditions.FALSE else ""
         return msgspec.structs.replace(found, severity=severity[:32], reason=found.reason[:256])
+
+
+def is_behind(running: str, wanted: str) -> bool:
+    """Another build of the same release counts too, as in an upgrade from v1.33.1+rke2r1 to v1.33.1+rke2r2."""
+    have, want = versions.parse(running), versions.parse(wanted)
+    return have < want or (have == want and bool(have.build and want.build) and have.build != want.build)
 
 
 def stated_conditions(obj: Resource) -> Any:

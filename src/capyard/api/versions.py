@@ -43,6 +43,18 @@ def same_release(a: str, b: str) -> bool:
     return longer == shorter or longer.startswith((f"{shorter}-", f"{shorter}+"))
 
 
+def is_later(a: str, b: str) -> bool:
+    """Whether going from `b` to `a` is an upgrade. Raises ValueError.
+
+    Another build of one release counts, as from v1.33.1+rke2r1 to v1.33.1+rke2r2, unless both are numbers that fall.
+    """
+    new, old = parse(a), parse(b)
+    if new != old:
+        return new > old
+    after, before = new.build or "", old.build or ""
+    return int(after) > int(before) if after.isdecimal() and before.isdecimal() else after != before
+
+
 def parse(version: str) -> "Version":
     """Reads a version as tolerantly as Cluster API does: `1.33` is 1.33.0. Raises ValueError.
 

@@ -49,7 +49,7 @@ def track_update(old: Json, new: Json, manager: str, schema: Json = _NO_SCHEMA, 
         return new
     entries = _without_ownership(entries, lost)
     own = next((entry for entry in entries if _is_entry_of(entry, manager, "Update", subresource)), None)
-    entry = _entry(manager, "Update", new, _union(own["fieldsV1"] if own else {}, taken))
+    entry = _entry(manager, "Update", new, union(own["fieldsV1"] if own else {}, taken))
     others = [each for each in entries if each is not own]
     return _with_entries(new, [*others, entry | {"subresource": subresource} if subresource else entry])
 
@@ -173,8 +173,9 @@ def _minus(fields: Json, lost: Json) -> Json:
     return left
 
 
-def _union(fields: Json, more: Json) -> Json:
-    return fields | {label: _union(fields.get(label, {}), inside) for label, inside in more.items()}
+def union(fields: Json, more: Json) -> Json:
+    """Returns the fields that are in either of two sets in the `fieldsV1` format."""
+    return fields | {label: union(fields.get(label, {}), inside) for label, inside in more.items()}
 
 
 def _without(value: Any, owned: Json, kept: list[Json], schema: Json, name: str = "") -> Any:

@@ -3,12 +3,9 @@
 import random
 from collections.abc import Iterator
 
-# No vowels, so that no word appears by chance.
-_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
+from capyard.api import naming
 
-
-def draw(rng: random.Random) -> str:
-    return "".join(rng.choices(_ALPHABET, k=5))
+draw = naming.random_suffix
 
 
 def of_set(deployment_uid: str, revision: int) -> Iterator[str]:
