@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from capyard.api import keys
 from capyard.api.common import (
     APIEndpoint,
     AvailabilityGates,
@@ -103,6 +104,11 @@ class Cluster(Resource):
 
     spec: ClusterSpec
     status: ClusterStatus = ClusterStatus()
+
+    @property
+    def upgrade_path(self) -> tuple[str, ...]:
+        """The versions to pass on the way to the topology's, where its class lists none."""
+        return tuple(filter(None, map(str.strip, self.annotations.get(keys.UPGRADE_PATH, "").split(","))))
 
     @property
     def class_key(self) -> Key | None:

@@ -15,6 +15,7 @@ from capyard.controllers import (
     pool,
     relinking,
 )
+from capyard.controllers.topology import decide as topology
 from capyard.engine.controller import Controller
 from capyard.engine.gate import Gate
 from capyard.hold import rules
@@ -24,5 +25,6 @@ GATE: Gate = rules.hold_reason
 
 
 def controllers() -> list[Controller[Any]]:
-    packages = (cluster, machine, machineset, deployment, pool, health, addons, bootstrap, controlplane, extensions)
-    return [*(with_common_steps(each) for package in packages for each in package.CONTROLLERS), relinking.CONTROLLER]
+    packages = (machine, machineset, deployment, pool, health, addons, bootstrap, controlplane, extensions)
+    of_packages = (each for package in packages for each in package.CONTROLLERS)
+    return [*map(with_common_steps, (*cluster.controllers(topology.decide), *of_packages)), relinking.CONTROLLER]

@@ -13,7 +13,7 @@ from capyard.engine.caches import Caches
 from capyard.engine.environment import Environment
 from capyard.engine.observations import Observation, Polled, StepResult, WorkloadRef
 from capyard.kube import decoding
-from capyard.kube.api import Api, Conflict, NotFound
+from capyard.kube.api import Api, Conflict, NotFound, PatchType
 from capyard.kube.objects import Json, Key, Kind, Resource
 from capyard.kube.patches import merge_patch
 
@@ -62,13 +62,21 @@ class Writer:
 
     async def patch(self, obj: Resource, patch: Json, *, subresource: str = "", manager: str = "") -> None:
         """Sends a merge patch. Raises Stale if the object has changed or is gone."""
+        await self._change(obj, patch, "merge", subresource, manager)
+
+    async def apply(self, obj: Resource, body: Json, *, manager: str) -> None:
+        """Sends a forced server-side apply. Raises Stale if the object has changed or is gone."""
+        # The UID keeps the apply from creating the object again.
+        await self._change(obj, merge_patch(body, {"metadata": {"uid": obj.metadata.uid}}), "apply", "", manager)
+
+    async def _change(self, obj: Resource, patch: Json, how: PatchType, subresource: str, manager: str) -> None:
         kind = await self.kind_of(obj)
         async with self._lock(obj):
             version = self._expected_version(obj)
             guarded = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
             try:
                 answer = await self.api.patch(
-                    kind, obj.key, guarded, subresource=subresource, manager=manager or MANAGER
+                    kind, obj.key, guarded, how=how, subresource=subresource, manager=manager or MANAGER
                 )
             except (Conflict, NotFound) as error:
                 self._poll_again(obj)

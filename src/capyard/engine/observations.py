@@ -68,11 +68,11 @@ class WatchSpec(NamedTuple):
 
 
 class ObservationContext(Protocol):
-    """What an observation can reach. Calling it gives a workload cluster's client."""
+    """What an observation can reach. Calling it gives a workload cluster's client, or with None the plane's."""
 
     environment: Environment
 
-    def __call__(self, target: WorkloadRef) -> Api: ...
+    def __call__(self, target: WorkloadRef | None) -> Api: ...
 
 
 class Observation(ABC, Generic[T]):

@@ -150,6 +150,27 @@ class Patch(Step):
 
 
 @dataclass(frozen=True)
+class Apply(Step):
+    """A forced server-side apply, on condition that the object is still as the decision saw it. It never creates.
+
+    A field that only this manager has set, and that the body leaves out, is removed. Other managers' fields stay.
+    """
+
+    obj: Resource
+    body: Json = field(repr=False)
+    manager: str
+
+    is_irreversible = True
+
+    @property
+    def writes(self) -> tuple[str, Key]:
+        return self.obj.kind, self.obj.key
+
+    async def perform(self, io: StepContext) -> None:
+        await io.cluster().apply(self.obj, self.body, manager=self.manager)
+
+
+@dataclass(frozen=True)
 class Note(Patch):
     """A patch that only records what is so, and is therefore allowed while a cluster is held."""
 

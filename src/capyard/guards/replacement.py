@@ -20,6 +20,11 @@ CONDITION = "!has(object.metadata.uid)"
 """In CEL, the updates that replace an object with a manifest."""
 
 _CLUSTER_ANNOTATION_PREFIXES = (keys.STAMP, keys.CUSTODY, keys.MANAGER, keys.DRILL, keys.RELEASED)
+_TOPOLOGY_PATHS = (
+    *(("spec", name) for name in ("infrastructureRef", "controlPlaneRef", "controlPlaneEndpoint")),
+    *(("metadata", "labels", name) for name in (keys.CLUSTER_NAME, keys.TOPOLOGY_OWNED)),
+    *(("metadata", "annotations", name) for name in (keys.CREATING, keys.UPGRADE_STEP)),
+)
 _PROVIDER_PATHS = (
     *(("spec", name) for name in ("id", "controlPlaneEndpoint", "providerID", "providerIDList")),
     ("metadata", "ownerReferences"),
@@ -45,12 +50,13 @@ def review(definitions: Iterable[CustomResourceDefinition], request: Request) ->
     if new is None or old is None or dig(new, "metadata", "uid"):
         return Verdict()
     stored = msgspec.convert(old, Resource)
-    paths: Iterable[tuple[str, ...]]
+    paths: list[tuple[str, ...]]
     if stored.group_kind == CLUSTER:
         names = (name for name in stored.annotations if name.startswith(_CLUSTER_ANNOTATION_PREFIXES))
         paths = [("metadata", "annotations", name) for name in names]
+        paths += _TOPOLOGY_PATHS if dig(old, "spec", "topology") and dig(new, "spec", "topology") else ()
     elif any(crd.defines == stored.group_kind and keys.PROVIDER_API in crd.labels for crd in definitions):
-        paths = _PROVIDER_PATHS
+        paths = list(_PROVIDER_PATHS)
     else:
         return Verdict()
     return Verdict(patches=with_settings(new, _dropped(stored, old, new, paths)).patches)

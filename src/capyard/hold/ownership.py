@@ -6,7 +6,7 @@ from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
 from capyard.engine.observations import Unknown
 from capyard.engine.view import View
-from capyard.hold import claims, control_planes, custody, evidence, gate, history, record
+from capyard.hold import claims, control_planes, custody, evidence, gate, history, record, topologies
 from capyard.hold.claims import Claim, Seen
 from capyard.hold.record import FIRST_EPOCH, Ownership, Record
 from capyard.kube.objects import Key
@@ -83,6 +83,11 @@ def _looked_new_but_is_not(view: View, key: Key) -> bool:
     machines = view.lookup(Machine, indexes.control_plane_by_cluster, key)
     if _stored_or_first(view, cluster).epoch == FIRST_EPOCH and _names_what_exists(view, cluster, machines):
         return True
+    if topologies.lacks_references(cluster) and not cluster.deleting:
+        cls = topologies.class_of(view, cluster)
+        will_have_machines = cls is not None and cls.spec.control_plane.machine_infrastructure is not None
+        answers = will_have_machines and evidence.answers_at_its_endpoint(view, cluster)
+        return answers or topologies.has_a_past(view, cluster)
     # Once a host has its bootstrap data, whatever answers is of this plane's making.
     if any(machine.spec.bootstrap.data_secret_name or machine.spec.provider_id for machine in machines):
         return False

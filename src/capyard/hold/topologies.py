@@ -43,7 +43,9 @@ class Unreferenced(NamedTuple):
 
 
 def lacks_references(cluster: Cluster) -> bool:
-    return cluster.spec.topology is not None and not (cluster.spec.infrastructure_ref and cluster.spec.control_plane_ref)
+    return cluster.spec.topology is not None and not (
+        cluster.spec.infrastructure_ref and cluster.spec.control_plane_ref
+    )
 
 
 def class_of(view: View, cluster: Cluster) -> ClusterClass | None:

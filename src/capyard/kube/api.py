@@ -94,7 +94,15 @@ class Api(Protocol):
     async def create(self, kind: Kind, body: Json, *, manager: str = "") -> bytes: ...
 
     async def patch(
-        self, kind: Kind, key: Key, body: object, *, how: PatchType = "merge", subresource: str = "", manager: str = ""
+        self,
+        kind: Kind,
+        key: Key,
+        body: object,
+        *,
+        how: PatchType = "merge",
+        subresource: str = "",
+        manager: str = "",
+        dry_run: bool = False,
     ) -> bytes:
         """Patches an object. An apply is forced, so it takes over conflicting fields."""
 

@@ -20,6 +20,7 @@ from capyard.engine.view import View
 from capyard.hold import history, record, rules
 from capyard.hold.record import FIRST_EPOCH, Ownership, Record
 from capyard.kube.objects import FOREGROUND, Model, Resource, dig
+from capyard.lifecycle import topologies
 from capyard.ownership import graph, indexes, repair, table
 from capyard.ownership.repair import Fix
 from capyard.ownership.stripped_owners import ADOPTER
@@ -46,7 +47,10 @@ def with_common_steps(controller: Controller[R]) -> Controller[R]:
         paused = contract.paused(obj, cluster)
         if paused.status == conditions.TRUE:
             unchanged = Fix(obj, obj.metadata.owner_references)
-            status = _with_conditions(dig(obj, "status"), [paused, *_held_in_deletion(view, obj)], obj, now)
+            stated = [paused, *_held_in_deletion(view, obj)]
+            if isinstance(obj, Cluster) and obj.spec.topology:
+                stated.append(topologies.Report(topologies.Reason.PAUSED, paused.message).condition)
+            status = _with_conditions(dig(obj, "status"), stated, obj, now)
             return Outcome([*pausing, *_own_repair(view, unchanged)], status)
         # AWS's pool controller watches no Cluster. Only this change of its MachinePool tells it that a pause is over.
         if isinstance(obj, Cluster | MachinePool) and cluster and cluster.spec.paused:
@@ -72,16 +76,15 @@ def with_common_steps(controller: Controller[R]) -> Controller[R]:
 
 
 def release(obj: Resource, *, event: str = "") -> Steps:
-    """Ends a deletion by removing our finalizer, and no other."""
-    finalizer = table.FINALIZERS[type(obj)]
-    if finalizer not in obj.metadata.finalizers:
-        return []
-    return [Repair(obj, remove_finalizer=finalizer, why=f"finish deleting {obj.kind} {obj.name}", event=event)]
+    """Ends a deletion by removing our finalizers, and no others."""
+    ours = [each for each in reversed(table.finalizers_of(type(obj))) if each in obj.metadata.finalizers]
+    why = f"finish deleting {obj.kind} {obj.name}"
+    return [Repair(obj, remove_finalizer=each, why=why, event=event if each == ours[-1] else "") for each in ours]
 
 
 def foreign_finalizers(obj: Resource) -> str:
     """What to say of the finalizers that others have put on an object that is being deleted, if there are any."""
-    others = [each for each in obj.metadata.finalizers if each not in (table.FINALIZERS[type(obj)], FOREGROUND)]
+    others = [each for each in obj.metadata.finalizers if each not in (*table.finalizers_of(type(obj)), FOREGROUND)]
     if not others or not obj.deleting:
         return ""
     return f"{obj.kind} {obj.name} stays until {', '.join(others)} is removed from its finalizers by whoever added it"

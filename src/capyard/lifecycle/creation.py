@@ -67,7 +67,8 @@ def child(
 ) -> Json:
     """A Machine or MachineSet without its spec. It has its owner and finalizer already, which saves a write."""
     flags = next(row.flags for row in table.MEMBERS if row.child is model and isinstance(parent, row.parent))
-    born_with = {"ownerReferences": [to_json(graph.reference(parent, flags))], "finalizers": [table.FINALIZERS[model]]}
+    owners = [to_json(graph.reference(parent, flags))]
+    born_with = {"ownerReferences": owners, "finalizers": table.finalizers_of(model, labels)}
     return {
         "apiVersion": model.KIND.api_version,
         "kind": model.KIND.kind,

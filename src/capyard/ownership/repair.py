@@ -10,8 +10,9 @@ from capyard.api.cluster import Cluster
 from capyard.api.common import ContractRef
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
+from capyard.api.pool import MachinePool
 from capyard.kube.core import ConfigMap, Secret
-from capyard.kube.objects import Key, OwnerReference, Resource, dig
+from capyard.kube.objects import Key, OwnerReference, Resource, dig, group_of
 from capyard.ownership import graph, indexes, links, stripped_owners, table
 from capyard.ownership.graph import Objects
 from capyard.ownership.table import Flags
@@ -35,9 +36,9 @@ class Fix:
 
 
 def missing_finalizer(obj: Resource) -> str | None:
-    """Our finalizer for the object's kind, if the object should have it and does not."""
-    finalizer = table.FINALIZERS.get(type(obj))
-    return None if obj.deleting or graph.is_being_removed(obj) or finalizer in obj.metadata.finalizers else finalizer
+    """A finalizer of ours that the object should have and does not."""
+    wanted = [] if obj.deleting or graph.is_being_removed(obj) else table.finalizers_of(type(obj), obj.labels)
+    return next((each for each in wanted if each not in obj.metadata.finalizers), None)
 
 
 def fix_own(objects: Objects, obj: Resource, *, restoring: bool) -> Fix:
@@ -73,7 +74,7 @@ def fix_held(objects: Objects, holder: Resource, *, restoring: bool) -> list[Fix
     if graph.is_orphaning(holder) or not graph.serves(holder, cluster):
         return []
     fixes = [*_referenced(objects, holder, cluster, restoring), *_named(objects, holder, cluster)]
-    fixes += [*_generated(objects, holder), *_shared(objects, holder)]
+    fixes += [*_generated(objects, holder), *_shared(objects, holder), *_offered(objects, holder)]
     if isinstance(holder, Cluster):
         fixes += _foreign_templates(objects, holder)
         # The table does not know every Secret that carries the cluster's label, but all must stay collectable.
@@ -104,7 +105,14 @@ def _referenced(objects: Objects, holder: Resource, cluster: Cluster | None, res
         ):
             yield Fix(child, owners)
         else:
-            yield _owned_by(child, owners, holder, row.flags, labels=_cluster_label(child, holder))
+            # The objects that a topology makes for a pool belong to the Cluster too.
+            is_joint = isinstance(holder, MachinePool) and keys.TOPOLOGY_OWNED in child.labels
+            labels = _cluster_label(child, holder)
+            fix = _owned_by(child, owners, holder, row.flags_for(holder), shared=is_joint, labels=labels)
+            if is_joint and cluster and not graph.is_orphaning(cluster):
+                joint = _owned_by(child, fix.owners, cluster, Flags.PLAIN, shared=True)
+                fix = Fix(child, joint.owners, fix.labels, fix.adopter or joint.adopter)
+            yield fix
 
 
 def _foreign_templates(objects: Objects, cluster: Cluster) -> Iterator[Fix]:
@@ -201,6 +209,14 @@ def _shared(objects: Objects, holder: Resource) -> Iterator[Fix]:
                 # A Secret of another type is listed by mistake, and must not be collected with the holder.
                 adopts = not holder.deleting and (not isinstance(child, Secret) or child.type == keys.ADDON_SECRET_TYPE)
                 yield _owned_by(child, owners, holder, Flags.PLAIN, shared=True) if adopts else Fix(child, owners)
+
+
+def _offered(objects: Objects, holder: Resource) -> Iterator[Fix]:
+    for row in table.OFFERED:
+        for ref in row.templates(holder) if isinstance(holder, row.holder) and not holder.deleting else ():
+            named = ContractRef(api_group=group_of(ref.api_version), kind=ref.kind, name=ref.name)
+            if isinstance(found := objects.resolve(holder.namespace, named), ProviderObject):
+                yield _owned_by(found.obj, _refreshed(objects, found.obj), holder, Flags.PLAIN, shared=True)
 
 
 def _cluster_label(obj: Resource, holder: Resource) -> dict[str, str]:

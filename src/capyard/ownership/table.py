@@ -5,7 +5,7 @@ restore: specs, names, labels and a Secret's type, but never a status.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -14,6 +14,8 @@ from capyard.api import contract, keys, versions
 from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding
 from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.cluster import Cluster
+from capyard.api.clusterclass import ClusterClass
+from capyard.api.common import TemplateRef
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.deployment import MachineDeployment
 from capyard.api.health import MachineHealthCheck
@@ -85,6 +87,19 @@ class Referenced:
     path: tuple[str, ...]
     flags: Flags = Flags.PLAIN
     template: bool = False
+    flags_in_topology: Flags | None = None
+    """In place of `flags`, if the holder is a Cluster with a topology."""
+
+    def flags_for(self, holder: Resource) -> Flags:
+        return self.flags_in_topology if self.flags_in_topology and dig(holder, "spec", "topology") else self.flags
+
+
+@dataclass(frozen=True)
+class Offered:
+    """The templates that `holder` names belong to it, beside any other holder of its kind that names them."""
+
+    holder: type[Resource]
+    templates: Callable[[Any], list[TemplateRef]]
 
 
 @dataclass(frozen=True)
@@ -180,7 +195,7 @@ def _bootstrap_data(holder: Machine | MachinePool) -> list[str]:
 
 
 def _has_no_control_plane(cluster: Cluster) -> bool:
-    return cluster.spec.control_plane_ref is None
+    return cluster.spec.control_plane_ref is None and cluster.spec.topology is None
 
 
 def _has_external_etcd(control_plane: KubeadmControlPlane) -> bool:
@@ -216,8 +231,8 @@ _INFRASTRUCTURE, _BOOTSTRAP = ("spec", "infrastructureRef"), ("spec", "bootstrap
 _CONTROL_PLANE, _TEMPLATE = ("spec", "controlPlaneRef"), ("spec", "template")
 
 REFERENCED = (
-    Referenced(Cluster, _INFRASTRUCTURE),
-    Referenced(Cluster, _CONTROL_PLANE),
+    Referenced(Cluster, _INFRASTRUCTURE, flags_in_topology=Flags.BLOCKING),
+    Referenced(Cluster, _CONTROL_PLANE, flags_in_topology=Flags.BLOCKING),
     Referenced(Machine, _INFRASTRUCTURE, Flags.BLOCKING),
     Referenced(Machine, _BOOTSTRAP, Flags.BLOCKING),
     Referenced(MachinePool, (*_TEMPLATE, *_INFRASTRUCTURE), Flags.BLOCKING),
@@ -248,6 +263,8 @@ NAMED = (
 )
 
 SHARED = (Shared(ClusterResourceSet, _sources),)
+
+OFFERED = (Offered(ClusterClass, lambda cls: list(cls.template_refs().values())),)
 
 RECORDED = (Recorded(ClusterResourceSetBinding, ClusterResourceSet, _resource_sets),)
 
@@ -283,5 +300,17 @@ FINALIZERS: dict[type[Resource], str] = {
     ClusterResourceSet: "addons.cluster.x-k8s.io",
 }
 
-OWNERS = {model.KIND.group_kind: model for model in FINALIZERS} | {KubeadmConfig.KIND.group_kind: KubeadmConfig}
+# Upstream's controllers delete a topology's old templates under these, and expect to find them.
+_TOPOLOGY_FINALIZERS: dict[type[Resource], str] = {
+    MachineSet: "machineset.topology.cluster.x-k8s.io",
+    MachineDeployment: "machinedeployment.topology.cluster.x-k8s.io",
+}
+
+OWNERS = {model.KIND.group_kind: model for model in (*FINALIZERS, KubeadmConfig, ClusterClass)}
 """The kinds that the table knows as owners. A reference to any other kind is somebody else's."""
+
+
+def finalizers_of(model: type[Resource], labels: Mapping[str, str] | None = None) -> list[str]:
+    """Our finalizers for an object with these labels, or else all that one of its kind can have."""
+    is_of_a_topology = labels is None or keys.TOPOLOGY_OWNED in labels
+    return [*filter(None, (FINALIZERS.get(model), _TOPOLOGY_FINALIZERS.get(model) if is_of_a_topology else None))]

@@ -135,6 +135,8 @@ class Connection:
         if how == "apply" and not subresource:
             patch = with_fields(self._without_status(kind, patch), "metadata", name=key.name, namespace=key.namespace)
             if not self._server.store.get(kind, key):
+                if patch["metadata"].get("uid"):
+                    raise refusals.conflict(kind, key.name, "uid mismatch: no existing object was found")
                 return await self._create(kind, apply_patch({}, patch, manager, schema), manager, strict, dry_run)
         stored = self._existing(kind, key)
         old = at_version(kind, stored)

@@ -91,8 +91,18 @@ class WorkloadApi:
             return _encode(Rest(cluster.store).create(kind, body["metadata"].get("namespace", ""), to_json(body)))
 
     async def patch(
-        self, kind: Kind, key: Key, body: object, *, how: PatchType = "merge", subresource: str = "", manager: str = ""
+        self,
+        kind: Kind,
+        key: Key,
+        body: object,
+        *,
+        how: PatchType = "merge",
+        subresource: str = "",
+        manager: str = "",
+        dry_run: bool = False,
     ) -> bytes:
+        if dry_run:
+            raise refusals.bad_request("a simulated workload cluster has no dry runs")
         with (await self._reach()).change() as cluster:
             rest = Rest(cluster.store)
             return _encode(rest.patch(kind, key, to_json(body), how, status=subresource == "status", manager=manager))

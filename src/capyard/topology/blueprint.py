@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from capyard.api import contract, keys
+from capyard.api import keys
 from capyard.api.cluster import Cluster, ClusterNetwork
 from capyard.api.clusterclass import ClusterClass, DeploymentClass, PoolClass
 from capyard.api.common import TemplateMetadata, TemplateRef

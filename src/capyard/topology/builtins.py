@@ -23,7 +23,9 @@ def of_cluster(blueprint: Blueprint, uid: str) -> Variable:
             "class": cls.name,
             "classNamespace": cls.namespace,
         },
-        "network": {name: value for name, value in ({"serviceDomain": network.service_domain} | ranges).items() if value},
+        "network": {
+            name: value for name, value in ({"serviceDomain": network.service_domain} | ranges).items() if value
+        },
     }
     return Variable(name=NAME, value=without_empty({"cluster": cluster}))
 

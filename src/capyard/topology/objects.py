@@ -134,7 +134,9 @@ def _health_check(
 
 def _of_ours(model: type[Resource], blueprint: Blueprint, choice: Choice, metadata: Json, spec: Json) -> Json:
     named = {"name": choice.main, "namespace": blueprint.key.namespace, **metadata}
-    return without_empty({"apiVersion": model.KIND.api_version, "kind": model.KIND.kind, "metadata": named, "spec": spec})
+    return without_empty(
+        {"apiVersion": model.KIND.api_version, "kind": model.KIND.kind, "metadata": named, "spec": spec}
+    )
 
 
 def _own_labels(blueprint: Blueprint, part: Part) -> dict[str, str]:

@@ -13,7 +13,7 @@ from capyard.api.pool import MachinePool
 from capyard.controllers.cluster.facts import Facts
 from capyard.engine.observations import Unknown
 from capyard.engine.view import View
-from capyard.hold import control_planes, evidence, rules
+from capyard.hold import control_planes, evidence, rules, topologies
 from capyard.hold.findings import Finding
 from capyard.kube import kubeconfig, pki
 from capyard.kube.core import Node, Secret
@@ -40,7 +40,7 @@ def of_running_cluster(known: Facts, view: View) -> list[Finding]:
 def of_arriving_cluster(known: Facts, view: View, nodes: list[Node] | Unknown, now: datetime) -> list[Finding]:
     """What a restored or moved cluster lacks. With no findings, it is complete."""
     lost = [*missing_keys(known, view), *_control_plane_machines(known, view)]
-    findings = [*_references(known, view), *_parents(known, view)]
+    findings = [*_unreferenced(known, view), *_references(known, view), *_parents(known, view)]
     if isinstance(nodes, Unknown) and _never_had_an_endpoint(known, view):
         return findings
     findings = [*lost, *findings, *_bindings(known, view)]
@@ -97,6 +97,17 @@ def _control_plane_machines(known: Facts, view: View) -> Iterator[Finding]:
 def _kubeadm_control_plane(known: Facts) -> list[KubeadmControlPlane]:
     found = known.control_plane
     return [found.obj] if isinstance(found, ProviderObject) and isinstance(found.obj, KubeadmControlPlane) else []
+
+
+def _unreferenced(known: Facts, view: View) -> Iterator[Finding]:
+    """What a Cluster that has come from Git, with a topology and no references, has yet to find."""
+    cluster = known.cluster
+    if not topologies.lacks_references(cluster):
+        return
+    if (cls := topologies.class_of(view, cluster)) is None:
+        yield Finding(f"ClusterClass {cluster.class_key} is missing. Restore it")
+    for each in topologies.unreferenced(view, cluster, cls) if cls else ():
+        yield Finding(each.problem, needs_as_new=not each.candidates)
 
 
 def _references(known: Facts, view: View) -> Iterator[Finding]:
@@ -177,6 +188,8 @@ def _etcd_members(known: Facts, view: View, excused: set[str]) -> Iterator[Findi
 def _late_arrivals(known: Facts, view: View, now: datetime) -> Iterator[Finding]:
     """While replicas are short, waits until objects stop arriving. Nothing else shows a late Machine with no Node."""
     lacking = [f"{each.kind} {each.name} is short of replicas" for each in _short_of_replicas(known, view)]
+    absent = topologies.without_objects(view, known.cluster)
+    lacking += [f"Nothing has been found for spec.topology.workers.{part}" for part in absent]
     lacking += [
         f"Secret {name}, the bootstrap data of {pool.kind} {pool.name}, is missing"
         for pool in known.pools

@@ -1,4 +1,4 @@
-"""Decides for a Cluster: its hold, its endpoint, its kubeconfig, its deletion and its status."""
+"""Decides for a Cluster: its hold, its endpoint, its kubeconfig, its topology, its deletion and its status."""
 
 from datetime import datetime, timedelta
 
@@ -14,21 +14,27 @@ from capyard.engine.steps import Independent, Patch, Steps
 from capyard.engine.view import View
 from capyard.hold import control_planes
 from capyard.kube.objects import to_json
-from capyard.lifecycle import kubeconfigs, machine_counts
+from capyard.lifecycle import kubeconfigs, machine_counts, topologies
 from capyard.ownership.table import Flags
 
 # Counted from the first failed probe, which comes up to 10 s after the last good one.
 _PROBE_GRACE = timedelta(seconds=40)
 
 
-def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
+def decide(
+    cluster: Cluster, view: View, now: datetime, seed: int, topology: topologies.Decide | None = None
+) -> Outcome:
     known = facts.read(cluster, view)
+    report = topology(cluster, view, now) if topology and cluster.spec.topology else None
     probe, probe_at = _reachability(known, view, now)
     stamp, held, stamp_at = holding.decide(known, view, now)
     kubeconfig_at = None
-    if cluster.deleting:
+    steps: Steps
+    if cluster.deleting and report and report.delays_deletion:
+        steps, deleting = stamp, conditions.true("Deleting", "WaitingForBeforeDeleteHook", report.message)
+    elif cluster.deleting:
         teardown, deleting = deletion.decide(known, view)
-        steps: Steps = [*stamp, *teardown]
+        steps = [*stamp, *teardown]
     else:
         kubeconfig: Steps = []
         if known.control_plane is None and contract.is_endpoint(cluster.spec.control_plane_endpoint):
@@ -37,8 +43,11 @@ def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
             [Independent([[*stamp, *_endpoint(known)], kubeconfig])],
             machine_counts.progress("Deleting", ""),
         )
-    new = status.of(known, [probe, held, deleting, *summary.of(known, view)], now)
-    return Outcome(steps, new, earliest(probe_at, stamp_at, kubeconfig_at), status.events(cluster, new))
+    if report and report.steps:
+        steps = [Independent([steps, report.steps])]
+    new = status.of(known, [probe, held, deleting, *summary.of(known, view)], now, report)
+    wake_at = earliest(probe_at, stamp_at, kubeconfig_at, report.wake_at if report else None)
+    return Outcome(steps, new, wake_at, status.events(cluster, new))
 
 
 def _endpoint(known: Facts) -> Steps:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from capyard.api.cluster import Cluster
+from capyard.api.common import ConditionGate
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine, is_control_plane
 from capyard.api.machineset import MachineSet
 from capyard.api.pool import MachinePool
 from capyard.engine.view import View
-from capyard.hold import control_planes, custody, evidence, history, rules
+from capyard.hold import control_planes, custody, evidence, history, rules, topologies
 from capyard.kube.objects import Resource
 
 
@@ -19,12 +20,14 @@ class Facts:
     cluster: Cluster
     infrastructure: ProviderObject | Missing | None
     control_plane: ProviderObject | Missing | None
-    """None where the Cluster refers to none."""
+    """None where the Cluster refers to none, and has no topology."""
     control_plane_machines: Sequence[Machine]
     workers: Sequence[Machine]
     sets: Sequence[MachineSet]
     deployments: Sequence[MachineDeployment]
     pools: Sequence[MachinePool]
+    gates: Sequence[ConditionGate] = ()
+    """The availability gates of the Cluster, or else of its class."""
     may_start: bool = True
     """Whether providers may be told that the infrastructure is provisioned. That is never taken back."""
 
@@ -60,8 +63,10 @@ class Facts:
 
 
 def read(cluster: Cluster, view: View) -> Facts:
+    unmade = Missing("Waiting for cluster topology to be reconciled") if cluster.spec.topology else None
+    cls = topologies.class_of(view, cluster)
     infrastructure, control_plane = (
-        view.resolve(cluster.namespace, ref) if ref else None
+        view.resolve(cluster.namespace, ref) if ref else unmade
         for ref in (cluster.spec.infrastructure_ref, cluster.spec.control_plane_ref)
     )
     machines = view.in_cluster(Machine, cluster.key)
@@ -74,6 +79,7 @@ def read(cluster: Cluster, view: View) -> Facts:
         sets=view.in_cluster(MachineSet, cluster.key),
         deployments=view.in_cluster(MachineDeployment, cluster.key),
         pools=view.in_cluster(MachinePool, cluster.key),
+        gates=cluster.spec.availability_gates or (cls.spec.availability_gates if cls else ()),
         may_start=_may_start(cluster, control_plane, view),
     )
 

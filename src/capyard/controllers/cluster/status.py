@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from capyard.api import conditions, contract, keys
-from capyard.api.cluster import Cluster, ClusterInitialization, ClusterStatus, ReplicaSummary
+from capyard.api.cluster import Cluster, ClusterInitialization, ClusterStatus, ReplicaSummary, UpgradeStep
 from capyard.api.common import Condition, OldCondition, VersionCount
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine
@@ -15,7 +15,10 @@ from capyard.controllers.cluster.facts import Facts
 from capyard.engine.controller import Event
 from capyard.kube.objects import Resource
 from capyard.lifecycle import machine_counts, mirror
+from capyard.lifecycle.topologies import Report
+from capyard.topology.upgrades import Plan
 
+_LONGEST_PLAN = 32
 _AVAILABILITY = ("Available", "NotAvailable", "AvailableUnknown")
 _NEEDED = ("Deleting", conditions.REMOTE_PROBE, "InfrastructureReady", "ControlPlaneAvailable", "WorkersAvailable")
 
@@ -36,15 +39,19 @@ def milestone(status: ClusterStatus) -> object:
     )
 
 
-def of(known: Facts, given: Sequence[Condition], now: datetime) -> ClusterStatus:
+def of(known: Facts, given: Sequence[Condition], now: datetime, topology: Report | None = None) -> ClusterStatus:
     cluster, stored = known.cluster, known.cluster.status
     generation = cluster.metadata.generation
-    merged = conditions.merge(stored.conditions, [*given, *_conditions(known)], generation, now)
-    gates = cluster.spec.availability_gates
+    wanted, old_wanted, needed, gates = [*given, *_conditions(known)], _old_conditions(known), [*_NEEDED], known.gates
+    if topology:
+        wanted.append(topology.condition)
+        old_wanted.append(topology.old_condition)
+        needed += [topology.condition.type] if topology.is_fault else []
+    merged = conditions.merge(stored.conditions, wanted, generation, now)
     available = conditions.summary(
         "Available",
         merged,
-        ("Deleting",) if cluster.deleting else (*_NEEDED, *(gate.condition_type for gate in gates)),
+        ("Deleting",) if cluster.deleting else (*needed, *(gate.condition_type for gate in gates)),
         reasons=_AVAILABILITY,
         negative=[gate.condition_type for gate in gates if gate.polarity == "Negative"],
     )
@@ -54,12 +61,14 @@ def of(known: Facts, given: Sequence[Condition], now: datetime) -> ClusterStatus
     reason, message = next(filter(any, failures), ("", ""))
     old = replace(
         stored.deprecated.v1beta1,
-        conditions=conditions.merge_old(stored.deprecated.v1beta1.conditions, _old_conditions(known), now),
+        conditions=conditions.merge_old(stored.deprecated.v1beta1.conditions, old_wanted, now),
         failure_reason=reason,
         failure_message=message[:10_000],
     )
     infrastructure = known.infrastructure
     has_domains = known.provisioned and isinstance(infrastructure, ProviderObject)
+    workers = _total(_groups(known), [machine for machine in known.workers if _stands_alone(machine)])
+    plan = topology.plan if topology else Plan()
     return replace(
         stored,
         conditions=conditions.merge(merged, [available], generation, now),
@@ -68,11 +77,18 @@ def of(known: Facts, given: Sequence[Condition], now: datetime) -> ClusterStatus
             infrastructure_provisioned=known.provisioned or None, control_plane_initialized=known.initialized or None
         ),
         failure_domains=infrastructure.failure_domains if has_domains else stored.failure_domains,  # type: ignore[union-attr]
-        control_plane=_control_plane_replicas(known),
-        workers=_total(_groups(known), [machine for machine in known.workers if _stands_alone(machine)]),
+        control_plane=_with_plan(
+            _control_plane_replicas(known), stored.control_plane, plan.control_plane if plan else None
+        ),
+        workers=_with_plan(workers, stored.workers, plan.workers if plan else None),
         phase=_phase(known),
         observed_generation=generation,
     )
+
+
+def _with_plan(new: ReplicaSummary, stored: ReplicaSummary, plan: Sequence[str] | None) -> ReplicaSummary:
+    steps = stored.upgrade_plan if plan is None else tuple(UpgradeStep(version=each) for each in plan[:_LONGEST_PLAN])
+    return replace(new, upgrade_plan=steps)
 
 
 def events(cluster: Cluster, new: ClusterStatus) -> list[Event]:
@@ -95,7 +111,9 @@ def _phase(known: Facts) -> str:
         return "Deleting"
     if known.provisioned and contract.is_endpoint(known.cluster.spec.control_plane_endpoint):
         return "Provisioned"
-    return "Pending" if known.infrastructure is None and known.control_plane is None else "Provisioning"
+    return (
+        "Provisioning" if known.cluster.spec.infrastructure_ref or known.cluster.spec.control_plane_ref else "Pending"
+    )
 
 
 def _stands_alone(obj: Resource) -> bool:

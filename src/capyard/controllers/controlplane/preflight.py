@@ -6,6 +6,7 @@ from capyard.controllers.controlplane import quorum
 from capyard.controllers.controlplane.facts import Facts
 from capyard.controllers.controlplane.replica import Replica
 from capyard.engine.observations import Unknown
+from capyard.lifecycle import topologies
 
 _FEWEST_WITHOUT_SURGE = 3
 
@@ -30,6 +31,8 @@ def to_any_change(facts: Facts) -> list[str]:
         return [f"Waiting for Cluster {cluster.name} to have a spec.controlPlaneEndpoint"]
     if objection := downgrades.objection(facts.control_plane, facts.running_minors):
         return [f"No Machine is added or removed, because {objection}"]
+    if facts.replicas and (pending := topologies.pending_upgrade(cluster, facts.control_plane.spec.version)):
+        return [f"Waiting for the upgrade to {pending} to come from the Cluster's spec.topology"]
     return unadoptable_machines(facts)
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 from capyard.api import contract, versions
 from capyard.api.bootstrap import KubeadmConfigTemplate
 from capyard.api.cluster import Cluster
-from capyard.api.common import ContractRef, VersionCount
+from capyard.api.common import ContractRef
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.keys import SKIP_PREFLIGHT_CHECKS
 from capyard.api.machineset import MachineSet
 from capyard.engine.view import View
+from capyard.lifecycle import topologies
+from capyard.topology import upgrades
 
 _WIDEST_SKEW = 3
 
@@ -32,18 +34,20 @@ def failures(machine_set: MachineSet, cluster: Cluster, view: View) -> list[str]
     if not control_plane.version:
         return []
     try:
-        failed = list(_checks(machine_set, control_plane))
+        failed = list(_checks(machine_set, cluster, control_plane))
     except ValueError as error:
         return [f"Cannot compare versions: {error}. Correct it, or annotate {SKIP_PREFLIGHT_CHECKS}=All"]
     return [f"{message} (preflight check {check})" for check, message in failed if check not in skipped]
 
 
-def _checks(machine_set: MachineSet, control_plane: _ControlPlane) -> Iterator[tuple[str, str]]:
+def _checks(machine_set: MachineSet, cluster: Cluster, control_plane: _ControlPlane) -> Iterator[tuple[str, str]]:
     """The name and the message of each check that fails. Raises ValueError for a malformed version."""
     target = versions.parse(control_plane.version)
-    if not control_plane.running:
+    if pending := topologies.pending_upgrade(cluster, control_plane.version):
+        yield "ControlPlaneIsStable", f"{control_plane.name} has a pending version upgrade to {pending}"
+    elif not control_plane.running:
         yield "ControlPlaneIsStable", f"{control_plane.name} is provisioning"
-    elif any(_is_behind(each, control_plane.version) for each in control_plane.running):
+    elif any(contract.is_behind(each, control_plane.version) for each in control_plane.running):
         yield "ControlPlaneIsStable", f"{control_plane.name} is upgrading"
     spec = machine_set.spec.template.spec
     if not spec.version:
@@ -57,6 +61,8 @@ def _checks(machine_set: MachineSet, control_plane: _ControlPlane) -> Iterator[t
             "KubernetesVersionSkew",
             f"{ours} is over {_WIDEST_SKEW} minor versions behind the control plane's {theirs}",
         )
+    if cluster.spec.topology and not upgrades.is_same(ours, theirs):
+        yield "ControlPlaneVersionSkew", f"Waiting for the topology to take {ours} to the control plane's {theirs}"
     config = spec.bootstrap.config_ref
     by_kubeadm = config and contract.group_kind(config) == KubeadmConfigTemplate.KIND.group_kind
     if by_kubeadm and (own.major, own.minor) != (target.major, target.minor):
@@ -64,12 +70,6 @@ def _checks(machine_set: MachineSet, control_plane: _ControlPlane) -> Iterator[t
             "KubeadmVersionSkew",
             f"kubeadm {ours} cannot join a control plane at {theirs}. Give both one minor version",
         )
-
-
-def _is_behind(running: str, wanted: str) -> bool:
-    """Another build of the same release counts too, as in an upgrade from v1.33.1+rke2r1 to v1.33.1+rke2r2."""
-    have, want = versions.parse(running), versions.parse(wanted)
-    return have < want or (have == want and bool(have.build and want.build) and have.build != want.build)
 
 
 def _skipped(machine_set: MachineSet, view: View) -> set[str]:
@@ -87,6 +87,4 @@ def _control_plane(view: View, namespace: str, ref: ContractRef) -> _ControlPlan
     found = view.resolve(namespace, ref)
     if isinstance(found, Missing):
         return found
-    counted = found.field(tuple[VersionCount, ...], "status", "versions") or ()
-    running = [each.version for each in counted] or [found.field(str, "status", "version") or ""]
-    return _ControlPlane(str(found), found.field(str, "spec", "version") or "", tuple(filter(None, running)))
+    return _ControlPlane(str(found), found.version, found.running_versions)

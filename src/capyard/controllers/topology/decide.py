@@ -61,7 +61,7 @@ def _reconcile(cluster: Cluster, view: View, hooks: Hooks) -> Report:
     if is_unnamed and (noted := references.running_already(view, cluster, blueprint, settled.first)):
         return Report(Reason.CREATING, "", noted)
 
-    steps = _steps(cluster, view, blueprint, now, settled)
+    steps = [*upgrade.mark(cluster, progress), *_steps(cluster, view, blueprint, now, settled)]
     if now.control_plane is None:
         reason, message = Reason.CREATING, _doing(steps)
     elif described := upgrade.describe(progress, blueprint, now, hooks):

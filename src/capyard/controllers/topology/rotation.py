@@ -15,12 +15,12 @@ from capyard.controllers.topology.reading import Blocked
 from capyard.controllers.topology.rendering import Rendered
 from capyard.engine.observations import NotLoaded
 from capyard.engine.view import View
+from capyard.hold import topologies
 from capyard.kube.objects import Key
 from capyard.topology import names
 from capyard.topology.applied import Intent
 from capyard.topology.blueprint import Blueprint, Part, Piece, is_template
 from capyard.topology.choices import Choice, Choices
-from capyard.hold import topologies
 
 _MOST_RENDERS = 32
 

@@ -19,6 +19,7 @@ from capyard.controllers.topology.current import Current, Member
 from capyard.controllers.topology.hooks import Hooks
 from capyard.controllers.topology.reading import Blocked
 from capyard.engine.observations import Unknown
+from capyard.engine.steps import Repair, Step
 from capyard.engine.view import View, by_provider_id
 from capyard.hold import history, topologies
 from capyard.lifecycle.topologies import Reason
@@ -45,6 +46,8 @@ class Progress:
     states: dict[Part, State]
     waiting: set[Part]
     """The parts that get no write, except to their health checks."""
+    step: str = ""
+    """The control plane's version, if its next step waits for Machines. Preflight checks must then let those be made."""
 
 
 def advance(view: View, cluster: Cluster, blueprint: Blueprint, current: Current, hooks: Hooks) -> Progress:
@@ -66,6 +69,14 @@ def advance(view: View, cluster: Cluster, blueprint: Blueprint, current: Current
     if is_workers_turn and not progress.states:
         hooks.after_cluster_upgrade()
     return progress
+
+
+def mark(cluster: Cluster, progress: Progress) -> list[Step]:
+    """Puts back the marker of the upgrade's step, which a Cluster that has come from Git lacks."""
+    if progress.step in ("", cluster.annotations.get(keys.UPGRADE_STEP)):
+        return []
+    why = f"note that the upgrade is at {progress.step}"
+    return [Repair(cluster, annotations={keys.UPGRADE_STEP: progress.step}, why=why)]
 
 
 def describe(progress: Progress, blueprint: Blueprint, current: Current, hooks: Hooks) -> tuple[Reason, str] | None:
@@ -94,7 +105,9 @@ def _plan(cluster: Cluster, blueprint: Blueprint, control_plane: str, oldest: st
     if isinstance(proposed, Unknown):
         raise Blocked(f"Waiting for an upgrade plan: {proposed.reason}")
     try:
-        return upgrades.plan(target, control_plane, [oldest], spec.kubernetes_versions or cluster.upgrade_path, proposed)
+        return upgrades.plan(
+            target, control_plane, [oldest], spec.kubernetes_versions or cluster.upgrade_path, proposed
+        )
     except Rejected as rejected:
         raise Blocked(str(rejected)) from None
 
@@ -105,14 +118,18 @@ def _advance_control_plane(progress: Progress, control_plane: ProviderObject, ol
     if plan.control_plane:
         progress.states[CONTROL_PLANE] = State.PENDING
         progress.waiting.add(CONTROL_PLANE)
-    if any(_is_behind(each, version) for each in control_plane.running_versions):
+    is_workers_stop = bool(plan.workers) and upgrades.is_same(plan.workers[0], version)
+    is_behind = any(_is_behind(each, version) for each in control_plane.running_versions)
+    if plan.control_plane and (is_behind or is_workers_stop or are_workers_busy or control_plane.is_provisioning):
+        progress.step = version
+    if is_behind:
         progress.states[CONTROL_PLANE] = State.UPGRADING
         return False
     if control_plane.is_provisioning or not (
         hooks.after_control_plane_upgrade(version, plan) and hooks.before_workers_upgrade(oldest, version, plan)
     ):
         return False
-    if plan.workers and upgrades.is_same(plan.workers[0], version):
+    if is_workers_stop:
         return True
     if not are_workers_busy and hooks.after_workers_upgrade(version, plan) and plan.control_plane:
         if hooks.before_control_plane_upgrade(version, plan):
