@@ -11,6 +11,7 @@ import msgspec
 from capyard.api import conditions, contract, keys
 from capyard.api.addons import ClusterResourceSet
 from capyard.api.cluster import Cluster
+from capyard.api.clusterclass import ClusterClass
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
@@ -95,7 +96,8 @@ async def _check_needed_object(reader: Reader, obj: Resource, is_collector: bool
     else:
         clusters = await reader.metadata_of(Cluster.KIND, obj.namespace)
     objection = await protection.of(reader, obj, filter(None, clusters))
-    if is_listed or (obj.namespace and obj.kind.endswith("Identity")):
+    may_be_of_a_class = obj.group_kind == ClusterClass.KIND.group_kind or (is_template and not owners)
+    if is_listed or may_be_of_a_class or (obj.namespace and obj.kind.endswith("Identity")):
         objection = objection or await protection.of(reader, obj, await reader.metadata_of(Cluster.KIND))
     return objection or (await _check_template(reader, obj, filter(None, clusters)) if is_template else None)
 

@@ -306,7 +306,8 @@ _TOPOLOGY_FINALIZERS: dict[type[Resource], str] = {
     MachineDeployment: "machinedeployment.topology.cluster.x-k8s.io",
 }
 
-OWNERS = {model.KIND.group_kind: model for model in (*FINALIZERS, KubeadmConfig, ClusterClass)}
+_OWNERS: tuple[type[Resource], ...] = (*FINALIZERS, KubeadmConfig, ClusterClass)
+OWNERS = {model.KIND.group_kind: model for model in _OWNERS}
 """The kinds that the table knows as owners. A reference to any other kind is somebody else's."""
 
 

@@ -12,6 +12,7 @@ from capyard.api import keys
 from capyard.api.cluster import Cluster, ClusterNetwork
 from capyard.api.clusterclass import ClusterClass, DeploymentClass, PoolClass
 from capyard.api.common import TemplateMetadata, TemplateRef
+from capyard.api.contract import CONTRACTS
 from capyard.api.topology import DeploymentTopology, PoolTopology, Topology
 from capyard.kube.objects import Json, Key, dig
 from capyard.topology.sandbox import Rejected
@@ -93,7 +94,7 @@ class Blueprint:
         cluster: Cluster,
         cls: ClusterClass,
         templates: Mapping[TemplateRef, Json],
-        contract: str = contract.CONTRACTS[0],
+        contract: str = CONTRACTS[0],
     ) -> "Blueprint":
         """Raises Rejected if the Cluster has no topology, or asks for a worker class that there is not."""
         if (topology := cluster.spec.topology) is None:

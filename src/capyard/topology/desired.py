@@ -132,7 +132,7 @@ def _holder(blueprint: Blueprint, part: Part, piece: Piece, main: Json) -> Holde
 
 
 def _patched(part: Part, piece: Piece, obj: Json, template: Json) -> Json:
-    reach = [((*_INNER, *path), path) for path in (("spec",), *_METADATA)]
+    reach: list[tuple[_Path, _Path]] = [((*_INNER, *path), path) for path in (("spec",), *_METADATA)]
     if is_template(part, piece):
         reach = [(path, path) for path in (*_METADATA, *(source for source, _ in reach))]
     kept = (*_KEPT, *_KEPT_IN_A_CONTROL_PLANE) if (part, piece) == (CONTROL_PLANE, Piece.MAIN) else _KEPT

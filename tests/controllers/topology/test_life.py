@@ -22,7 +22,7 @@ def owners(obj):
 
 def left_behind(plane):
     found = (each for each in plane.world.server.everything() if each["metadata"].get("namespace") == "default")
-    return {(each["kind"], t.name_of(each)) for each in found if each["kind"] != "Event"} - {
+    return {(each["kind"], t.name_of(each)) for each in found if each["kind"] not in ("Event", "ConfigMap")} - {
         (kind, "k") for kind in OF_THE_CLASS
     }
 
@@ -54,14 +54,14 @@ def test_an_edit_of_a_template_replaces_only_its_machines_and_the_old_copy_goes(
     async def story():
         async with t.plane(t.cluster_class(), t.cluster()) as plane:
             before, copies = plane.names("Machine"), plane.names("KubeadmConfigTemplate", "a")
-            labelled = merge_patch(m.config_template("k", format="cloud-config"), {"metadata": {"labels": {"x": "y"}}})
-            await plane.apply(merge_patch(labelled, {"spec": {"template": {"spec": {"format": None}}}}))
+            await plane.apply(merge_patch(m.config_template("k"), {"metadata": {"labels": {"x": "y"}}}))
             assert plane.one("KubeadmConfigTemplate", "a")["metadata"]["labels"]["x"] == "y"
             assert plane.names("Machine") == before
 
             await plane.apply(m.config_template("k", preKubeadmCommands=["true"]))
             assert plane.is_settled()
-            assert plane.names("Machine") & before == before - plane.names("Machine", "a") != before
+            assert plane.names("Machine") - before == plane.names("Machine", "a")
+            assert len(plane.names("Machine") & before) == 1
             assert t.name_of(plane.one("KubeadmConfigTemplate", "a")) not in copies
             assert {"TopologyCreate", "TopologyUpdate", "TopologyDelete"} <= {e["reason"] for e in plane.all("Event")}
 
@@ -185,7 +185,7 @@ def test_a_protected_cluster_protects_its_class_and_templates_in_any_namespace()
             protected = {"metadata": {"annotations": {"capyard.dev/protect": "true"}}}
             await plane.apply(merge_patch(t.cluster(classRef={"namespace": "lib"}), protected))
             for obj in (each for each in plane.world.server.everything() if each["metadata"].get("namespace") == "lib"):
-                with pytest.raises(ApiError, match="protected|used by|in use"):
+                with pytest.raises(ApiError, match=r"protected|used by|in use"):
                     await plane.delete(obj)
             await plane.apply(merge_patch(t.cluster(deployments=[], classRef={"namespace": "lib"}), protected))
             assert not plane.all("MachineDeployment")

@@ -47,7 +47,7 @@ class Progress:
     waiting: set[Part]
     """The parts that get no write, except to their health checks."""
     step: str = ""
-    """The control plane's version, if its next step waits for Machines. Preflight checks must then let those be made."""
+    """The control plane's version, if its next step waits for Machines. Preflight checks must let those be made."""
 
 
 def advance(view: View, cluster: Cluster, blueprint: Blueprint, current: Current, hooks: Hooks) -> Progress:
@@ -131,10 +131,10 @@ def _advance_control_plane(progress: Progress, control_plane: ProviderObject, ol
         return False
     if is_workers_stop:
         return True
-    if not are_workers_busy and hooks.after_workers_upgrade(version, plan) and plan.control_plane:
-        if hooks.before_control_plane_upgrade(version, plan):
-            progress.versions[CONTROL_PLANE], progress.states[CONTROL_PLANE] = plan.control_plane[0], State.UPGRADING
-            progress.waiting.remove(CONTROL_PLANE)
+    is_step_over = not are_workers_busy and hooks.after_workers_upgrade(version, plan)
+    if is_step_over and plan.control_plane and hooks.before_control_plane_upgrade(version, plan):
+        progress.versions[CONTROL_PLANE], progress.states[CONTROL_PLANE] = plan.control_plane[0], State.UPGRADING
+        progress.waiting.remove(CONTROL_PLANE)
     return not plan.control_plane
 
 
