@@ -3,7 +3,8 @@
 from datetime import timedelta
 
 from capyard.api import keys
-from capyard.controllers.cluster import CONTROLLERS
+from capyard.controllers.cluster import controllers
+from capyard.controllers.topology.decide import decide as topology
 from capyard.engine.observations import Unknown
 from capyard.engine.steps import Repair
 from capyard.hold import history, resume_tokens, rules
@@ -15,7 +16,7 @@ from tests.support.objects import decide, having, kept, machine, reported, secre
 from tests.support.views import NOW, steps_of, view_of
 from tests.support.views import PLANE as HERE
 
-CONTROLLER, OWNERSHIP_SYNC, _ = CONTROLLERS
+CONTROLLER, OWNERSHIP_SYNC, _ = controllers(topology)
 UID = "uid-Cluster-c"
 STAMP, CUSTODY, RECORD = keys.STAMP + UID, keys.CUSTODY + UID, keys.MANAGER + UID
 ENDPOINT = {"host": "127.0.0.1", "port": 1}

@@ -2,14 +2,13 @@ import re
 
 import pytest
 
-from capyard.controllers.cluster import CONTROLLERS
 from capyard.engine.observations import Unknown
 from capyard.engine.steps import Delete, Patch, Repair
 from tests.support import manifests as m
+from tests.support.holds import CONTROLLER
 from tests.support.objects import DELETED, conditions, decide, having, kept, machine, reported, secret, stamped
 from tests.support.views import NOW, steps_of
 
-CONTROLLER = CONTROLLERS[0]
 ENDPOINT = {"host": "127.0.0.1", "port": 1}
 CLUSTER = stamped(m.cluster())
 SITE = having(kept(m.infra_cluster(controlPlaneEndpoint=ENDPOINT), CLUSTER), {"initialization": {"provisioned": True}})
