@@ -115,10 +115,10 @@ def test_a_dead_uid_is_reported_and_never_rewritten_even_at_an_unserved_version(
 def test_machines_whose_set_is_gone(patient):
     patient.remove(patient.one("MachineSet"))
     workers = patient.all("Machine", "c-md")
-    assert patient.found() == [finding("OwnerUIDDead", each) for each in workers]
+    assert patient.found() == sorted(finding("OwnerUIDDead", each) for each in workers)
     for each in workers:
         del each["metadata"]["ownerReferences"]
-    assert patient.found() == [finding("Orphan", each) for each in workers]
+    assert patient.found() == sorted(finding("Orphan", each) for each in workers)
     assert patient.fix() == 0
 
 
