@@ -48,17 +48,21 @@ def clone(
     """The object that a template describes. `labels` should hold the cluster's."""
     body: Json = to_json(dig(template.obj, "spec", "template") or {})
     inherited = body.get("metadata", {})
-    origin = {
-        keys.CLONED_FROM_NAME: template.obj.name,
-        keys.CLONED_FROM_GROUP_KIND: f"{template.kind.kind}.{template.kind.group}",
-    }
     labels = {**inherited.get("labels", {}), **labels}
-    annotations = {**inherited.get("annotations", {}), **annotations, **origin}
+    annotations = {**inherited.get("annotations", {}), **annotations, **origin(template)}
     return {
         **body,
         "apiVersion": template.kind.api_version,
         "kind": template.kind.kind.removesuffix("Template"),
         "metadata": metadata(name, parent, labels, annotations),
+    }
+
+
+def origin(template: ProviderObject) -> dict[str, str]:
+    """The annotations with which a clone names its template."""
+    return {
+        keys.CLONED_FROM_NAME: template.obj.name,
+        keys.CLONED_FROM_GROUP_KIND: f"{template.kind.kind}.{template.kind.group}",
     }
 
 

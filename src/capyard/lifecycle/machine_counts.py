@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from capyard.api import conditions, versions
+from capyard.api import conditions, in_place, versions
 from capyard.api.common import Condition, OldCondition, ReplicatedStatus, VersionCount
 from capyard.api.machine import Machine
 from capyard.kube.objects import Resource
@@ -25,7 +25,8 @@ class Counts(NamedTuple):
 
 
 def count(machines: Sequence[Machine]) -> Counts:
-    good = Counter(c.type for machine in machines for c in machine.status.conditions if c.status == conditions.TRUE)
+    in_service = (machine for machine in machines if not in_place.is_updating(machine))
+    good = Counter(c.type for machine in in_service for c in machine.status.conditions if c.status == conditions.TRUE)
     return Counts(len(machines), good["Ready"], good["Available"], good["UpToDate"])
 
 
@@ -100,6 +101,16 @@ def _scaling(direction: str, existing: int, desired: int, obstacles: Iterable[st
     head = f"Scaling {direction} from {existing} to {desired} replicas"
     lines = [f"* {each}" for each in obstacles]
     return "\n".join([f"{head}, held up by:", *lines]) if lines else head
+
+
+def update_message(machine: Machine) -> str:
+    """What a Machine that is being updated in place says of that."""
+    found = conditions.find(machine.status.conditions, "Updating")
+    return found.message if found and found.status == conditions.TRUE else "In-place update in progress"
+
+
+def update_progress(machine: Machine) -> str:
+    return f"Machine {machine.name}: {update_message(machine)}"
 
 
 def deletion_obstacles(machines: Iterable[Machine]) -> list[str]:

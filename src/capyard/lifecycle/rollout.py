@@ -1,5 +1,6 @@
 """Which changes replace a Machine, and which are made in place. Two spellings of one value are no change."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -26,6 +27,16 @@ def template_differences(have: MachineSpec, want: MachineSpec) -> list[Differenc
         "failureDomain": (have.failure_domain, want.failure_domain),
     }
     return [Difference(f"spec.template.spec.{field}", old, new) for field, (old, new) in pairs.items() if old != new]
+
+
+def may_update_in_place(have: MachineSpec, want: MachineSpec, differences: Sequence[Difference]) -> bool:
+    """Whether an updater may be asked. No update can change an object's kind, or run a host's first boot again."""
+    kinds = [
+        [(ref.api_group, ref.kind) if ref else None for ref in (spec.infrastructure_ref, spec.bootstrap.config_ref)]
+        for spec in (have, want)
+    ]
+    needs_a_new_host = any(each.field.endswith(("rollout.after", "dataSecretName")) for each in differences)
+    return bool(differences) and kinds[0] == kinds[1] and not needs_a_new_host
 
 
 def _refs(have: ContractRef | None, want: ContractRef | None) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from capyard.api import conditions, keys
+from capyard.api import conditions, in_place, keys
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.kube.objects import Resource
@@ -26,22 +26,25 @@ def number_in(obj: Resource, annotation: str) -> int:
 
 
 def is_available(machine: Machine) -> bool:
-    return not machine.deleting and conditions.is_true(machine.status.conditions, "Available")
+    """An update counts from its annotation on, since the Machine's conditions take a moment to follow."""
+    is_out_of_service = machine.deleting or in_place.is_updating(machine)
+    return not is_out_of_service and conditions.is_true(machine.status.conditions, "Available")
 
 
 def deletion_order(machine_set: MachineSet, machines: Sequence[Machine], *, retiring: bool) -> list[Machine]:
-    """Those already being deleted, then those annotated `delete-machine`, then unhealthy ones, then by age or name.
+    """Those being deleted, those annotated `delete-machine`, those being updated, unhealthy ones, then by age or name.
 
     A set that is `retiring` in a rollout deletes all its unavailable Machines before any unannotated available one.
     """
     direction = {"Oldest": 1, "Newest": -1}.get(machine_set.spec.deletion.order, 0)
 
-    def rank(machine: Machine) -> tuple[bool, bool, bool, bool, float, str]:
+    def rank(machine: Machine) -> tuple[bool, bool, bool, bool, bool, float, str]:
         created = rollout.born(machine)
         return (
             not machine.deleting,
             keys.DELETE_MACHINE not in machine.annotations,
             retiring and is_available(machine),
+            not in_place.is_updating(machine),
             _is_healthy(machine),
             direction * created.timestamp() if created else 0,
             machine.name,

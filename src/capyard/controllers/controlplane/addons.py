@@ -17,7 +17,9 @@ SKIP_KUBE_PROXY = "controlplane.cluster.x-k8s.io/skip-kube-proxy"
 def plan(facts: Facts) -> Plan:
     """kube-proxy must not be newer than any API server, so the add-ons wait until the control plane is at rest."""
     workload = facts.workload
-    at_rest = len(facts.replicas) == facts.desired and not (facts.outdated or facts.leaving or facts.unadoptable)
+    at_rest = len(facts.replicas) == facts.desired and not (
+        facts.outdated or facts.updating or facts.leaving or facts.unadoptable
+    )
     if isinstance(workload, Unknown) or not at_rest:
         return Plan()
     dns = coredns.plan(workload, facts.control_plane)

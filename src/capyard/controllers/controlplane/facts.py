@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from capyard.api import downgrades, keys
+from capyard.api import downgrades, in_place, keys
 from capyard.api.cluster import Cluster
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
@@ -83,6 +83,11 @@ class Facts:
     @property
     def outdated(self) -> list[Replica]:
         return [each for each in self.staying if each.differences]
+
+    @property
+    def updating(self) -> list[Replica]:
+        """The replicas that are being updated in place. Their programs may stop at any moment."""
+        return [each for each in self.staying if in_place.is_updating(each.machine)]
 
     @property
     def is_joining(self) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from capyard.api import contract, keys, naming, versions
-from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.bootstrap import KubeadmConfig, KubeadmConfigSpec
 from capyard.api.common import ConditionGate, ContractRef
 from capyard.api.contract import ProviderObject
 from capyard.api.controlplane import KubeadmControlPlane
@@ -24,7 +24,7 @@ from capyard.lifecycle import creation, propagation, rollout, suffixes
 REMEDIATION_IN_PROGRESS = "controlplane.cluster.x-k8s.io/remediation-in-progress"
 REMEDIATION_FOR = "controlplane.cluster.x-k8s.io/remediation-for"
 
-_MANAGER = "capi-kubeadmcontrolplane"
+MANAGER = "capi-kubeadmcontrolplane"
 _CONFIG = ContractRef(api_group=KubeadmConfig.KIND.group, kind=KubeadmConfig.KIND.kind, name="")
 
 
@@ -37,6 +37,18 @@ def cluster_configuration(control_plane: KubeadmControlPlane) -> ClusterConfigur
     if not (1, 31) <= versions.minor_of(control_plane.spec.version) <= (1, 35):
         return configuration
     return replace(configuration, feature_gates={outdated.LOCAL_MODE_GATE: True} | configuration.feature_gates)
+
+
+def config_spec(control_plane: KubeadmControlPlane, *, joins: bool) -> KubeadmConfigSpec:
+    """The spec of the first Machine's KubeadmConfig, or of one that joins."""
+    wanted = replace(control_plane.spec.kubeadm_config_spec, cluster_configuration=cluster_configuration(control_plane))
+    return outdated.for_join(wanted) if joins else outdated.for_init(wanted)
+
+
+def config_body(spec: KubeadmConfigSpec) -> Json:
+    """The spec as it is written. An empty `controlPlane` stays, since it makes a join one of the control plane."""
+    as_control_plane: Json = {"joinConfiguration": {"controlPlane": {}}} if outdated.has_joined(spec) else {}
+    return dict(merge_patch(without_empty(to_json(spec)), as_control_plane))
 
 
 def grow(view: View, facts: Facts, count: int, why: str, now: datetime, seed: int) -> Steps:
@@ -55,7 +67,7 @@ def grow(view: View, facts: Facts, count: int, why: str, now: datetime, seed: in
         part_kinds=[creation.cloned_ref(spec.machine_template.spec.infrastructure_ref), _CONFIG],
         new_name=new_name,
         blueprint=lambda name: _blueprint(facts, name, now),
-        manager=_MANAGER,
+        manager=MANAGER,
         why=why,
         failure_event="FailedScaleUp" if facts.replicas else "FailedInitialization",
     )
@@ -67,15 +79,12 @@ def _blueprint(facts: Facts, name: str, now: datetime) -> creation.Blueprint:
     labels, annotations = _labels(control_plane), _annotations(control_plane)
     infrastructure = creation.clone(facts.template, name, control_plane, labels, annotations)
 
-    wanted = replace(control_plane.spec.kubeadm_config_spec, cluster_configuration=cluster_configuration(control_plane))
-    wanted = outdated.for_join(wanted) if facts.replicas else outdated.for_init(wanted)
-    # An empty `controlPlane` is what makes a join one of the control plane.
-    as_control_plane: Json = {"spec": {"joinConfiguration": {"controlPlane": {}}}} if facts.replicas else {}
+    spec = config_body(config_spec(control_plane, joins=bool(facts.replicas)))
     config = {
         "apiVersion": KubeadmConfig.KIND.api_version,
         "kind": KubeadmConfig.KIND.kind,
         "metadata": creation.metadata(name, control_plane, labels, annotations),
-        **merge_patch(without_empty({"spec": to_json(wanted)}), as_control_plane),
+        **({"spec": spec} if spec else {}),
     }
 
     own = {keys.CONTROL_PLANE_CLEANUP_HOOK: ""} | rollout.made_after(control_plane.spec.rollout.after, now)
@@ -101,15 +110,14 @@ def sync(view: View, control_plane: KubeadmControlPlane, replica: Replica) -> li
     own = {key: value for key, value in machine.annotations.items() if key in (REMEDIATION_FOR, keys.MADE_AFTER)}
     own[keys.CONTROL_PLANE_CLEANUP_HOOK] = ""
     spec = rollout.in_place_changes(machine.spec, _with_in_place_fields(machine.spec, control_plane))
-    parts = [part for part in (replica.infrastructure.obj if replica.infrastructure else None, replica.config) if part]
-    steps = propagation.to_machine(machine, parts, _labels(control_plane), annotations, spec, _MANAGER, own=own)
+    steps = propagation.to_machine(machine, replica.parts, _labels(control_plane), annotations, spec, MANAGER, own=own)
     return [*_record_configuration(view, replica.config), *steps]
 
 
 def sync_spec(control_plane: KubeadmControlPlane, machine: Machine) -> list[Step]:
     """Updates only a Machine's spec, which holds the timeouts of its deletion."""
     spec = rollout.in_place_changes(machine.spec, _with_in_place_fields(machine.spec, control_plane))
-    return [Patch(machine, {"spec": spec}, _MANAGER, why=f"update Machine {machine.name} in place")] if spec else []
+    return [Patch(machine, {"spec": spec}, MANAGER, why=f"update Machine {machine.name} in place")] if spec else []
 
 
 def _record_configuration(view: View, config: KubeadmConfig | None) -> list[Patch]:
@@ -118,7 +126,7 @@ def _record_configuration(view: View, config: KubeadmConfig | None) -> list[Patc
         return []
     spec = without_empty({"clusterConfiguration": to_json(config.spec.cluster_configuration)})
     patch: Json = {"spec": spec | {"joinConfiguration": {"controlPlane": {}}}}
-    return [Patch(config, patch, _MANAGER, why=f"record on KubeadmConfig {config.name} what its host joined with")]
+    return [Patch(config, patch, MANAGER, why=f"record on KubeadmConfig {config.name} what its host joined with")]
 
 
 def _with_in_place_fields(spec: MachineSpec, control_plane: KubeadmControlPlane) -> MachineSpec:

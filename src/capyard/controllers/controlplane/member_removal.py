@@ -25,8 +25,18 @@ from capyard.kube.api import Conflict, NotFound
 from capyard.kube.core import Secret
 from capyard.kube.etcd import Member, MemberList
 from capyard.lifecycle import bootstrap_tokens, deletion_stages
+from capyard.lifecycle.etcd_members import is_healthy
 
 HOOK = keys.CONTROL_PLANE_CLEANUP_HOOK
+
+
+class _AtStake(NamedTuple):
+    """The IDs of the members that go with a Machine."""
+
+    removed: frozenset[int] = frozenset()
+    """The Machine's own member."""
+    lost: frozenset[int] = frozenset()
+    """The unmatched members that might run on its host, and those that an in-place update may stop."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,20 @@ def release(machine: Machine) -> list[Step]:
 
 def risk(facts: Facts, replica: Replica) -> str | None:
     """What the cluster could lose if this Machine left now. None if it is safe."""
+    return _risk(facts, replica, _at_stake(facts, replica))
+
+
+def risk_of_a_stop(facts: Facts, replica: Replica) -> str | None:
+    """The same if the Machine's programs stopped for a while, as in an in-place update."""
+    return _risk(facts, replica, _stopping(replica))
+
+
+def before_a_stop(facts: Facts, replica: Replica) -> list[Step]:
+    """Asks etcd again whether it can do without the Machine for a while, and moves its leadership away."""
+    return _hand_over(facts, replica, _stopping(replica))
+
+
+def _risk(facts: Facts, replica: Replica, at_stake: _AtStake) -> str | None:
     if facts.has_nothing_to_lose:
         return None
     if isinstance(facts.workload, Unknown):
@@ -82,10 +106,13 @@ def risk(facts: Facts, replica: Replica) -> str | None:
     others = (each for each in facts.replicas if not each.machine.deleting or HOOK in each.machine.annotations)
     if all(other.problems for other in others if other is not replica):
         return "no other Machine has a healthy control plane"
-    removed, lost = _at_stake(facts, replica)
+    removed, lost = at_stake
     if facts.etcd is not None and (removed or lost) and not quorum.survives(facts.etcd, removed, lost):
         if not (unhealthy := quorum.unhealthy(facts.etcd)):
-            return "etcd would lose quorum"
+            updating = conditions.listing("Machine", (each.name for each in facts.updating if each is not replica))
+            return "etcd would lose quorum" + f" if the update of {updating} stopped a member" * any(
+                each is not replica for each in facts.updating
+            )
         members = conditions.listing("member", unhealthy)
         return f"etcd would lose quorum. Mend {members} first, or delete the Machine behind it"
     return None
@@ -103,7 +130,7 @@ def delete(
         event="SuccessfulDelete",
         failure_event=failure_event,
     )
-    return [*_hand_over(facts, replica), step]
+    return [*_hand_over(facts, replica, _at_stake(facts, replica)), step]
 
 
 def at_the_hook(facts: Facts) -> Plan:
@@ -118,7 +145,11 @@ def at_the_hook(facts: Facts) -> Plan:
     if not (safe := [each for each in waiting if each.name not in blocked]):
         return Plan(blocked_deletions=blocked)
     replica = min(safe, key=lambda each: (not each.problems, each.machine.metadata.deletion_timestamp, each.name))
-    leave = [_remove_member(facts, replica.member)] if replica.member else _hand_over(facts, replica)
+    leave = (
+        [_remove_member(facts, replica.member)]
+        if replica.member
+        else _hand_over(facts, replica, _at_stake(facts, replica))
+    )
     return Plan([*_revoke_token(facts, replica), *leave, *release(replica.machine)], blocked_deletions=blocked)
 
 
@@ -153,7 +184,7 @@ def _remove_member(facts: Facts, member: Member) -> Step:
     )
 
 
-def _hand_over(facts: Facts, replica: Replica) -> list[Step]:
+def _hand_over(facts: Facts, replica: Replica, at_stake: _AtStake) -> list[Step]:
     if facts.etcd_observation is None:
         return []
     why = f"check that etcd can do without Machine {replica.name}"
@@ -161,7 +192,7 @@ def _hand_over(facts: Facts, replica: Replica) -> list[Step]:
         HandOver(
             facts.etcd_observation,
             _member_ids(facts),
-            *_at_stake(facts, replica),
+            *at_stake,
             placement.leader_candidates(facts),
             why=why,
         )
@@ -172,21 +203,18 @@ def _member_ids(facts: Facts) -> frozenset[int]:
     return frozenset(member.id for member in facts.etcd.members) if isinstance(facts.etcd, MemberList) else frozenset()
 
 
-class _AtStake(NamedTuple):
-    """The IDs of the members that go with a Machine."""
-
-    removed: frozenset[int] = frozenset()
-    """The Machine's own member."""
-    lost: frozenset[int] = frozenset()
-    """The unmatched members that might run on its host."""
-
-
 def _at_stake(facts: Facts, replica: Replica) -> _AtStake:
     if replica.member is not None:
-        return _AtStake(removed=frozenset({replica.member.id}))
+        # Removing a member that is down takes no vote away, so that need not wait for an update.
+        updating = (each.member for each in facts.updating if each is not replica and is_healthy(replica.member))
+        return _AtStake(frozenset({replica.member.id}), frozenset(member.id for member in updating if member))
     if replica.node_name:
         return _AtStake()
     return _AtStake(lost=frozenset(member.id for member in facts.unmatched_members))
+
+
+def _stopping(replica: Replica) -> _AtStake:
+    return _AtStake(lost=frozenset({replica.member.id} if replica.member else ()))
 
 
 def _waits_only_for_us(facts: Facts, machine: Machine) -> bool:

@@ -1,14 +1,23 @@
-"""Chooses the next Machine to add to a control plane or to remove from it. Only one change is under way at a time."""
+"""Chooses the next Machine to add to a control plane, to update or to remove. Only one change is under way at a time."""
 
 from dataclasses import replace
 from datetime import datetime
 
 from capyard.api import contract, downgrades
 from capyard.api.machine import Machine
-from capyard.controllers.controlplane import kubeadm_sync, machines, member_removal, placement, preflight, remediation
+from capyard.controllers.controlplane import (
+    kubeadm_sync,
+    machines,
+    member_removal,
+    placement,
+    preflight,
+    remediation,
+    updates,
+)
 from capyard.controllers.controlplane.facts import Facts
 from capyard.controllers.controlplane.plan import Plan
 from capyard.engine.causes import REPLICAS
+from capyard.engine.observations import Unknown
 from capyard.engine.steps import Repair, Step
 from capyard.engine.view import View
 from capyard.lifecycle import lag, machine_counts
@@ -58,12 +67,24 @@ def _resize(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
         waits_at_hook = all(member_removal.HOOK in each.machine.annotations for each in facts.leaving)
         obstacles = preflight.to_replacing(facts) if waits_at_hook else preflight.to_resizing(facts)
         return _add_one(view, facts, obstacles, "to take over from the last one", now, seed)
+    in_place: bool | Unknown = False
+    if len(facts.staying) >= facts.desired:
+        if facts.updating:
+            return updates.go_on(view, facts)
+        # The updater is asked before a rollout adds a Machine, so that nothing is rolled while it is down.
+        if facts.outdated and isinstance(
+            in_place := updates.is_possible(view, facts, placement.next_to_leave(facts)), Unknown
+        ):
+            return Plan(obstacles=[in_place.reason])
     if len(facts.staying) < preflight.max_machines(facts):
         obstacles = preflight.to_resizing(facts)
         if obstacles and not facts.leaving and remediation.awaits_replacement(facts):
             obstacles = preflight.to_replacing(facts)
         why = "to replace an outdated one" if facts.outdated else f"to reach {facts.desired} replicas"
         return _add_one(view, facts, obstacles, why, now, seed)
+    # Of two etcd members neither can stop, but one can leave.
+    if in_place and (facts.etcd is None or len(facts.staying) > 2):
+        return updates.begin(view, facts, placement.next_to_leave(facts))
     if facts.outdated or len(facts.staying) > facts.desired:
         return _remove_one(facts)
     return Plan()

@@ -16,7 +16,8 @@ from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.kubeadm import InitConfiguration, JoinConfiguration, JoinControlPlane
 from capyard.api.machine import Machine, certificates_expiry
 from capyard.engine.causes import Difference
-from capyard.kube.objects import to_json
+from capyard.kube.objects import Json, to_json
+from capyard.kube.patches import merge_patch
 from capyard.lifecycle import rollout
 
 LOCAL_MODE_GATE = "ControlPlaneKubeletLocalMode"
@@ -143,7 +144,12 @@ def _config_differences(have: KubeadmConfigSpec, want: KubeadmConfigSpec) -> lis
     if has_joined(have):
         return between(for_join(have), for_join(want))
     # The first Machine is up to date if it equals either a new first Machine or a new joining one.
-    init = have.init_configuration
+    return between(_as_joined(have, want), for_join(want)) and between(for_init(have), for_init(want))
+
+
+def _as_joined(first: KubeadmConfigSpec, want: KubeadmConfigSpec) -> KubeadmConfigSpec:
+    """The config with which a join would have given the same host as the first Machine's."""
+    init = first.init_configuration
     equivalent = JoinConfiguration(
         node_registration=init.node_registration,
         control_plane=JoinControlPlane(local_api_endpoint=init.local_api_endpoint),
@@ -152,8 +158,31 @@ def _config_differences(have: KubeadmConfigSpec, want: KubeadmConfigSpec) -> lis
         patches=init.patches,
         timeouts=init.timeouts,
     )
-    as_joined = between(for_join(replace(have, join_configuration=equivalent)), for_join(want))
-    return as_joined and between(for_init(have), for_init(want))
+    return for_join(replace(first, join_configuration=equivalent))
+
+
+def side_by_side(have: KubeadmConfigSpec, want: KubeadmConfigSpec) -> tuple[Json, Json]:
+    """Two configs of a join, for an updater. They differ only where hosts would, and neither has a token."""
+    have, want = for_join(have) if has_joined(have) else _as_joined(have, want), for_join(want)
+    repository = want.cluster_configuration.image_repository
+    if {have.cluster_configuration.image_repository, repository} == {"", _DEFAULT_REPOSITORY}:
+        have = replace(have, cluster_configuration=replace(have.cluster_configuration, image_repository=repository))
+    desired = merge_patch(to_json(want), {"joinConfiguration": {"discovery": None}})
+    return _aligned(to_json(have), desired), desired
+
+
+def _aligned(have: Json, want: Json) -> Json:
+    """`have`, with whatever means the same in both spelled as in `want`."""
+    aligned = {}
+    for name in {**have, **want}:
+        ours, theirs = ({name: each[name]} if name in each else {} for each in (have, want))
+        if _normalized(ours) == _normalized(theirs):
+            aligned |= theirs
+        elif isinstance(have.get(name, {}), dict) and isinstance(want.get(name, {}), dict):
+            aligned[name] = _aligned(have.get(name, {}), want.get(name, {}))
+        else:
+            aligned |= ours
+    return aligned
 
 
 def _normalized_spec(spec: KubeadmConfigSpec) -> Any:

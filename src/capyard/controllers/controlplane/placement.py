@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from capyard.api import keys
+from capyard.api import in_place, keys
 from capyard.controllers.controlplane.facts import Facts
 from capyard.controllers.controlplane.replica import Replica
 from capyard.lifecycle import machine_counts
@@ -43,7 +43,7 @@ def leader_candidates(facts: Facts) -> tuple[int, ...]:
 
     def rank(replica: Replica) -> tuple[object, ...]:
         machine = replica.machine
-        healthy = not replica.problems, not machine_counts.is_unhealthy(machine)
+        healthy = not replica.problems, not (machine_counts.is_unhealthy(machine) or in_place.is_updating(machine))
         return *healthy, keys.DELETE_MACHINE not in machine.annotations, not replica.differences, replica.age_rank
 
     return tuple(each.member.id for each in sorted(facts.staying, key=rank, reverse=True) if each.member)

@@ -20,6 +20,7 @@ from capyard.engine.observations import Unknown
 from capyard.engine.view import View
 from capyard.kube.core import Node
 from capyard.kube.etcd import Member
+from capyard.kube.objects import Resource
 from capyard.lifecycle import kubeconfigs, references, rollout
 from capyard.lifecycle.etcd_members import Membership, WorkloadObjects
 
@@ -44,6 +45,15 @@ class Replica:
     @property
     def name(self) -> str:
         return self.machine.name
+
+    @property
+    def parts(self) -> list[Resource]:
+        """Its InfraMachine and its config, as far as they exist."""
+        return [part for part in (self.infrastructure.obj if self.infrastructure else None, self.config) if part]
+
+    @property
+    def has_its_parts(self) -> bool:
+        return self.infrastructure is not None and self.config is not None
 
     @property
     def problems(self) -> list[Condition]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from capyard.api import conditions, versions
+from capyard.api import conditions, in_place, versions
 from capyard.api.common import Condition, OldCondition
 from capyard.api.machine import Machine
 from capyard.controllers.controlplane import health
@@ -16,6 +16,7 @@ from capyard.engine.controller import earliest
 from capyard.engine.observations import Unknown
 from capyard.engine.steps import SetConditions, Step
 from capyard.hold.evidence import CONNECTION_GRACE
+from capyard.lifecycle import machine_counts
 
 # A tunnel breaks whenever the API server that it passes through is replaced.
 _ETCD_GRACE = timedelta(seconds=20)
@@ -82,6 +83,8 @@ def _settled_at(replica: Replica, now: datetime) -> datetime | None:
 
 
 def _up_to_date(replica: Replica) -> Condition:
+    if in_place.is_updating(replica.machine) and not replica.machine.deleting:
+        return conditions.false("UpToDate", "Updating", f"* {machine_counts.update_message(replica.machine)}")
     if replica.differences:
         return conditions.false("UpToDate", "NotUpToDate", "\n".join(f"* {each}" for each in replica.differences))
     machine = replica.machine

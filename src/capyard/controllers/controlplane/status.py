@@ -115,9 +115,16 @@ def _causes(facts: Facts) -> list[str]:
 
 
 def _rolling_out(facts: Facts, obstacles: Sequence[str]) -> Condition:
-    if not (names := [each.name for each in facts.replicas if each.differences]) or facts.control_plane.deleting:
+    updating = [each.name for each in facts.updating]
+    names = [each.name for each in facts.replicas if each.differences and each.name not in updating]
+    if not (names or updating) or facts.control_plane.deleting:
         return replace(machine_counts.progress("RollingOut", ""), message=_without_config_message(facts))
-    lines = [f"Replacing {conditions.listing('Machine', names)} because:", *(f"* {each}" for each in _causes(facts))]
+    lines = [f"Updating {conditions.listing('Machine', updating)} in place"] if updating else []
+    if names:
+        lines.append(
+            f"{'Then updating or replacing' if updating else 'Replacing'} {conditions.listing('Machine', names)} because:"
+        )
+        lines += (f"* {each}" for each in _causes(facts))
     if obstacles:
         lines += ["Held up by:", *(f"* {each}" for each in obstacles)]
     return machine_counts.progress("RollingOut", "\n".join(lines))

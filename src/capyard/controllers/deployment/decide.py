@@ -5,9 +5,11 @@ from datetime import datetime
 from capyard.api import conditions, keys
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machineset import MachineSet
-from capyard.controllers.deployment import planner, sets, status
+from capyard.controllers.deployment import moves, planner, sets, status
 from capyard.controllers.deployment.facts import Facts, Revision, gather
+from capyard.controllers.deployment.moves import Moves
 from capyard.engine.controller import Outcome
+from capyard.engine.observations import Unknown
 from capyard.engine.steps import Delete, Independent, Patch, Step, Steps
 from capyard.engine.view import View
 from capyard.lifecycle import common_steps, creation, lag, rollout, scale_down
@@ -25,8 +27,10 @@ def decide(deployment: MachineDeployment, view: View, now: datetime, seed: int) 
         steps = []
     elif deployment.spec.paused or (facts.current is None and obstacles):
         steps = _scale_without_rollout(facts)
+    elif isinstance(planned := moves.plan(facts, view), Unknown):
+        steps, obstacles = _scale_without_rollout(facts), [*obstacles, planned.reason]
     else:
-        steps = _roll_out(facts, view, now) + _delete_empty_sets(facts)
+        steps = _roll_out(facts, planned, view, now) + _delete_empty_sets(facts)
     going = (each for each in facts.revisions if each.set.deleting)
     if timeouts := [chain for each in going if (chain := sets.update_timeouts(facts, each))]:
         steps = [Independent([steps, *timeouts])]
@@ -51,12 +55,14 @@ def _obstacles(facts: Facts, view: View) -> list[str]:
     return paused + creation.missing_templates(view, deployment.namespace, deployment.spec.template.spec)
 
 
-def _roll_out(facts: Facts, view: View, now: datetime) -> list[Step]:
+def _roll_out(facts: Facts, planned: Moves, view: View, now: datetime) -> list[Step]:
     """Creates or grows the current set and shrinks the old ones, as far as the strategy allows now."""
     deployment, current, old = facts.deployment, facts.current, facts.old
     before = [each.size(facts.limits.replicas, retiring=each is not current) for each in facts.revisions]
     sizes = dict(zip(facts.revisions, planner.without_annotated(before), strict=True))
-    strategy = planner.on_delete if facts.on_delete else planner.rolling_update
+    strategy = (
+        planner.on_delete if facts.on_delete else planner.in_place_update if planned.sources else planner.rolling_update
+    )
     plan = strategy(facts.limits, sizes[current] if current else planner.Size(0), [sizes[each] for each in old])
     number = max([current.number if current else 0, 1, *(each.number + 1 for each in old)])
 
@@ -70,24 +76,32 @@ def _roll_out(facts: Facts, view: View, now: datetime) -> list[Step]:
     if begun != number:
         patch = {"metadata": {"annotations": {keys.REVISION: str(number)}}}
         steps.append(Patch(deployment, patch, why=f"begin revision {number}"))
+    if planned.needs_the_new_set:
+        return [*steps, sets.create(facts, number, 0, view, now)]
     if current is None:
         steps.append(sets.create(facts, number, plan.current, view, now))
     else:
-        steps += sets.update(facts, current, number, plan.current)
+        steps += sets.update(facts, current, number, plan.current, planned)
     for each, replicas in zip(old, plan.old, strict=True):
         if not each.set.deleting:
-            steps += sets.update(facts, each, each.number, replicas, may_create=not facts.on_delete)
+            steps += sets.update(facts, each, each.number, replicas, planned, may_create=not facts.on_delete)
     return steps
 
 
 def _scale_without_rollout(facts: Facts) -> list[Step]:
-    """Only scales and updates the existing sets, while the deployment is paused or a template is missing."""
+    """Only scales and updates the existing sets, while the deployment is paused or lacks a template or an answer."""
     live, limits = [each for each in facts.revisions if not each.set.deleting], facts.limits
     is_rescaled = any(each.desired and each.sized_for != limits.replicas for each in live)
     before = [each.size(limits.replicas, retiring=False) for each in live]
     sizes = planner.without_rollout(limits, before, is_rescaled=is_rescaled)
+    # A Machine that is between two sets is in neither's replicas. A set that is scaled down meanwhile must delete.
+    if facts.is_moving and not is_rescaled:
+        sizes = [each.expected for each in live]
+    planned = Moves() if is_rescaled else None
     return [
-        step for each, size in zip(live, sizes, strict=True) for step in sets.update(facts, each, each.number, size)
+        step
+        for each, size in zip(live, sizes, strict=True)
+        for step in sets.update(facts, each, each.number, size, planned)
     ]
 
 

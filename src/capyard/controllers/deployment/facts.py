@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from capyard.api import amounts, keys
+from capyard.api import amounts, in_place, keys
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
@@ -35,6 +35,12 @@ class Revision:
         return 0 if self.set.deleting else self.set.spec.replicas or 0
 
     @property
+    def expected(self) -> int:
+        """Its replicas once they count the Machines that it has just received. Those fill a gap first."""
+        received = 0 if self.set.deleting else len(in_place.unacknowledged(self.set, self.machines))
+        return max(self.desired, min(self.desired + received, len(self.machines)))
+
+    @property
     def is_in_use(self) -> bool:
         return bool(self.desired) and bool(self.machines)
 
@@ -47,7 +53,7 @@ class Revision:
         """The set as the planner sees it. `replicas` are the deployment's."""
         order = scale_down.deletion_order(self.set, self.machines, retiring=retiring)
         return Size(
-            desired=self.desired,
+            desired=self.expected,
             machines=[scale_down.is_available(each) for each in order],
             deleting=sum(each.deleting for each in order),
             annotated=sum(keys.DELETE_MACHINE in each.annotations and not each.deleting for each in order),
@@ -77,6 +83,11 @@ class Facts:
     @property
     def on_delete(self) -> bool:
         return self.deployment.spec.rollout.strategy.type == "OnDelete"
+
+    @property
+    def is_moving(self) -> bool:
+        """Whether some set hands its Machines to another, to have them updated in place."""
+        return any(in_place.MOVE_TO in each.set.annotations for each in self.revisions)
 
     @property
     def causes(self) -> list[str]:

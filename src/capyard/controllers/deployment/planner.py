@@ -96,6 +96,18 @@ def rolling_update(limits: Limits, current: Size, old: Sequence[Size]) -> Plan:
     return plan
 
 
+def in_place_update(limits: Limits, current: Size, old: Sequence[Size]) -> Plan:
+    """A rolling update in which the current set grows by the Machines that it receives, and not by the surge.
+
+    A Machine that is being updated is unavailable. If the limits leave no room for that, one new Machine makes it.
+    """
+    plan = rolling_update(limits, current, old)
+    without_surge = _current_replicas(limits._replace(surge=0), current, sum(each.peak for each in old))
+    is_shrinking = any(size < each.peak for each, size in zip(old, plan.old, strict=True))
+    is_at_rest = without_surge == current.desired == sum(current.machines) == len(current.machines) and not is_shrinking
+    return Plan(min(plan.current, without_surge + is_at_rest), plan.old)
+
+
 def _unblocked(plan: Plan, current: Size, old: Sequence[Size]) -> Plan:
     """Shrinks an old set by one although that costs an available Machine, if nothing else can ever move.
 

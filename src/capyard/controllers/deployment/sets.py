@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from capyard.api import keys, versions
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machineset import MachineSet
+from capyard.controllers.deployment import moves
 from capyard.controllers.deployment.facts import DESIRED_REPLICAS, Facts, Revision
+from capyard.controllers.deployment.moves import Moves
 from capyard.engine.steps import Create, Patch, Step
 from capyard.engine.view import View
 from capyard.kube.objects import Json, Key, to_json
@@ -58,8 +60,10 @@ def _new_name(deployment: MachineDeployment, number: int, view: View) -> tuple[s
             return name, f"{int.from_bytes(digest[:4])}-{suffix}"
 
 
-def update(facts: Facts, revision: Revision, number: int, replicas: int, *, may_create: bool = True) -> list[Step]:
-    """One patch for the set's size and for everything that it inherits in place."""
+def update(
+    facts: Facts, revision: Revision, number: int, replicas: int, planned: Moves | None, *, may_create: bool = True
+) -> list[Step]:
+    """One patch for the set's size, its moves and everything that it inherits in place."""
     deployment, machine_set = facts.deployment, revision.set
     # An adopted set has no hash, and goes on telling its Machines from the others' by its own selector.
     template_hash = machine_set.labels.get(keys.TEMPLATE_HASH)
@@ -68,7 +72,12 @@ def update(facts: Facts, revision: Revision, number: int, replicas: int, *, may_
     annotations = _annotations(facts) | _own_annotations(revision, number)
     if not may_create:
         annotations[keys.DISABLE_MACHINE_CREATE] = "true"
+    of_moves = moves.annotations(revision, planned)
+    annotations |= {key: value for key, value in of_moves.items() if value}
     metadata = propagation.metadata_changes(machine_set, _labels(deployment, own), annotations, MANAGER)
+    # They are removed by name, since after a restore no record says that they are ours.
+    if ended := {key: None for key, value in of_moves.items() if not value and key in machine_set.annotations}:
+        metadata["annotations"] = metadata.get("annotations", {}) | ended
 
     stored = to_json(machine_set.spec)
     del stored["template"]["spec"], stored["clusterName"]

@@ -5,13 +5,14 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from capyard.api import conditions
+from capyard.api import conditions, in_place
 from capyard.api.common import Condition, OldCondition
 from capyard.api.deployment import MachineDeploymentStatus
 from capyard.controllers.deployment.facts import Facts
 from capyard.engine.controller import Event
 from capyard.kube.selectors import selector_of
 from capyard.lifecycle import common_steps, machine_counts
+from capyard.messages import first_lines
 
 
 def milestone(status: MachineDeploymentStatus) -> object:
@@ -82,16 +83,24 @@ def _available(facts: Facts, available: int) -> Condition:
 
 
 def _rolling_out(facts: Facts, outdated: int, obstacles: Sequence[str]) -> Condition:
-    if not outdated or facts.deployment.deleting:
+    updating = [each for each in facts.machines if in_place.is_updating(each) and not each.deleting]
+    if not (outdated or updating) or facts.deployment.deleting:
         return machine_counts.progress("RollingOut", "")
-    lines = [*facts.causes, *(f"Held up by: {each}" for each in obstacles)]
+    lines = [*facts.causes, *(f"Held up by: {each}" for each in (*obstacles, *_obstacles_to_moves(facts)))]
+    lines += first_lines([machine_counts.update_progress(each) for each in updating], 3, "... and {} more")
     if facts.on_delete:
         lines.append("The strategy is OnDelete: delete each outdated Machine to have it replaced")
     elif facts.deployment.spec.paused and facts.current:
         lines.append("Held up by: spec.paused is true, which stops rollouts")
-    return machine_counts.progress(
-        "RollingOut", "\n".join([f"Machines to replace: {outdated}", *(f"* {line}" for line in lines)])
-    )
+    head = f"Machines to {'update in place or replace' if updating or facts.is_moving else 'replace'}: {outdated}"
+    return machine_counts.progress("RollingOut", "\n".join([head, *(f"* {line}" for line in lines)]))
+
+
+def _obstacles_to_moves(facts: Facts) -> list[str]:
+    """Why old sets cannot hand their Machines over, as their own conditions say."""
+    sources = (each.set for each in facts.old if in_place.MOVE_TO in each.set.annotations)
+    found = (conditions.find(each.status.conditions, "ScalingDown") for each in sources)
+    return [line.removeprefix("* ") for each in found if each for line in each.message.splitlines()[1:]]
 
 
 def _current_sets_obstacles(facts: Facts) -> list[str]:

@@ -1,11 +1,11 @@
-"""The Machine's decision: copy what providers report, keep the Node in sync, or go on with the deletion."""
+"""The Machine's decision: copy what providers report, keep the Node in sync, go on with an update or a deletion."""
 
 from datetime import datetime
 
 from capyard.api import keys
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
-from capyard.controllers.machine import deletion, sync
+from capyard.controllers.machine import deletion, sync, update
 from capyard.controllers.machine.facts import Facts, gather
 from capyard.controllers.machine.status import report
 from capyard.engine.controller import Outcome, earliest
@@ -18,13 +18,14 @@ from capyard.lifecycle import deletion_stages, health_checks
 def decide(machine: Machine, view: View, now: datetime, seed: int) -> Outcome:
     facts = gather(health_checks.without_stale_verdict(view, machine), view, now)
     if not machine.deleting:
-        reported = report(facts, None, now)
+        updating = update.progress(facts, view, now)
+        reported = report(facts, None, updating.condition, now)
         steps: Steps = [*_copy_to_spec(facts), *sync.steps(facts)]
-        if cleanup := health_checks.delete_stale_requests(view, machine):
-            steps = [Independent([steps, cleanup])]
-        return Outcome(steps, reported.status, reported.wake_at, reported.events)
+        if others := [each for each in (health_checks.delete_stale_requests(view, machine), updating.steps) if each]:
+            steps = [Independent([steps, *others])]
+        return Outcome(steps, reported.status, earliest(reported.wake_at, updating.wake_at), reported.events)
     progress = deletion.progress(facts, view, now)
-    reported = report(facts, progress, now)
+    reported = report(facts, progress, update.Update().condition, now)
     # A Node that refuses its labels must not keep the deletion from going on.
     steps = progress.steps or (sync.steps(facts) if facts.has_host and not facts.held else [])
     is_host_going = progress.stage == deletion_stages.INFRASTRUCTURE or not facts.has_host

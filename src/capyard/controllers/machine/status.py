@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from capyard.api import conditions
+from capyard.api import conditions, in_place
 from capyard.api.common import Condition, DeprecatedStatus, MachineAddress, NameRef, OldCondition, OldStatus
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine, MachineInitialization, MachineStatus, NodeInfo, certificates_expiry
 from capyard.controllers.machine import nodes, up_to_date
 from capyard.controllers.machine.facts import Facts
 from capyard.controllers.machine.nodes import NodeLookup
+from capyard.controllers.machine.update import UPDATING
 from capyard.engine.controller import Event, earliest
 from capyard.engine.observations import Unknown
 from capyard.hold import history
@@ -49,7 +50,7 @@ def milestone(status: MachineStatus) -> Hashable:
     )
 
 
-def report(facts: Facts, progress: Progress | None, now: datetime) -> Report:
+def report(facts: Facts, progress: Progress | None, updating: Condition, now: datetime) -> Report:
     """`progress` is None unless the Machine is being deleted."""
     machine, stored, host = facts.machine, facts.machine.status, facts.infrastructure
     node = facts.node_lookup.node if isinstance(facts.node_lookup, NodeLookup) else None
@@ -63,11 +64,11 @@ def report(facts: Facts, progress: Progress | None, now: datetime) -> Report:
         _bootstrap_ready(facts, has_data),
         mirrored(_INFRASTRUCTURE, host, done=provisioned),
         *of_node,
-        conditions.false("Updating", "NotUpdating"),
+        updating,
         _deleting(progress),
     ]
     if facts.comparison is not None:
-        wanted.append(up_to_date.condition(facts.comparison, node_info.kubelet_version if node_info else ""))
+        wanted.append(up_to_date.condition(facts.comparison, node_info.kubelet_version if node_info else "", updating))
     generation = machine.metadata.generation
     merged = conditions.merge(stored.conditions, wanted, generation, now)
     merged = conditions.merge(merged, [_ready(machine, merged, progress)], generation, now)
@@ -154,9 +155,9 @@ def _ready(machine: Machine, present: Sequence[Condition], progress: Progress | 
     return conditions.summary(
         "Ready",
         present,
-        [_BOOTSTRAP, _INFRASTRUCTURE, nodes.HEALTHY, *checked, *(gate.condition_type for gate in gates)],
+        [UPDATING, _BOOTSTRAP, _INFRASTRUCTURE, nodes.HEALTHY, *checked, *(gate.condition_type for gate in gates)],
         reasons=("Ready", "NotReady", "ReadyUnknown"),
-        negative=[gate.condition_type for gate in gates if gate.polarity == "Negative"],
+        negative=[UPDATING, *(gate.condition_type for gate in gates if gate.polarity == "Negative")],
     )
 
 
@@ -174,6 +175,8 @@ def _available(machine: Machine, present: Sequence[Condition], now: datetime) ->
 def _phase(machine: Machine, has_data: bool, *, is_running: bool) -> str:
     if machine.deleting:
         return "Deleting"
+    if in_place.is_updating(machine):
+        return "Updating"
     if is_running:
         return "Running"
     if machine.spec.provider_id:

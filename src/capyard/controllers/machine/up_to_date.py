@@ -48,9 +48,11 @@ def compare(machine: Machine, view: View, now: datetime) -> Comparison | None:
     )
 
 
-def condition(comparison: Comparison, kubelet: str) -> Condition:
+def condition(comparison: Comparison, kubelet: str, updating: Condition) -> Condition:
     if comparison.differences:
         return conditions.false(UP_TO_DATE, "NotUpToDate", "\n".join(f"* {each}" for each in comparison.differences))
+    if updating.status == conditions.TRUE:
+        return conditions.false(UP_TO_DATE, "Updating", f"* {updating.message}")
     if kubelet and comparison.version and not versions.same_release(kubelet, comparison.version):
         wanted = versions.normalize(comparison.version)
         return conditions.false(UP_TO_DATE, "Updating", f"* The kubelet runs {kubelet}, not {wanted}")

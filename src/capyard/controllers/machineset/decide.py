@@ -1,15 +1,15 @@
-"""The MachineSet's decision: create, update, remediate and delete its Machines."""
+"""The MachineSet's decision: create, update, remediate, hand over and delete its Machines."""
 
 import random
 from collections.abc import Sequence
 from datetime import datetime
 
-from capyard.api import keys
+from capyard.api import in_place, keys
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.controllers.machineset import machines as children
-from capyard.controllers.machineset import obstacles, remediation, status
+from capyard.controllers.machineset import moves, obstacles, remediation, status
 from capyard.engine.causes import REPLICAS, Difference
 from capyard.engine.controller import Outcome
 from capyard.engine.steps import Delete, Independent, Patch, Step, Steps
@@ -30,7 +30,7 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
 
     held_up_by = obstacles.to_creation(machine_set, view) if shortfall > 0 else []
     growth = [] if held_up_by else children.grow(machine_set, max(shortfall, 0), view, random.Random(seed))
-    leaving = _scale_down(machine_set, machines, deployment, -shortfall, view, now) if shortfall < 0 else {}
+    leaving, waits = _scale_down(machine_set, machines, deployment, view, now) if shortfall < 0 else ({}, [])
     shrinking: Steps = [Independent(list(leaving.values()))] if leaving else []
 
     staying = [each for each in machines if each.name not in leaving]
@@ -40,7 +40,7 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
 
     steps = [Independent([[*_cluster_label(machine_set), *growth], *filter(None, (shrinking, *by_machine.values()))])]
     messages = held_up_by or obstacles.selector_conflicts(machine_set, view)
-    return Outcome(steps, status.of(machine_set, machines, messages, now), remediation.wake_at(staying, now))
+    return Outcome(steps, status.of(machine_set, machines, messages, now, waits), remediation.wake_at(staying, now))
 
 
 def _delete_all(machine_set: MachineSet, machines: Sequence[Machine], view: View) -> Steps:
@@ -56,21 +56,33 @@ def _scale_down(
     machine_set: MachineSet,
     machines: Sequence[Machine],
     deployment: MachineDeployment | None,
-    count: int,
     view: View,
     now: datetime,
-) -> dict[str, Steps]:
-    """The steps that remove `count` Machines, by name. Those that are already being deleted count first."""
+) -> tuple[dict[str, Steps], list[str]]:
+    """The steps that delete or hand over the surplus Machines, by name, and what the others of them wait for.
+
+    Those that are already being deleted count first. One that has only just been received is no surplus.
+    """
     retiring = deployment is not None and scale_down.is_retiring(machine_set, deployment)
-    surplus = scale_down.deletion_order(machine_set, machines, retiring=retiring)[:count]
-    why = f"to scale down to {machine_set.spec.replicas}"
+    uncounted = in_place.unacknowledged(machine_set, machines)
+    counted = [each for each in machines if each.name not in uncounted]
+    order = scale_down.deletion_order(machine_set, counted, retiring=retiring)
+    surplus = [each for each in order[: max(0, len(order) - (machine_set.spec.replicas or 0))] if not each.deleting]
     causes = (deployment and rollout.outdated(machine_set, deployment, now)) or [REPLICAS]
-    # Updates come first: a hook that arrives with the smaller number must be on the Machine before it goes.
-    return {
-        each.name: view.derive(children.updates, machine_set.key, each.key) or [_delete(each, why, causes)]
-        for each in surplus
-        if not each.deleting
-    }
+    hands_over = deployment is not None and bool(machine_set.annotations.get(in_place.MOVE_TO))
+    leaving: dict[str, Steps] = {}
+    waits = []
+    for each in surplus:
+        # Updates come first: a hook that arrives with the smaller number must be on the Machine before it goes.
+        if updates := view.derive(children.updates, machine_set.key, each.key):
+            leaving[each.name] = updates
+        elif not (hands_over and moves.is_worth_moving(each)):
+            leaving[each.name] = [_delete(each, f"to scale down to {machine_set.spec.replicas}", causes)]
+        elif isinstance(move := moves.move(machine_set, each, causes, view), str):
+            waits.append(move)
+        else:
+            leaving[each.name] = [move]
+    return leaving, list(dict.fromkeys(waits))
 
 
 def _delete(machine: Machine, why: str, causes: Sequence[Difference] = ()) -> Step:

@@ -9,6 +9,7 @@ from capyard.api.contract import Missing, ProviderObject
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.api.templates import TemplateError
+from capyard.controllers.machineset import moves
 from capyard.engine.steps import Steps
 from capyard.engine.view import View
 from capyard.kube.objects import Key, to_json
@@ -87,6 +88,8 @@ def updates(view: View, set_key: Key, machine_key: Key) -> Steps:
     machine_set, machine = view.spec_of(MachineSet, set_key), view.get(Machine, machine_key)
     if machine_set is None or machine is None or not graph.bears_uid(machine, machine_set):
         return []
+    if starting := moves.start(view, machine_set, machine, MANAGER):
+        return starting
     template = machine_set.spec.template
     spec = rollout.in_place_changes(machine.spec, template.spec)
     found = (view.resolve(machine.namespace, ref) for ref in creation.refs_of(machine.spec))

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from capyard.api import conditions
+from capyard.api import conditions, in_place
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet, MachineSetStatus
 from capyard.kube.selectors import selector_of
@@ -13,18 +13,23 @@ from capyard.lifecycle import common_steps, machine_counts
 
 
 def of(
-    machine_set: MachineSet, machines: Sequence[Machine], obstacles: Sequence[str], now: datetime
+    machine_set: MachineSet,
+    machines: Sequence[Machine],
+    obstacles: Sequence[str],
+    now: datetime,
+    waits: Sequence[str] = (),
 ) -> MachineSetStatus:
-    """`obstacles` say why no Machine can be made."""
+    """`obstacles` say why no Machine can be made, and `waits` why surplus ones cannot be handed to another set."""
     stored, generation = machine_set.status, machine_set.metadata.generation
     replicas = machine_set.spec.replicas
     desired = 0 if machine_set.deleting else len(machines) if replicas is None else replicas
     counts = machine_counts.count(machines)
+    staying = len(machines) - len(in_place.unacknowledged(machine_set, machines))
     wanted = [
         machine_counts.machines_ready(machines),
         machine_counts.machines_up_to_date(machines),
         machine_counts.scaling_up(len(machines), desired, obstacles),
-        machine_counts.scaling_down(len(machines), desired, machine_counts.deletion_obstacles(machines)),
+        machine_counts.scaling_down(staying, desired, [*waits, *machine_counts.deletion_obstacles(machines)]),
         machine_counts.remediating(machines),
         machine_counts.deleting(machine_set, machines, common_steps.foreign_finalizers(machine_set)),
     ]

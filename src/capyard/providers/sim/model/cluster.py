@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from capyard.fakeapi import kinds, pods
 from capyard.fakeapi.rest import Rest
-from capyard.fakeapi.store import Store, key_of
+from capyard.fakeapi.store import Store, key_of, with_fields
 from capyard.kube.objects import Json, Key, Model, dig
 from capyard.providers.api import Host, HostRequest, HostState
 from capyard.providers.sim.model import kubeadm, ledger, nodes, userdata, workloads
@@ -197,6 +197,18 @@ class Cluster:
             self.advance(self.store.now)
         else:
             self._stop_reporting(host)
+
+    def upgrade_host(self, name: str, version: str) -> None:
+        """Has a running host's kubelet and control plane take a new version, as an in-place upgrade does."""
+        host = self.hosts[name]
+        if host.kubelet is None or host.kubelet.version == version:
+            return
+        plane = replace(host.control_plane, version=version) if host.control_plane else None
+        self._set_host(name, replace(host, kubelet=replace(host.kubelet, version=version), control_plane=plane))
+        self.note("host-upgraded", name, version)
+        if node := self._node_of(host):
+            info = node["status"]["nodeInfo"] | {"kubeletVersion": version}
+            self.store.put(kinds.NODE, with_fields(node, "status", nodeInfo=info))
 
     def remove_member(self, member_id: int) -> None:
         """Removes an etcd member. Raises EtcdError if etcd would refuse."""

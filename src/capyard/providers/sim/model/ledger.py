@@ -14,6 +14,7 @@ Event = Literal[
     "host-destroyed",
     "host-stopped",
     "host-started",
+    "host-upgraded",
     "init",
     "join",
     "boot-failed",
