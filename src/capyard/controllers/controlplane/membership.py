@@ -1,4 +1,4 @@
-"""Chooses the next Machine to add to a control plane, to update or to remove. Only one change is under way at a time."""
+"""Chooses the next Machine to add, update or remove. Only one change is under way at a time."""
 
 from dataclasses import replace
 from datetime import datetime

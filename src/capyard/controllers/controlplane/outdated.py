@@ -173,7 +173,7 @@ def side_by_side(have: KubeadmConfigSpec, want: KubeadmConfigSpec) -> tuple[Json
 
 def _aligned(have: Json, want: Json) -> Json:
     """`have`, with whatever means the same in both spelled as in `want`."""
-    aligned = {}
+    aligned: Json = {}
     for name in {**have, **want}:
         ours, theirs = ({name: each[name]} if name in each else {} for each in (have, want))
         if _normalized(ours) == _normalized(theirs):

@@ -121,9 +121,8 @@ def _rolling_out(facts: Facts, obstacles: Sequence[str]) -> Condition:
         return replace(machine_counts.progress("RollingOut", ""), message=_without_config_message(facts))
     lines = [f"Updating {conditions.listing('Machine', updating)} in place"] if updating else []
     if names:
-        lines.append(
-            f"{'Then updating or replacing' if updating else 'Replacing'} {conditions.listing('Machine', names)} because:"
-        )
+        verb = "Then updating or replacing" if updating else "Replacing"
+        lines.append(f"{verb} {conditions.listing('Machine', names)} because:")
         lines += (f"* {each}" for each in _causes(facts))
     if obstacles:
         lines += ["Held up by:", *(f"* {each}" for each in obstacles)]
