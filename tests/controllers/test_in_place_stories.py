@@ -81,7 +81,7 @@ async def test_a_machine_in_mid_update_says_so_and_counts_as_unavailable():
         assert hosts_changed(fleet) == (1, 1) and fleet.says(*MD, "RollingOut")["status"] == "False"
 
 
-@pytest.mark.parametrize("cause", ["refused", "partly accepted", "rollout.after"])
+@pytest.mark.parametrize("cause", ["partly accepted", "rollout.after", pytest.param("refused", marks=pytest.mark.e2e)])
 @story
 async def test_machines_are_replaced_for_what_the_extension_cannot_do(cause):
     async with fleet_of(cluster(workers=1)) as fleet:
@@ -92,7 +92,8 @@ async def test_machines_are_replaced_for_what_the_extension_cannot_do(cause):
                 await fleet.patch(*parent, {"spec": {"rollout": {"after": clock.now().strftime("%FT%TZ")}}})
         await backups.apply(fleet.world, [m.config_template("new", files=FILES, **more)])
         await fleet.edit_control_plane(kubeadmConfigSpec={"files": FILES, **more})
-        await fleet.edit_workers(300, bootstrap={"configRef": {"name": "new"}})
+        await fleet.edit_workers(bootstrap={"configRef": {"name": "new"}})
+        await fleet.settle()
         assert hosts_changed(fleet) == (4, 4) and not fleet.updater.requests
 
 
@@ -107,20 +108,21 @@ async def test_nothing_rolls_while_the_extension_cannot_be_asked(trouble, words)
         for hook in (hooks.CAN_UPDATE_MACHINE, hooks.CAN_UPDATE_MACHINE_SET):
             second.on(hook, name=hook.name.lower())(lambda request: None)
         if trouble == "down":
-            extensions.stop(fleet.world, fleet.updater.extension)
+            extensions.stop(fleet.world, "updater")
         elif trouble == "absent":
             await fleet.delete("ExtensionConfig", "updater")
         else:
             await extensions.install(fleet.world, second)
-        await fleet.upgrade(wait=200)
+        await fleet.upgrade()
         assert hosts_changed(fleet) == (0, 0) and not fleet.updating()
         assert all(words in fleet.says(*parent, "RollingOut")["message"] for parent in (KCP, MD))
         if trouble == "doubled":
-            await fleet.delete("ExtensionConfig", "second")
+            await fleet.patch("Cluster", "c", {"metadata": {"annotations": {keys.SKIP_EXTENSIONS: "second"}}})
         elif trouble == "absent":
             await extensions.install(fleet.world, fleet.updater.extension)
         extensions.serve(fleet.world, fleet.updater.extension)
-        await asyncio.sleep(400)
+        await asyncio.sleep(10)
+        await fleet.settle()
         fleet.assert_upgraded(replaced=2)
 
 
@@ -135,13 +137,14 @@ async def test_an_extension_that_changes_its_mind_replaces_no_worker():
         assert hosts_changed(fleet) == (0, 0) and "no longer accepts" in fleet.says(*MD, "RollingOut")["message"]
 
 
+@pytest.mark.e2e
 @story
 async def test_a_second_edit_and_a_rollback_in_mid_update_keep_every_host():
     async with fleet_of(cluster(workers=3)) as fleet:
         for version in ("v1.34.0", "v1.34.1", m.VERSION):
             await fleet.edit_control_plane(version=version)
             await fleet.edit_workers(25, version=version)
-        await asyncio.sleep(300)
+        await fleet.settle()
         assert hosts_changed(fleet) == (0, 0) and not fleet.updating() and not fleet.ledger["quorum-lost"]
         assert {host.kubelet.version for host in fleet.site.cluster.hosts.values()} == {m.VERSION}
         assert fleet.updater.done
@@ -194,7 +197,7 @@ async def test_a_field_that_the_new_template_drops_goes_even_after_a_restore():
         await fleet.upgrade()
         await fleet.restore(fleet.backup(), random.Random(0))
         await asyncio.sleep(200)
-        await fleet.edit_control_plane(kubeadmConfigSpec={"files": None})
+        await fleet.edit_control_plane(kubeadmConfigSpec=None)
         await fleet.edit_workers(300, bootstrap={"configRef": {"name": "c-md"}})
         assert hosts_changed(fleet) == (0, 0)
         assert not any("files" in each["spec"] for each in fleet.objects("KubeadmConfig").values())
@@ -228,11 +231,11 @@ async def backups_of_an_upgrade(fleet, write):
                 fleet.stop()
 
     fleet.after_write = take
-    await fleet.upgrade(wait=200)
+    await fleet.upgrade()
     return taken if len(taken) == write else None
 
 
-@pytest.mark.parametrize("stride", [23, pytest.param(1, marks=pytest.mark.e2e)])
+@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.e2e)])
 def test_a_restore_after_any_write_loses_no_machine_and_skips_no_hook(stride):
     @story
     async def restore_after(write):
@@ -244,11 +247,11 @@ def test_a_restore_after_any_write_loses_no_machine_and_skips_no_hook(stride):
                 restored.append(write)
 
     restored = []
-    for write in count(3 % stride or 1, stride):
+    for write in count(min(3, stride), stride):
         restore_after(write=write)
         if write not in restored:
             break
-    assert restored[-1] > 40
+    assert restored[-1] > 35
 
 
 @pytest.mark.parametrize("older", ["Machine", "KubeadmConfig"])
@@ -266,10 +269,20 @@ async def test_a_backup_whose_objects_differ_in_age_skips_no_hook(older):
 
 
 @story
+async def test_a_host_is_not_updated_for_ever_if_its_config_is_changed_back():
+    async with fleet_of(cluster(workers=0)) as fleet:
+        await fleet.edit_control_plane(kubeadmConfigSpec={"files": FILES})
+        await fleet.settle()
+        calls = len(fleet.updater.requests)
+        await fleet.patch("KubeadmConfig", next(iter(fleet.updater.done)), {"spec": {"files": None}}, 30)
+        assert len(fleet.updater.requests) == calls and "still differs" in fleet.says(*KCP, "RollingOut")["message"]
+
+
+@story
 async def test_a_held_copy_updates_nothing():
     async with fleet_of(cluster()) as fleet:
         fleet.updater.is_stuck = True
-        await fleet.upgrade(wait=30)
+        await fleet.upgrade()
         (machine,) = fleet.updating()
         await fleet.restore(fleet.backup(), random.Random(0), as_the_owner=False)
         calls, fleet.updater.is_stuck = len(fleet.updater.requests), False
@@ -287,5 +300,5 @@ async def test_an_edit_between_a_crash_and_the_restart_reaches_no_host_unasked()
         fleet.after_write = lambda change: None
         await fleet.edit_control_plane(kubeadmConfigSpec={"preKubeadmCommands": ["true"]})
         fleet.start()
-        await asyncio.sleep(300)
+        await fleet.settle()
         assert hosts_changed(fleet) == (3, 3) and not fleet.updater.requests

@@ -102,11 +102,23 @@ class Updater:
         return None
 
 
+class _Connection:
+    """A manager's client. Cancelling a manager takes a while, and after its crash no write may get out."""
+
+    def __init__(self, api):
+        self._api, self.is_cut = api, False
+
+    def __getattr__(self, name):
+        if self.is_cut and name in ("create", "patch", "delete"):
+            return lambda *arguments, **options: asyncio.Event().wait()
+        return getattr(self._api, name)
+
+
 class Fleet:
     """A plane whose manager can crash, with the checks that must hold after every change."""
 
     def __init__(self, tasks):
-        self._tasks, self._running = tasks, []
+        self._tasks, self._running, self._writes = tasks, [], 0
         self.world = World(random.Random(0))
         self.updater = Updater(self.world.hosts)
         self.ledger, self.most_at_once, self.crashes = Counter(), Counter(), 0
@@ -148,31 +160,45 @@ class Fleet:
     async def edit_workers(self, wait=0, **spec):
         await self.patch("MachineDeployment", "c-md", {"spec": {"template": {"spec": spec}}}, wait)
 
-    async def upgrade(self, wait=400):
+    async def upgrade(self):
         """Changes the version, the files and the hosts' template, of the control plane and of the workers."""
         await backups.apply(
             self.world, [m.machine_template("new", bootSeconds=1), m.config_template("new", files=FILES)]
         )
         host = {"infrastructureRef": {"name": "new"}}
         await self.edit_control_plane(version=NEXT, kubeadmConfigSpec={"files": FILES}, machineTemplate={"spec": host})
-        await self.edit_workers(wait, version=NEXT, bootstrap={"configRef": {"name": "new"}}, **host)
+        await self.edit_workers(version=NEXT, bootstrap={"configRef": {"name": "new"}}, **host)
+        await self.settle()
 
     def start(self):
         world = self.world
         world.server.observers.append(self._note)
         extensions.serve(world, self.updater.extension)
         self._running = [
-            self._tasks.create_task(each) for each in (world.collector(), world.provider(), world.manager())
+            self._tasks.create_task(each) for each in (world.collector(), world.provider(), self._manager())
         ]
 
+    def _manager(self):
+        connection = self._connection = _Connection(self.world.api(USER))
+        return self.world.manager(lambda api: connection)
+
+    async def settle(self):
+        """Waits until nothing has been written for longer than an update pauses."""
+        seen = None
+        while seen != self._writes:
+            seen = self._writes
+            await asyncio.sleep(30)
+
     def stop(self):
+        self._connection.is_cut = True
         for task in self._running:
             task.cancel()
 
     def crash(self):
         self.crashes += 1
+        self._connection.is_cut = True
         self._running.pop().cancel()
-        self._running.append(self._tasks.create_task(self.world.manager()))
+        self._running.append(self._tasks.create_task(self._manager()))
 
     def backup(self):
         """What a backup of the namespace restores: no ExtensionConfig, status, UIDs, owners or field managers."""
@@ -201,6 +227,7 @@ class Fleet:
             roles = Counter(keys.CONTROL_PLANE in each["metadata"]["labels"] for each in self.updating())
             self.most_at_once |= roles
         if change.user == USER and change.kind.kind != "Event":
+            self._writes += 1
             self.after_write(change)
 
     def assert_upgraded(self, replaced=0):
@@ -221,7 +248,7 @@ class Fleet:
         for machine in self.machines(control_plane=False).values():
             assert [each["name"] for each in machine["metadata"]["ownerReferences"]] == [machine_set]
         annotations = {key for obj in self.world.server.everything() for key in obj["metadata"].get("annotations", ())}
-        assert not {key for key in annotations if "in-place" in key or key.endswith(("pending-hooks", "update-to"))}
+        assert not {key for key in annotations if "in-place" in key or key == keys.PENDING_HOOKS}
 
 
 @asynccontextmanager
@@ -231,7 +258,7 @@ async def fleet_of(objects):
         fleet.start()
         await extensions.install(fleet.world, fleet.updater.extension)
         await backups.apply(fleet.world, objects)
-        await asyncio.sleep(90)
+        await fleet.settle()
         fleet.watch_the_hosts()
         yield fleet
         fleet.stop()

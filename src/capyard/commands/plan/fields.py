@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from capyard.commands.plan.model import Reason
+from capyard.engine.causes import Difference
 from capyard.kube.objects import FieldPath, Json, dig, spelled
 
 # Not `dataSecretName` or `secretRef`, which only point at one.
@@ -69,3 +70,11 @@ def _text(value: Any) -> str:
         return "(none)"
     text = value if isinstance(value, str) and value and value.isprintable() else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+
+
+def of_cause(cause: Difference) -> Reason:
+    """The reason for which a controller replaces or updates a Machine."""
+    old, new = (None if value == "" else value for value in (cause.old, cause.new))
+    if old is None and new is None:
+        return Reason(field=cause.field, message=str(cause))
+    return reason(cause.field, old, new)

@@ -83,6 +83,12 @@ class ClusterHosts:
             kubelet = Kubelet(node=node, version=params.version or _ANY_VERSION, labels={}, taints=())
             model.admit(host, kubeadm.Setup(kubelet))
 
+    def upgrade(self, name: str, version: str) -> None:
+        """Has a host take the version of its in-place update."""
+        with self.site.change() as model:
+            if name in model.hosts:
+                model.upgrade_host(name, version)
+
     def remove(self, name: str) -> None:
         with self.site.change() as model:
             model.destroy_host(name)

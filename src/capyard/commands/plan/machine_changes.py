@@ -9,7 +9,7 @@ from capyard.commands.plan.hosts import BOOT_SECONDS
 from capyard.commands.plan.initial_state import InitialState, name_of
 from capyard.commands.plan.model import Action, MachineChange, Reason, Summary
 from capyard.commands.plan.simulation import MachineEvent, Trace
-from capyard.engine.causes import REPLICAS, Difference
+from capyard.engine.causes import REPLICAS
 from capyard.engine.steps import Step
 from capyard.kube.objects import Key, dig
 from capyard.ownership.links import MACHINE, Ref
@@ -87,7 +87,7 @@ def _creations_and_deletions(
             elif not step.causes:
                 yield Reason(message=deletion_reason(step))
             else:
-                yield from map(_reason, step.causes)
+                yield from map(fields.of_cause, step.causes)
 
     growth = len(created) - len(deleted)
     resized = _resized(state, trace, parent, growth)
@@ -102,13 +102,6 @@ def _creations_and_deletions(
         yield _Entry(first, parent, "replace", len(replaced), replaced, reasons(replaced))
     if growth > 0:
         yield _Entry(min(created.values()), parent, "create", growth, (), [resized])
-
-
-def _reason(cause: Difference) -> Reason:
-    old, new = (None if value == "" else value for value in (cause.old, cause.new))
-    if old is None and new is None:
-        return Reason(field=cause.field, message=str(cause))
-    return fields.reason(cause.field, old, new)
 
 
 def _resized(state: InitialState, trace: Trace, parent: Ref, growth: int) -> Reason:

@@ -4,7 +4,7 @@ import asyncio
 import random
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from capyard.api import conditions
 from capyard.api.bootstrap import KubeadmConfig
 from capyard.api.health import MachineHealthCheck
+from capyard.api.in_place import IN_PROGRESS
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.commands.plan import fields, setup
@@ -28,6 +29,7 @@ from capyard.engine.steps import Delete, Patch, Step
 from capyard.kube.api import NotFound
 from capyard.kube.objects import GroupKind, Json, Key, Resource, dig, to_json
 from capyard.kube.patches import merge_patch
+from capyard.lifecycle.in_place.marks import Mark
 from capyard.ownership.links import MACHINE, Ref
 from capyard.simulator import clock
 from capyard.simulator.server import Change
@@ -193,6 +195,8 @@ class _Run:
                 self._trace.outcomes[ref.key].deleted = self._event(machine)
             elif edit and not edit.old and not machine["spec"].get("providerID"):
                 self._trace.created[ref.key] = self._event(machine)
+            elif IN_PROGRESS in (machine["metadata"].get("annotations") or ()):
+                self._note_reasons(machine, [Reason(message="its update is under way")])
             elif edit and edit.old:
                 self._note_update(edit.old, edit.new)
 
@@ -213,6 +217,11 @@ class _Run:
             trace.created.pop(ref.key, None)
             if self._existed(ref.key):
                 trace.outcomes[ref.key].deleted = trace.outcomes[ref.key].deleted or self._event(obj)
+        was_updating, is_updating = (
+            IN_PROGRESS in (dig(x, "metadata", "annotations") or ()) for x in (change.old, obj)
+        )
+        if was_updating and not is_updating and (version := obj["spec"].get("version")):
+            self._hosts.upgrade(obj["spec"]["infrastructureRef"]["name"], version)
         if change.new is None:
             self._hosts.remove(host := obj["spec"]["infrastructureRef"]["name"])
             self._servers.release(host)
@@ -228,15 +237,20 @@ class _Run:
             outcomes[key].awaited += step.awaited
         elif isinstance(step, Delete):
             outcomes[key].deletion = step
+        elif isinstance(step, Mark):
+            self._note_reasons(to_json(step.obj), map(fields.of_cause, step.causes))
         # A Machine's own controller only copies what its providers report.
         elif not isinstance(subject, Machine):
             machine = to_json(step.obj)
             self._note_update(machine, merge_patch(machine, step.patch))
 
     def _note_update(self, old: Json, new: Json) -> None:
-        if changes := fields.changed(old, new):
-            outcome = self._trace.outcomes[ref_of(old).key]
-            outcome.updated = outcome.updated or self._event(old)
+        self._note_reasons(old, fields.changed(old, new))
+
+    def _note_reasons(self, machine: Json, reasons: Iterable[Reason]) -> None:
+        if changes := list(reasons):
+            outcome = self._trace.outcomes[ref_of(machine).key]
+            outcome.updated = outcome.updated or self._event(machine)
             outcome.updates += changes
 
     def _existed(self, machine: Key) -> bool:

@@ -32,6 +32,9 @@ def is_possible(view: View, facts: Facts, replica: Replica) -> bool | Unknown:
     updater = updaters.find(view, facts.cluster, hooks.CAN_UPDATE_MACHINE)
     if updater is None or isinstance(updater, Unknown):
         return updater or False
+    if machine.annotations.get(marks.ACCEPTED) == _record(facts, config):
+        # Another update would end the same way, and restart the host for ever.
+        return Unknown(f"Machine {machine.name} still differs after its update. Delete it to have it replaced")
     rewrite = _host_rewrite(view, facts.control_plane, host)
     if isinstance(rewrite, Missing):
         return Unknown(rewrite.message)
@@ -53,9 +56,12 @@ def is_possible(view: View, facts: Facts, replica: Replica) -> bool | Unknown:
 
 def begin(view: View, facts: Facts, replica: Replica) -> Plan:
     """Starts an update that `is_possible`, once every Machine is healthy."""
+    assert replica.config
     if obstacles := preflight.to_resizing(facts):
         return Plan(obstacles=obstacles)
-    return _start(view, facts, replica, [marks.begin(replica.machine, _digest(facts), replica.differences)])
+    return _start(
+        view, facts, replica, [marks.begin(replica.machine, _record(facts, replica.config), replica.differences)]
+    )
 
 
 def go_on(view: View, facts: Facts) -> Plan:
@@ -64,7 +70,7 @@ def go_on(view: View, facts: Facts) -> Plan:
         parts = replica.parts
         if in_place.stage(replica.machine, parts) is not in_place.Stage.STARTING or not replica.has_its_parts:
             continue
-        if replica.machine.annotations.get(marks.ACCEPTED, _digest(facts)) == _digest(facts):
+        if replica.machine.annotations.get(marks.ACCEPTED, _digest(facts)).startswith(_digest(facts)):
             return _start(view, facts, replica, [])
         # The spec has changed since, and nobody has accepted that. So the host gets only what has been written.
         if not any(in_place.IN_PROGRESS in part.annotations for part in parts):
@@ -119,6 +125,11 @@ def _config_rewrite(control_plane: KubeadmControlPlane, config: KubeadmConfig) -
     former = merge_patch(to_json(config.spec), _FILLED_IN_FOR_EACH_HOST)
     wanted = machines.config_body(machines.config_spec(control_plane, joins=True))
     return specs.Rewrite(config, wanted, former, machines.MANAGER, why=f"give KubeadmConfig {config.name} its new spec")
+
+
+def _record(facts: Facts, config: KubeadmConfig) -> str:
+    """With the UID, a config that a restore has brought back older than its Machine is updated again."""
+    return f"{_digest(facts)}/{config.metadata.uid}"
 
 
 def _digest(facts: Facts) -> str:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from capyard.api import conditions, hooks, in_place
+from capyard.api import conditions, hooks, in_place, keys
 from capyard.api.common import Condition
 from capyard.api.contract import Missing, ProviderObject
 from capyard.api.in_place import Stage
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
+from capyard.controllers.machine import nodes
 from capyard.controllers.machine.facts import Facts
 from capyard.engine.observations import Unknown
 from capyard.engine.steps import Steps
@@ -80,11 +81,17 @@ def _risk_to_quorum(machine: Machine, view: View) -> str:
         return ""
     own = conditions.find(machine.status.conditions, _ETCD_MEMBER)
     everyone = view.lookup(Machine, indexes.control_plane_by_cluster, indexes.cluster_key(machine))
-    others = [each for each in everyone if each.name != machine.name and each.status.node_ref]
-    healthy = sum(conditions.is_true(each.status.conditions, _ETCD_MEMBER) for each in others)
+    others = [each for each in everyone if each.name != machine.name and _is_member(each)]
+    # The control plane reports no health for a Machine that is being deleted, so its Node's must do.
+    healthy = sum(conditions.is_true(x.status.conditions, nodes.READY if x.deleting else _ETCD_MEMBER) for x in others)
     if not others or 2 * healthy > len(others) + 1 or (own and own.status != conditions.TRUE):
         return ""
     return "waiting for more healthy etcd members, since etcd would lose quorum if this one stopped"
+
+
+def _is_member(machine: Machine) -> bool:
+    has_left = machine.deleting and keys.CONTROL_PLANE_CLEANUP_HOOK not in machine.annotations
+    return machine.status.node_ref is not None and not has_left
 
 
 def _what_the_start_needs(facts: Facts, view: View) -> str:

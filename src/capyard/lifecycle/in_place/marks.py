@@ -18,7 +18,7 @@ from capyard.engine.steps import Patch, Premises, Step
 from capyard.kube.objects import Json, Resource
 
 ACCEPTED = f"{keys.OURS}update-to"
-"""On a control-plane Machine whose update is starting: a digest of the specs that the updater has accepted."""
+"""On a control-plane Machine that has been updated: `<digest>/<UID>`, of the accepted specs and of its config."""
 
 _HOOK = hooks.UPDATE_MACHINE.name
 
@@ -64,7 +64,7 @@ def on_parts(parts: Iterable[Resource]) -> list[Step]:
 def hand_to_the_updater(machine: Machine, spec: Json) -> Step:
     """Patches the Machine's own spec, and makes `UpdateMachine` pending. Its parts must have been written."""
     pending = hooks.pending_annotation({*hooks.pending(machine), _HOOK})
-    patch = _annotating({IN_PROGRESS: "", ACCEPTED: None, ARRIVING: None, **pending}) | {"spec": spec}
+    patch = _annotating({IN_PROGRESS: "", ARRIVING: None, **pending}) | {"spec": spec}
     why = f"start the in-place update of Machine {machine.name}"
     return Mark(machine, patch, why=why, event="SuccessfulStartInPlaceUpdate", event_on=machine)
 

@@ -42,13 +42,13 @@ class Rewrite(Step):
         return self.part.kind, self.part.key
 
     async def perform(self, io: StepContext) -> None:
-        writer = io.cluster()
+        writer, spec = io.cluster(), to_json(dig(self.part, "spec") or {})
+        dropped = diff(spec, without_dropped(spec, self.former, self.spec))
         # The origin is written last, since it is how a later decision finds the former template.
-        drops_fields = bool(self._leftovers(self.part))
-        annotations = {IN_PROGRESS: ""} | ({} if drops_fields else self.origin)
+        annotations = {IN_PROGRESS: ""} | ({} if dropped else self.origin)
         await writer.apply(self.part, self.body(annotations), manager=self.manager)
-        if drops_fields and ((leftovers := self._leftovers(writer.latest(self.part))) or self.origin):
-            await writer.patch(self.part, {"metadata": {"annotations": self.origin}, "spec": leftovers})
+        if dropped:
+            await writer.patch(self.part, {"metadata": {"annotations": self.origin}, "spec": dropped})
 
     def body(self, annotations: dict[str, str]) -> Json:
         """What is applied. It repeats the labels and annotations that the manager has set, or they would go."""
@@ -60,10 +60,6 @@ class Rewrite(Step):
         }
         metadata = {"name": part.name, "namespace": part.namespace, "labels": labels, "annotations": kept | annotations}
         return {"apiVersion": part.api_version, "kind": part.kind, "metadata": metadata, "spec": self.spec}
-
-    def _leftovers(self, part: Resource) -> Json:
-        spec = to_json(dig(part, "spec") or {})
-        return diff(spec, without_dropped(spec, self.former, self.spec))
 
 
 def from_template(view: View, part: ProviderObject, ref: ContractRef, manager: str) -> Rewrite | Missing | None:
