@@ -9,7 +9,7 @@ from typing import Any, get_args
 import msgspec
 from cyclopts import App, Argument
 
-from capyard.api.kinds import MODELS
+from capyard.api.kinds import ALL_MODELS
 from capyard.api.openapi import schema_of
 from capyard.cli.parser import app
 from capyard.kube.objects import Json, Resource
@@ -99,7 +99,7 @@ def _meaning(argument: Argument) -> str:
 
 
 def _fields_page() -> str:
-    kinds = [model for model in MODELS if model.KIND.kind not in _UNSUPPORTED_KINDS]
+    kinds = [model for model in ALL_MODELS if model.KIND.kind not in _UNSUPPORTED_KINDS]
     kinds += [model for provider in (SSH, Local, Sim) for model in models_of(provider)]
     shared = _shared_types(kinds)
     blocks = [_NOTICE, "# Fields", _FIELDS_INTRO]

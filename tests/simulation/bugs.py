@@ -17,6 +17,7 @@ from capyard.kube.admission import Verdict
 from capyard.kube.objects import dig
 from capyard.kube.patches import merge_patch
 from capyard.lifecycle import common_steps
+from capyard.lifecycle.releases import values
 from capyard.ownership import graph, repair, table
 
 
@@ -109,6 +110,11 @@ def no_plane_id():
     return patch.object(record, "of", of_any_plane)
 
 
+def no_release():
+    """Controllers make Machines from the spec as it is, whatever has been released."""
+    return patch.object(values, "as_released", lambda obj, released: obj)
+
+
 ALL = {
     bug.__name__.replace("_", "-"): bug
     for bug in (
@@ -122,5 +128,6 @@ ALL = {
         no_validation,
         no_pause,
         no_plane_id,
+        no_release,
     )
 }

@@ -12,6 +12,7 @@ from capyard.kube.objects import dig
 from tests.simulation import objects as o
 
 STARTUP_SECONDS = 150
+WAITING_KINDS = ("KubeadmControlPlane", "MachineDeployment")
 
 
 @dataclass
@@ -85,6 +86,8 @@ class ExpectedMachines:
         self.has_health_check = self.is_torn_down = False
         self.is_blind = False
         """Whether the store has gone back, and the cluster that alone could show it has been out of reach since."""
+        self.is_frozen = False
+        """Whether a RolloutPolicy lets no change through. Only deployments and control planes wait for one."""
 
     def staying(self, group):
         return {name: each for name, each in self.members.items() if each.group == group and each.stays}
@@ -93,6 +96,8 @@ class ExpectedMachines:
         """The operator has written a control plane, deployment, pool or set."""
         name, replicas, make = o.name(obj), obj["spec"]["replicas"], make_of_group(obj)
         group = self.groups.setdefault(name, Group(replicas, make))
+        if self.is_frozen and obj["kind"] in WAITING_KINDS:
+            make = group.make
         if replicas < group.replicas:
             group.surplus = max(group.surplus, group.most - replicas)
         group.replicas, group.make, group.most = replicas, make, max(group.most, replicas)

@@ -13,7 +13,7 @@ from unittest.mock import patch
 from capyard.engine import manager, status_queue
 from capyard.kube.api import ApiError
 from capyard.simulator import clock
-from tests.simulation import copies, edits, faults, rest, restores, shapes
+from tests.simulation import copies, edits, faults, freezes, rest, restores, shapes
 from tests.simulation import objects as o
 from tests.simulation.faulty_api import CALM
 from tests.simulation.stage import Stage
@@ -47,12 +47,25 @@ async def random_story(stage):
             break
         if rng.random() < 0.08:
             await copies.take_over_from_a_live_plane(stage)
+        elif rng.random() < 0.2 and not await frozen_round(stage):
+            break
         await _storm(stage, _draw(rng, _OPERATIONS, rng.randint(1, 4)))
     # Some are deleted in the middle of whatever is going on.
     if rng.random() < 0.7 and await rest.come_to_rest(stage):
         await rest.check_a_restart_writes_nothing(stage)
     await _storm(stage, [edits.tear_down])
     await rest.come_to_rest(stage)
+
+
+async def frozen_round(stage):
+    """Edits and faults during a freeze, in which no Machine may be made from an edit. Returns as `come_to_rest`."""
+    await freezes.begin(stage)
+    waiting = _draw(stage.rng, freezes.WEIGHTS, stage.rng.randint(1, 2))
+    await _storm(stage, [*waiting, *_draw(stage.rng, _OPERATIONS, stage.rng.randint(1, 4))])
+    if is_at_rest := await rest.come_to_rest(stage):
+        freezes.check_that_the_cluster_says_so(stage)
+    await freezes.end(stage)
+    return is_at_rest
 
 
 def plain_story(manifests, *operations):

@@ -57,6 +57,7 @@ def _owner(obj, objects, by_title):
             | "MachineHealthCheck"
             | "KubeadmControlPlane"
             | "SimCluster"
+            | "Release"
         ):
             return _CLUSTER
         case "SimMachine" | "SimMachinePool" | "KubeadmConfig":

@@ -98,8 +98,12 @@ def _lack(stage, group):
     machines = [obj for obj in stage.plane.objects() if stands_for_a_host(obj) and o.group_of(obj) == o.name(group)]
     if len(machines) != group["spec"]["replicas"]:
         return f"has {len(machines)} Machines, not {group['spec']['replicas']}"
-    is_outdated = any(stage.expected.members[o.name(each)].make != make_of_group(group) for each in machines)
+    is_outdated = any(stage.expected.members[o.name(each)].make != _wanted(stage, group) for each in machines)
     return "has outdated Machines" if is_outdated and group["kind"] != "MachineSet" else ""
+
+
+def _wanted(stage, group):
+    return stage.expected.groups[o.name(group)].make if stage.expected.is_frozen else make_of_group(group)
 
 
 def _held(plane):
@@ -251,10 +255,10 @@ def _is_only_for_left_nodes(stage, held):
 async def _match_versions(stage):
     """kubeadm joins only a control plane of its own minor version."""
     if control_plane := stage.plane.get("KubeadmControlPlane", "c-cp"):
-        version = edits.version_of(control_plane)
+        version = _wanted(stage, control_plane)[0]
         for group in stage.plane.groups():
-            if edits.version_of(group).removeprefix("v")[:4] != version.removeprefix("v")[:4]:
-                await edits.edit(stage, group, edits.with_version(group, version))
+            if _wanted(stage, group)[0][:4] != version[:4]:
+                await edits.edit(stage, group, edits.with_version(group, f"v{version}"))
 
 
 async def _replace_dead_machines(stage):

@@ -46,6 +46,8 @@ class Stage:
         self.has_lost_objects = False
         """Set once a backup has been restored that was old, or taken in the middle of a deletion."""
         self.manifests, self.backups, self.put_back = [], [], []
+        self.policy = None
+        """The RolloutPolicy that every plane has, as Git would see to."""
         self.after_write = []
         """Each is called with the process that wrote."""
         self.last_write = (0, "")
@@ -84,6 +86,8 @@ class Stage:
     def new_copy(self):
         plane = Plane(self, next(self._names))
         plane.world.server.observers.append(partial(self._stored, plane))
+        if self.policy:
+            plane.world.server.load(self.policy)
         return plane
 
     def wrote(self, process, what):

@@ -58,6 +58,7 @@ _POOL = (
     Column("Pool Name", "string", ".spec.poolRef.name", "The name of the address pool"),
     Column("Pool Kind", "string", ".spec.poolRef.kind", "The kind of the address pool"),
 )
+_PROGRESS = {"clusters": "there are", "waiting": "wait", "rolling": "roll out", "soaking": "soak", "failed": "failed"}
 
 COLUMNS: dict[str, tuple[Column, ...]] = {
     "Cluster": (
@@ -122,6 +123,24 @@ COLUMNS: dict[str, tuple[Column, ...]] = {
     "ClusterResourceSet": (condition("Applied", "ResourcesApplied"), PAUSED, AGE),
     "ClusterResourceSetBinding": (_CLUSTER, AGE),
     "IPAddress": (Column("Address", "string", ".spec.address", "The address that was given out"), *_POOL, AGE),
+    "RolloutPolicy": (
+        condition("Open"),
+        condition("Halted"),
+        *(
+            Column(name.title(), "integer", f".status.{name}", f"How many of its Clusters {what}")
+            for name, what in _PROGRESS.items()
+        ),
+        AGE,
+    ),
+    "Release": (
+        Column("Wave", "string", ".spec.policies[0].wave", "The Cluster's wave in its first policy"),
+        Column("Released", "string", ".spec.id", "The last change that was released"),
+        Column("Pending", "string", ".spec.pending.id", "The change that waits"),
+        Column("Started", "date", ".spec.progress.startedAt", "The time since the rollout began"),
+        Column("Finished", "date", ".spec.progress.finishedAt", "How long it has soaked"),
+        Column("Failure", "string", ".spec.halt.message", "Why it halts other Clusters", wide=True),
+        AGE,
+    ),
     "IPAddressClaim": (*_POOL, AGE),
     "ExtensionConfig": (PAUSED, condition("Discovered"), AGE),
 }

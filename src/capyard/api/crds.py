@@ -6,7 +6,7 @@ from capyard.api import keys
 from capyard.api.columns import COLUMNS, V1BETA1_COLUMNS, Column
 from capyard.api.conversion.schemas import old_schema
 from capyard.api.conversion.served import old_version
-from capyard.api.kinds import MODELS
+from capyard.api.kinds import MODELS, OWN_MODELS
 from capyard.api.openapi import schema_of
 from capyard.kube.objects import Json, Resource, dig
 
@@ -32,7 +32,7 @@ _GROUP_LABELS = {
 
 
 def all_crds() -> list[Json]:
-    """The CRDs of every kind that capyard defines, providers' kinds apart."""
+    """The CRDs of Cluster API's kinds."""
     return [
         crd(
             model,
@@ -42,6 +42,12 @@ def all_crds() -> list[Json]:
         )
         for model in MODELS
     ]
+
+
+def own_crds() -> list[Json]:
+    """The CRDs of the kinds that upstream does not have. clusterctl leaves them, as its target may lack them."""
+    made = (crd(model, columns=COLUMNS[model.KIND.kind]) for model in OWN_MODELS)
+    return [each | {"metadata": {"name": each["metadata"]["name"], "labels": _CORE_LABELS}} for each in made]
 
 
 def with_v1beta1(definition: Json) -> Json:

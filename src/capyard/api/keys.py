@@ -73,6 +73,10 @@ UPGRADE_PATH = f"{OURS}upgrade-path"
 REMAKE = f"{OURS}remake"
 BORN = f"{OURS}born"
 MADE_AFTER = f"{OURS}made-after"
+HAS_RELEASE = f"{OURS}has-release"
+RELEASE_NOW = f"{OURS}release-now"
+ACCEPT_FAILURE = f"{OURS}accept-failure"
+LAST_RELEASE = f"{OURS}last-release"
 
 # Our own annotations for runtime extensions
 OFFERED_HOOKS = f"{OURS}hooks"  # On an ExtensionConfig: the hooks that its extension last offered.

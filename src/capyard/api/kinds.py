@@ -13,6 +13,7 @@ from capyard.api.ipam import IPAddress, IPAddressClaim
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.api.pool import MachinePool
+from capyard.api.rollout_policy import Release, RolloutPolicy
 from capyard.kube.objects import Resource
 
 MODELS: tuple[type[Resource], ...] = (
@@ -34,4 +35,8 @@ MODELS: tuple[type[Resource], ...] = (
     IPAddressClaim,
     ExtensionConfig,
 )
-MODEL_OF = {model.KIND.kind: model for model in MODELS}
+"""Cluster API's kinds, each of which has an older version too."""
+OWN_MODELS: tuple[type[Resource], ...] = (RolloutPolicy, Release)
+"""The kinds that upstream does not have."""
+ALL_MODELS = (*MODELS, *OWN_MODELS)
+MODEL_OF = {model.KIND.kind: model for model in ALL_MODELS}

@@ -9,7 +9,7 @@ from capyard.commands.plan.model import ClusterPlan, Notice, Plan
 from capyard.messages import first_lines
 
 # With these, the longest comment is within GitHub's limit of 65,536 characters.
-_CLUSTERS_SHOWN, _ITEMS_SHOWN, _REASONS_SHOWN, _LONGEST_TEXT = 60, 20, 2, 240
+_CLUSTERS_SHOWN, _ITEMS_SHOWN, _REASONS_SHOWN, _LONGEST_TEXT = 50, 20, 2, 240
 
 
 def render(plan: Plan) -> str:
@@ -26,13 +26,15 @@ def render(plan: Plan) -> str:
 def _table(plan: Plan) -> Iterator[str]:
     """A line for each cluster, the most disrupted first."""
     clusters = sorted(plan.clusters, key=lambda each: (each.action != "deleted", -each.summary.disruption))
+    turns = {turn.cluster: _code(turn.message) for turn in plan.turns}
     if clusters:
-        yield "| Cluster | Create | Replace | Delete | Update | Why |"
-        yield "| --- | --: | --: | --: | --: | --- |"
+        yield "| Cluster | Create | Replace | Delete | Update | Why |" + " When |" * bool(turns)
+        yield "| --- | --: | --: | --: | --: | --- |" + " --- |" * bool(turns)
     for cluster in clusters[:_CLUSTERS_SHOWN]:
         counts = cluster.summary
         cells = (_code(cluster.cluster), counts.create, counts.replace, counts.delete, counts.update, _why(cluster))
-        yield f"| {' | '.join(map(_cell, cells))} |"
+        when = [turns.get(cluster.cluster, "At once")] if turns else []
+        yield f"| {' | '.join(map(_cell, [*cells, *when]))} |"
     if rest := len(clusters[_CLUSTERS_SHOWN:]):
         yield f"\nAnd {counted(rest, 'more cluster')}."
 

@@ -24,8 +24,10 @@ def _objects(plan: Plan) -> Iterator[str]:
 
 
 def _clusters(plan: Plan) -> Iterator[list[str]]:
+    turns = {turn.cluster: f"  {turn}" for turn in plan.turns}
     for cluster, changes in groupby(plan.changes, lambda change: change.cluster):
-        yield [f"Cluster {cluster}", *_phases(changes)]
+        yield [f"Cluster {cluster}", *filter(None, [turns.pop(cluster, "")]), *_phases(changes)]
+    yield from ([f"Cluster {cluster}", turn] for cluster, turn in turns.items())
 
 
 def _phases(changes: Iterable[MachineChange]) -> Iterator[str]:

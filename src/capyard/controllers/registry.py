@@ -13,9 +13,11 @@ from capyard.controllers import (
     machine,
     machineset,
     pool,
+    release,
     relinking,
 )
 from capyard.controllers.topology import decide as topology
+from capyard.controllers.topology import reading as topology_reading
 from capyard.engine.controller import Controller
 from capyard.engine.gate import Gate
 from capyard.hold import rules
@@ -27,4 +29,5 @@ GATE: Gate = rules.hold_reason
 def controllers() -> list[Controller[Any]]:
     packages = (machine, machineset, deployment, pool, health, addons, bootstrap, controlplane, extensions)
     of_packages = (each for package in packages for each in package.CONTROLLERS)
-    return [*map(with_common_steps, (*cluster.controllers(topology.decide), *of_packages)), relinking.CONTROLLER]
+    with_topologies = (*cluster.controllers(topology.decide), *release.controllers(topology_reading.as_asked))
+    return [*map(with_common_steps, (*with_topologies, *of_packages)), relinking.CONTROLLER]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from capyard.api.cluster import Cluster
-from capyard.api.kinds import MODELS
+from capyard.api.kinds import ALL_MODELS
 from capyard.api.machine import Machine
 from capyard.daemon import probes
 from capyard.daemon.fencing import Fence
@@ -232,7 +232,7 @@ async def _relay(source: asyncio.Event, target: asyncio.Event) -> None:
 
 
 async def _require_crds(api: Api, selection: Selection) -> None:
-    core = [model.KIND for model in (MODELS if selection.controllers else (Cluster, Machine))]
+    core = [model.KIND for model in (ALL_MODELS if selection.controllers else (Cluster, Machine))]
     await _require(api, core, "capyard install")
     for name, provider in selection.providers.items():
         await _require(api, [model.KIND for model in kinds.models_of(provider)], f"capyard install --only {name}")

@@ -17,6 +17,7 @@ from capyard.doctor import (
     orphans,
     owners,
     references,
+    releases,
     version_prefix,
 )
 from capyard.doctor.findings import Code, Finding
@@ -95,6 +96,7 @@ def examine(snapshot: Snapshot, scope: Scope, now: datetime) -> Audit:
         *expiry.check(inventory, now),
         *version_prefix.check(inventory),
         *downgrades.check(inventory),
+        *releases.check(inventory),
         *deletions.check(inventory),
     ]
     chosen = select(snapshot, scope) if scope.cluster else snapshot

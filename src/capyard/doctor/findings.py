@@ -103,6 +103,16 @@ class Code(Enum):
         Severity.ERROR,
         "Upstream replaces the Machines with older ones, which may be unable to read what the cluster has stored.",
     )
+    RELEASE_MISSING = (
+        "ReleaseMissing",
+        Severity.WARNING,
+        "Without its Release and its RolloutPolicy, a restored cluster cannot tell which changes are to wait.",
+    )
+    ROLLOUT_HALTED = (
+        "RolloutHalted",
+        Severity.WARNING,
+        "No change reaches the Clusters in the same wave or in a later one.",
+    )
     VERSION_SPELLING = (
         "VersionSpelling",
         Severity.WARNING,

@@ -12,6 +12,7 @@ from capyard.engine.connections import Connections
 from capyard.engine.dependencies import Dependencies
 from capyard.engine.observations import Known, NotLoaded, Observation, Reachable, Unknown, WatchSpec, WorkloadRef
 from capyard.engine.poll_scheduler import PollScheduler
+from capyard.engine.shard import FLEET_WIDE
 from capyard.engine.view import Derived
 from capyard.kube import decoding
 from capyard.kube.api import Query
@@ -180,7 +181,7 @@ class Caches:
 
     def _start_watch(self, spec: WatchSpec) -> _Watch:
         api, query = self.connections(spec.target), spec.query
-        if spec.target is None and spec.kind.namespaced and not spec.namespace:
+        if spec.target is None and spec.kind.namespaced and not spec.namespace and spec.kind not in FLEET_WIDE:
             query = replace(query, namespace=self._namespace)
         watch = self._watches[spec] = _Watch(query, partial(self._on_change, spec))
         self._by_kind.setdefault((spec.target, spec.kind.api_version, spec.kind.kind), {})[spec] = watch

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from capyard.api import keys
 from capyard.api.addons import ClusterResourceSet
 from capyard.api.cluster import Cluster
+from capyard.api.rollout_policy import Release
 from capyard.engine.view import View
 from capyard.kube.objects import Key, Resource
 from capyard.ownership.indexes import cluster_key
+
+FLEET_WIDE = (Release.KIND,)
+"""The kinds that every shard watches in all namespaces. A wave waits for other shards' clusters too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +37,8 @@ class Shard:
 
         A cluster is never split: its objects follow the Cluster's label.
         """
+        if self.namespace and obj.namespace not in ("", self.namespace):
+            return False
         if not self.watch_filter:
             return True
         key = cluster_key(obj)

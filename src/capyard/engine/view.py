@@ -14,7 +14,7 @@ from capyard.api import conditions, contract, keys
 from capyard.api.cluster import Cluster, ClusterStatus
 from capyard.api.common import ContractRef
 from capyard.api.contract import Missing, ProviderKind, ProviderObject
-from capyard.api.kinds import MODELS
+from capyard.api.kinds import ALL_MODELS
 from capyard.engine.observations import (
     Known,
     Observation,
@@ -36,7 +36,7 @@ S = TypeVar("S", Secret, ConfigMap)
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_MODELS = {model.KIND: model for model in MODELS}
+_MODELS = {model.KIND: model for model in ALL_MODELS}
 _specs: dict[type[Resource] | Kind, WatchSpec] = {}
 """Each spec is made once and shared, since every recorded read keeps a reference to it."""
 

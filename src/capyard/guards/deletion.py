@@ -15,6 +15,7 @@ from capyard.api.clusterclass import ClusterClass
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
+from capyard.api.rollout_policy import Release
 from capyard.engine.gate import Denied
 from capyard.guards import callers, definitions, logins, protection
 from capyard.guards.objections import Objection
@@ -99,7 +100,23 @@ async def _check_needed_object(reader: Reader, obj: Resource, is_collector: bool
     may_be_of_a_class = obj.group_kind == ClusterClass.KIND.group_kind or (is_template and not owners)
     if is_listed or may_be_of_a_class or (obj.namespace and obj.kind.endswith("Identity")):
         objection = objection or await protection.of(reader, obj, await reader.metadata_of(Cluster.KIND))
-    return objection or (await _check_template(reader, obj, filter(None, clusters)) if is_template else None)
+    if objection or not is_template:
+        return objection
+    present = list(filter(None, clusters))
+    return await _check_template(reader, obj, present) or await _check_released(reader, obj, present)
+
+
+async def _check_released(reader: Reader, obj: Resource, clusters: Iterable[Resource]) -> Objection:
+    """Git has moved on, and would prune the template from which a waiting cluster still heals and scales."""
+    for cluster in (each for each in clusters if keys.HAS_RELEASE in each.annotations and not each.deleting):
+        release = (await reader.objects(Release.KIND.group_kind, obj.namespace) or {}).get(cluster.key)
+        used = {link.target for link in links.links_of(release, release.spec)} if release else ()
+        if links.ref_of(obj) in used and not await _is_terminating(reader, obj.namespace):
+            return (
+                f"Cluster {cluster.name} makes Machines from it until its RolloutPolicy releases another. Delete it "
+                "after that. If the Cluster is being deleted too, the teardown completes all the same"
+            )
+    return None
 
 
 async def _check_addon_source(reader: Reader, obj: Resource) -> Objection:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from capyard.api.rollout_policy import RolloutPolicy
 from capyard.kube.core import CustomResourceDefinition, Namespace
 from capyard.kube.objects import GroupKind, Key, dig, group_of
 from capyard.manifests.reading import Manifest
@@ -31,6 +32,7 @@ _PLAIN, _REFERRING = 1, 3
 _STAGES = {
     NAMESPACE: 0,
     DEFINITION: 0,
+    RolloutPolicy.KIND.group_kind: 0,
     GroupKind(CORE_GROUP, "Machine"): 2,
     CLUSTER: 4,
     GroupKind(CORE_GROUP, "MachineDeployment"): 5,

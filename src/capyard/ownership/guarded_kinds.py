@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from capyard.api import contract
+from capyard.api import contract, rollout_policy
 from capyard.api.cluster import Cluster
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Kind
@@ -19,7 +19,7 @@ def has_contract(crd: CustomResourceDefinition) -> bool:
 def groups(crds: Iterable[CustomResourceDefinition]) -> tuple[str, ...]:
     """The API groups whose objects the owner guard protects, and whose kinds it checks as owners."""
     defined = {crd.spec.group for crd in crds if has_contract(crd) or crd.spec.group.endswith(f".{_CORE}")}
-    return tuple(sorted({_CORE, *(f"{name}.{_CORE}" for name in _STANDARD), *defined}))
+    return tuple(sorted({_CORE, rollout_policy.GROUP, *(f"{name}.{_CORE}" for name in _STANDARD), *defined}))
 
 
 def served(crd: CustomResourceDefinition) -> Kind | None:

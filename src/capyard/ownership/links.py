@@ -5,10 +5,13 @@ Providers publish no list of their references, so these are recognised by their 
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from capyard.api import keys
+import msgspec
+
+from capyard.api import keys, rollout_policy
 from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding
 from capyard.api.cluster import Cluster
 from capyard.api.clusterclass import ClusterClass
@@ -31,6 +34,7 @@ _SECRET_FIELD = re.compile(
     r"(secret(key)?(name|ref|reference)?s?|credentials?(name|ref)|^identityref|^(user|network)data)$"
 )
 _CONFIG_MAP_FIELD = re.compile(r"configmap(key)?(name|ref|reference)?s?$")
+_RELEASED_KINDS = ("MachineDeployment/", "KubeadmControlPlane/")
 _DEEPEST = 32
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
@@ -57,7 +61,8 @@ class Link(NamedTuple):
 
 
 def is_cluster_api(group: str) -> bool:
-    return group == CORE_GROUP or group.endswith(f".{CORE_GROUP}")
+    """Whether an API group is one of Cluster API's, or that of capyard's own kinds."""
+    return group in (CORE_GROUP, rollout_policy.GROUP) or group.endswith(f".{CORE_GROUP}")
 
 
 def ref_of(obj: Resource) -> Ref:
@@ -79,6 +84,8 @@ def links_of(holder: Resource, spec: object) -> tuple[Link, ...]:
         return ()
     if holder.group_kind == ClusterResourceSetBinding.KIND.group_kind:
         return tuple(_sets_of(holder, spec.get("bindings")))
+    if holder.group_kind == rollout_policy.Release.KIND.group_kind:
+        return tuple(dict.fromkeys(_released(holder, spec)))
     found: list[Link] = []
     _search(holder, spec, ("spec",), found)
     if holder.group_kind == CLUSTER:
@@ -162,3 +169,16 @@ def _sets_of(binding: Resource, entries: Any) -> Iterator[Link]:
         if isinstance(name := dig(entry, "clusterResourceSetName"), str):
             target = Ref(ClusterResourceSet.KIND.group_kind, Key(binding.namespace, name))
             yield Link(("spec", "bindings", "clusterResourceSetName"), target, certain=False)
+
+
+def _released(release: Resource, spec: Json) -> Iterator[Link]:
+    """A Release's policies, and the templates and Secrets that its released values name."""
+    for entry in spec.get("policies") or ():
+        target = Ref(rollout_policy.RolloutPolicy.KIND.group_kind, Key("", str(dig(entry, "policy"))))
+        yield Link(("spec", "policies", "policy"), target, certain=False)
+    found: list[Link] = []
+    for subject, text in (spec.get("values") or {}).items():
+        if subject.startswith(_RELEASED_KINDS):
+            with suppress(msgspec.MsgspecError):
+                _search(release, msgspec.json.decode(text, type=dict[str, Any]), ("spec", "values"), found)
+    yield from found

@@ -22,6 +22,7 @@ from capyard.api.health import MachineHealthCheck
 from capyard.api.machine import Machine, is_control_plane
 from capyard.api.machineset import MachineSet
 from capyard.api.pool import MachinePool
+from capyard.api.rollout_policy import Release
 from capyard.kube.core import ConfigMap, Secret
 from capyard.kube.objects import Resource, dig
 from capyard.ownership import key_secrets
@@ -225,7 +226,14 @@ MEMBERS = (
 )
 
 # These belong to the Cluster that `spec.clusterName` names, unless they have a parent or a label that names one.
-IN_CLUSTER: tuple[type[Resource], ...] = (MachinePool, MachineDeployment, MachineSet, Machine, MachineHealthCheck)
+IN_CLUSTER: tuple[type[Resource], ...] = (
+    MachinePool,
+    MachineDeployment,
+    MachineSet,
+    Machine,
+    MachineHealthCheck,
+    Release,
+)
 
 _INFRASTRUCTURE, _BOOTSTRAP = ("spec", "infrastructureRef"), ("spec", "bootstrap", "configRef")
 _CONTROL_PLANE, _TEMPLATE = ("spec", "controlPlaneRef"), ("spec", "template")

@@ -13,7 +13,7 @@ from typing import Any
 
 from capyard import guards
 from capyard.api import admission
-from capyard.api.crds import all_crds
+from capyard.api.crds import all_crds, own_crds
 from capyard.controllers import registry
 from capyard.engine.controller import Controller
 from capyard.engine.executor import Journal, log_step
@@ -118,4 +118,4 @@ def at_path(path: str) -> Json:
 @cache
 def definitions() -> list[Json]:
     """The CRDs of capyard and of Sim."""
-    return [*all_crds(), *kinds.crds(WorldSim)]
+    return [*all_crds(), *own_crds(), *kinds.crds(WorldSim)]

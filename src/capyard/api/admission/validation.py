@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from capyard.api import versions
-from capyard.api.admission import bootstrap, clusters, controlplane, extensions, machines
+from capyard.api.admission import bootstrap, clusters, controlplane, extensions, machines, policies
 from capyard.api.admission.checks import FieldWarning, Findings
 from capyard.api.admission.defaults import default
 from capyard.api.controlplane import KubeadmControlPlane
@@ -33,6 +33,7 @@ _RULES: Mapping[str, Callable[[Any, Any], Findings]] = {
     "IPAddress": clusters.address,
     "IPAddressClaim": clusters.claim,
     "ExtensionConfig": extensions.extension_config,
+    "RolloutPolicy": policies.rollout_policy,
 }
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from capyard.api import keys
-from capyard.api.admission import clusters, controlplane, pausing
+from capyard.api.admission import clusters, controlplane, pausing, policies
 from capyard.api.admission.defaults import DEFAULTERS, default
 from capyard.api.admission.validation import Report, changes_control_plane_version, validate
 from capyard.api.cluster import Cluster
@@ -20,6 +20,7 @@ from capyard.api.conversion import admission as old_version
 from capyard.api.ipam import IPAddress, IPAddressClaim
 from capyard.api.kinds import MODELS
 from capyard.api.machine import Machine
+from capyard.api.rollout_policy import Release, RolloutPolicy
 from capyard.kube import decoding
 from capyard.kube.admission import Handler, Request, Verdict, invalid_object
 from capyard.kube.api import Api, NotFound, Query
@@ -68,7 +69,7 @@ class _Webhook(NamedTuple):
 
 
 _MUTATING = [_Webhook(model.KIND, _Purpose.DEFAULT) for model in MODELS if model.KIND.kind in DEFAULTERS]
-_VALIDATING = [_Webhook(model.KIND) for model in MODELS]
+_VALIDATING = [*(_Webhook(model.KIND) for model in MODELS), _Webhook(RolloutPolicy.KIND)]
 _SCALE = _Webhook(KubeadmControlPlane.KIND, _Purpose.VALIDATE_SCALE)
 _PAUSING = _Webhook(Cluster.KIND, _Purpose.DEFAULT)
 
@@ -128,11 +129,16 @@ async def _validate_address(api: Api, request: Request) -> Verdict:
 
 async def _validate_control_plane(api: Api, request: Request) -> Verdict:
     """Machines are found by their label, which a restore keeps, where it drops status and owners."""
-    obj, machines = _object(request), list[Machine]()
+    obj, machines, release = _object(request), list[Machine](), None
     if changes_control_plane_version(obj, request.old_object):
         labels = f"{keys.CONTROL_PLANE_NAME}={keys.label_value(request.name)}"
         machines = (await api.list(Query(Machine.KIND, request.namespace, labels))).decode(Machine)
-    return _verdict(KubeadmControlPlane.KIND, request, validate(obj, request.old_object, machines))
+        if cluster := dig(request.old_object, "metadata", "labels", keys.CLUSTER_NAME):
+            release = await _read(api, Release, Key(request.namespace, cluster))
+    report = validate(obj, request.old_object, machines)
+    if release and not report.errors:
+        report.errors.extend(Report.of(policies.waiting_version(obj, release)).errors)
+    return _verdict(KubeadmControlPlane.KIND, request, report)
 
 
 async def _validate_scale(api: Api, request: Request) -> Verdict:

@@ -3,12 +3,16 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from capyard.api import conditions, keys
+from capyard.api.cluster import Cluster
+from capyard.api.rollout_policy import RolloutPolicy
 from capyard.commands.apply.changes import Change
 from capyard.commands.apply.requests import dry_run, replace_leftovers, server_side_apply
 from capyard.errors import Failure
-from capyard.kube.api import ApiError, KubeError
+from capyard.kube import decoding
+from capyard.kube.api import ApiError, KubeError, Query
 from capyard.kube.client import Client
-from capyard.kube.objects import Kind
+from capyard.kube.objects import Key, Kind
 from capyard.manifests import references, refusals
 from capyard.manifests.reading import Rejected
 from capyard.query.catalog import Catalog, each
@@ -42,6 +46,8 @@ async def write(client: Client, changes: Sequence[Change], written: Callable[[Ch
 
     for stage in references.stages(by_manifest):
         await each((by_manifest[manifest] for manifest in stage), write_one)
+        if policies := [each.key for each in stage if each.group_kind == RolloutPolicy.KIND.group_kind]:
+            await _until_in_force(client, policies)
         if unchecked:
             await each({change.kind for change in unchecked}, lambda kind: _until_served(client, kind))
             catalog = Catalog(client)
@@ -61,3 +67,23 @@ async def _until_served(client: Client, kind: Kind) -> None:
         f"The server does not serve {kind.kind} {_ESTABLISH_SECONDS} s after its CRD was applied. "
         f"See `capyard kubectl -- describe crd {kind.plural}.{kind.group}`."
     )
+
+
+async def _until_in_force(client: Client, names: Sequence[Key]) -> None:
+    """Waits until each selected Cluster has a Release, so that the rest of the input waits for its turn."""
+    policies = [decoding.stored(await client.get(RolloutPolicy.KIND, name), RolloutPolicy) for name in names]
+    for _ in range(_ESTABLISH_SECONDS * 4):
+        clusters = (await client.list(Query(Cluster.KIND))).decode(Cluster)
+        late = [each for each in clusters if _lacks_release(each) and any(one.selects(each) for one in policies)]
+        if not late:
+            return
+        await asyncio.sleep(0.25)
+    raise Failure(
+        f"Cluster {late[0].key} has no Release {_ESTABLISH_SECONDS} s after its RolloutPolicy was applied, so the rest "
+        "of the input was not applied. Check that capyard's controllers run. It is safe to apply again."
+    )
+
+
+def _lacks_release(cluster: Cluster) -> bool:
+    is_held = conditions.is_true(cluster.status.conditions, conditions.HELD)
+    return keys.HAS_RELEASE not in cluster.annotations and not cluster.deleting and not is_held

@@ -11,7 +11,8 @@ from capyard.api import keys, pause
 from capyard.api.addons import ClusterResourceSet
 from capyard.api.cluster import Cluster
 from capyard.api.conversion import to_current
-from capyard.api.kinds import MODELS
+from capyard.api.kinds import ALL_MODELS
+from capyard.api.rollout_policy import RolloutPolicy
 from capyard.commands.plan.model import Name
 from capyard.errors import BadInput
 from capyard.kube.core import CustomResourceDefinition
@@ -29,7 +30,10 @@ Objects = dict[Ref, Json]
 
 SSH_HOST = GroupKind(INFRASTRUCTURE_GROUP, "SSHHost")
 
-_MODELS = {model.KIND.group_kind: model for model in MODELS}
+# Add-ons have no say about Machines, and their Pods would only stand in the way of a drain. A RolloutPolicy says only
+# when things happen, and `turns` tells that.
+_NOT_SIMULATED = (ClusterResourceSet.KIND.group, RolloutPolicy.KIND.group)
+_MODELS = {model.KIND.group_kind: model for model in ALL_MODELS}
 
 
 class Edit(NamedTuple):
@@ -102,8 +106,7 @@ def per_cluster(
         own = {each.ref: by_ref[each.ref] for each in members.objects if each.ref in by_ref}
         going = [each.ref for each in members.objects if each.ref in pruned]
         if own or going or edits is None:
-            # Add-ons have no say about Machines, and their Pods would only stand in the way of a drain.
-            relevant = [each for each in members.objects if each.ref.kind.group != ClusterResourceSet.KIND.group]
+            relevant = [each for each in members.objects if each.ref.kind.group not in _NOT_SIMULATED]
             # The server's clock may be ahead of ours.
             created = [time for each in relevant if (time := each.head.metadata.creation_timestamp)]
             nearby = [each for each in servers if each.head.namespace == key.namespace]

@@ -39,6 +39,19 @@ def define(
     return set(lacking)
 
 
+def definitions_for(definitions: Mapping[GroupKind, CustomResourceDefinition], objects: Iterable[Json]) -> list[Json]:
+    """An established CRD for each kind of template among the objects, and for what is made from it."""
+    found: dict[GroupKind, Json] = {}
+    for obj in (each for each in objects if each["kind"].endswith("Template")):
+        (group, name), version = ref_of(obj).kind, obj["apiVersion"].rpartition("/")[2]
+        for kind in {GroupKind(group, name), GroupKind(group, name.removesuffix("Template"))} - found.keys():
+            guess = guessed(kind, [version], namespaced=True)
+            guess["spec"]["versions"] = [{"name": version, "served": True}]
+            crd = to_json(definitions[kind]) if kind in definitions else guess
+            found[kind] = crd | {"status": {"conditions": [{"type": "Established", "status": "True"}]}}
+    return list(found.values())
+
+
 def guessed(kind: GroupKind, versions: Collection[str], namespaced: bool, plural: str = "") -> Json:
     """A CRD with no schema."""
     plural = plural or f"{kind.kind.lower()}s"

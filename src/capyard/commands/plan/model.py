@@ -1,5 +1,6 @@
 """A plan, in the shape in which `-o json` prints it."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from capyard.kube.objects import Model
@@ -109,12 +110,26 @@ class ClusterPlan(Model):
     reasons: tuple[str, ...]
 
 
+class Turn(Model, omit_defaults=False):
+    """When a RolloutPolicy lets a cluster's change begin."""
+
+    cluster: str
+    policies: tuple[str, ...]
+    not_before: datetime | None
+    """None if it waits for somebody to act."""
+    message: str
+
+    def __str__(self) -> str:
+        return f"Under {' and '.join(self.policies)}: {self.message}"
+
+
 class Plan(Model, omit_defaults=False):
     summary: Summary = Summary(create=0, replace=0, delete=0, update=0)
     clusters: tuple[ClusterPlan, ...] = ()
     objects: tuple[ObjectChange, ...] = ()
     changes: tuple[MachineChange, ...] = ()
     provider_decisions: tuple[ProviderDecision, ...] = ()
+    turns: tuple[Turn, ...] = ()
     warnings: tuple[Notice, ...] = ()
     refused: tuple[str, ...] = ()
 

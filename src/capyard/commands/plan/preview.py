@@ -24,6 +24,7 @@ from capyard.commands.plan import (
     pruning,
     reach,
     sampling,
+    turns,
 )
 from capyard.commands.plan.failures import Failures
 from capyard.commands.plan.initial_state import Edit, InitialState, name_of, per_cluster
@@ -35,7 +36,7 @@ from capyard.commands.transfer.cleaning import as_the_operator_had_it
 from capyard.fakeapi.store import with_fields
 from capyard.hold import custody, resume_tokens
 from capyard.kube.api import Api
-from capyard.kube.objects import Key, dig
+from capyard.kube.objects import Json, Key, dig
 from capyard.kube.selectors import Selector, parse_labels
 from capyard.manifests.reading import Manifest
 from capyard.ownership.links import CLUSTER, Ref
@@ -55,7 +56,7 @@ logging.getLogger("capyard").addHandler(logging.NullHandler())
 async def of_proposal(api: Api, proposal: Proposal) -> Plan:
     """What would follow from the writes that a server has just checked."""
     snapshot = await live.take_namespaces(api, await reach.namespaces(api, proposal))
-    return await _in_a_thread(partial(_of_edits, snapshot, proposal))
+    return await _in_a_thread(partial(_of_edits, snapshot, proposal, fleet=await turns.fleet_of(api)))
 
 
 async def of_apply_to_backup(
@@ -76,9 +77,9 @@ async def of_state(snapshot: Snapshot, selector: Selector = _ALL) -> Plan:
 
     def work(abandoned: threading.Event) -> Plan:
         saved, assumed = placeholders.fill_in(_as_it_ran(snapshot))
-        states = (each for each in per_cluster(saved, None, datetime.now(UTC)) if selector.matches(each.cluster.labels))
+        states = [each for each in per_cluster(saved, None, datetime.now(UTC)) if selector.matches(each.cluster.labels)]
         plans = (_with_brief(state, _released(state, state.paused(), abandoned)) for state in states)
-        return _joined([Plan(warnings=tuple(assumed)), *plans])
+        return _joined([Plan(warnings=tuple(assumed)), _timing(states, saved), *plans])
 
     return await _in_a_thread(work)
 
@@ -90,6 +91,7 @@ async def of_release(api: Api, key: Key) -> Plan:
     def work(abandoned: threading.Event) -> Plan:
         state = next(each for each in per_cluster(snapshot, None, datetime.now(UTC)) if each.key == key)
         plan = _released(state, [ref for ref in state.paused() if ref == state.ref], abandoned)
+        plan = _joined([plan, _timing([state], snapshot)])
         return msgspec.structs.replace(
             plan, warnings=tuple(x for x in plan.warnings if x.code not in ("held", "paused"))
         )
@@ -97,7 +99,7 @@ async def of_release(api: Api, key: Key) -> Plan:
     return await _in_a_thread(work)
 
 
-def _of_edits(snapshot: Snapshot, proposal: Proposal, abandoned: threading.Event) -> Plan:
+def _of_edits(snapshot: Snapshot, proposal: Proposal, abandoned: threading.Event, fleet: Sequence[Json] = ()) -> Plan:
     edits = list(map(dry_run.edit, proposal.changes))
     pruned = pruning.of(snapshot, proposal.dropped, {edit.ref: edit for edit in edits})
     missing = lost.among(snapshot, proposal.changes) if proposal.is_complete else ()
@@ -114,7 +116,12 @@ def _of_edits(snapshot: Snapshot, proposal: Proposal, abandoned: threading.Event
     )
     found = per_cluster(snapshot, edits, datetime.now(UTC), set(pruned.deleted))
     states = [state for state in found if state.is_edited or not proposal.is_sync]
-    return _joined([stored, *(_with_brief(state, _applied(state, abandoned)) for state in states)])
+    timing = _timing(states, snapshot, [*fleet, *(edit.new for edit in edits)])
+    return _joined([stored, timing, *(_with_brief(state, _applied(state, abandoned)) for state in states)])
+
+
+def _timing(states: Sequence[InitialState], snapshot: Snapshot, newer: Sequence[Json] = ()) -> Plan:
+    return Plan(turns=tuple(turns.of(states, snapshot, newer, datetime.now(UTC).replace(microsecond=0))))
 
 
 def _with_brief(state: InitialState, plan: Plan) -> Plan:
@@ -214,6 +221,7 @@ def _joined(parts: Iterable[Plan]) -> Plan:
         objects=tuple(change for plan in plans for change in plan.objects),
         changes=tuple(changes),
         provider_decisions=tuple(decision for plan in plans for decision in plan.provider_decisions),
+        turns=tuple(turn for plan in plans for turn in plan.turns),
         warnings=tuple(dict.fromkeys(warning for plan in plans for warning in plan.warnings)),
     )
 

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from typing import NoReturn
 
 from capyard.api import conversion, pause
 from capyard.api.conversion import served
 from capyard.commands import takeover
-from capyard.commands.transfer import transfer_set
+from capyard.commands.transfer import policies, transfer_set
 from capyard.commands.transfer.transfer_set import TransferSet
 from capyard.errors import BadInput
 from capyard.kube.api import NotFound, Query
@@ -91,13 +92,17 @@ class ManagementCluster:
 
     async def pack(self, snapshot: Snapshot, namespaces: Mapping[str, str] | None = None) -> TransferSet:
         """Prepares a snapshot to be written to this server. Raises BadInput unless every kind is served."""
+        notes: list[str] = []
+        if policies.are_in(snapshot) and await self.kind(policies.RELEASE) is None:
+            snapshot, notes = policies.without_them(snapshot, str(self))
         types = sorted({(saved.head.api_version, saved.head.kind) for saved in snapshot.objects})
         found = dict(zip(types, await each(types, lambda type_: self._takes(*type_)), strict=True))
         if problems := [why for why in found.values() if isinstance(why, str)]:
             refuse(problems)
         kinds = {type_: kind for type_, kind in found.items() if isinstance(kind, Kind)}
         versions = {kind.group_kind: kind.version for kind in kinds.values()}
-        return transfer_set.pack(snapshot, kinds, namespaces or {}, versions.get)
+        packed = transfer_set.pack(snapshot, kinds, namespaces or {}, versions.get)
+        return replace(packed, notes=[*packed.notes, *notes])
 
     async def _takes(self, api_version: str, kind: str) -> Kind | str:
         """The version at which to write a saved object, or else why there is none."""

@@ -11,6 +11,7 @@ from capyard.controllers.bootstrap.facts import Refused, Waiting
 from capyard.engine.view import View
 from capyard.kube.core import Secret
 from capyard.kube.objects import Json, Key
+from capyard.lifecycle.releases import reading as releases
 
 
 def files(view: View, config: KubeadmConfig, cluster: Cluster) -> list[HostFile]:
@@ -66,7 +67,7 @@ def _control_plane_values(view: View, key: Key) -> Json | Missing:
     cluster = view.cluster(key)
     if cluster is None or cluster.spec.control_plane_ref is None:
         return {}
-    found = view.resolve(key.namespace, cluster.spec.control_plane_ref)
+    found = releases.control_plane(view, key.namespace, cluster.spec.control_plane_ref)
     if isinstance(found, Missing):
         return found
     version = found.field(str, "spec", "version")

@@ -19,6 +19,7 @@ from capyard.kube import kubeconfig, pki
 from capyard.kube.core import Node, Secret
 from capyard.kube.objects import Key, Resource, dig
 from capyard.lifecycle import etcd_members, resource_sets
+from capyard.lifecycle.releases import reading as releases
 from capyard.ownership import graph, indexes, key_secrets, table
 
 _UNREACHABLE = "unreachable"
@@ -40,7 +41,7 @@ def of_running_cluster(known: Facts, view: View) -> list[Finding]:
 def of_arriving_cluster(known: Facts, view: View, nodes: list[Node] | Unknown, now: datetime) -> list[Finding]:
     """What a restored or moved cluster lacks. With no findings, it is complete."""
     lost = [*missing_keys(known, view), *_control_plane_machines(known, view)]
-    findings = [*_unreferenced(known, view), *_references(known, view), *_parents(known, view)]
+    findings = [*_unreferenced(known, view), *_references(known, view), *_parents(known, view), *_release(known, view)]
     if isinstance(nodes, Unknown) and _never_had_an_endpoint(known, view):
         return findings
     findings = [*lost, *findings, *_bindings(known, view)]
@@ -158,6 +159,12 @@ def _parents(known: Facts, view: View) -> Iterator[Finding]:
             row, name = named[0]
             if not row.marker or control_planes.is_kubeadm(known.cluster) or row.parent is MachinePool:
                 yield Finding(f"{child.kind} {child.name} has lost its {row.parent.KIND.kind} {name}")
+
+
+def _release(known: Facts, view: View) -> Iterator[Finding]:
+    cluster = known.cluster
+    if keys.HAS_RELEASE in cluster.annotations and releases.release_of(view, cluster.key) is None:
+        yield Finding(f"Release {cluster.name} is missing, so a change that was waiting for its turn would roll out")
 
 
 def _bindings(known: Facts, view: View) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from capyard.engine.view import View
 from capyard.hold import control_planes
 from capyard.kube.objects import to_json
 from capyard.lifecycle import kubeconfigs, machine_counts, topologies
+from capyard.lifecycle.releases import turns
 from capyard.ownership.table import Flags
 
 # Counted from the first failed probe, which comes up to 10 s after the last good one.
@@ -45,8 +46,9 @@ def decide(
         )
     if report and report.steps:
         steps = [Independent([steps, report.steps])]
-    new = status.of(known, [probe, held, deleting, *summary.of(known, view)], now, report)
-    wake_at = earliest(probe_at, stamp_at, kubeconfig_at, report.wake_at if report else None)
+    turn, turn_at = turns.conditions_of(view, cluster, now)
+    new = status.of(known, [probe, held, deleting, *summary.of(known, view), *turn], now, report)
+    wake_at = earliest(probe_at, stamp_at, kubeconfig_at, turn_at, report.wake_at if report else None)
     return Outcome(steps, new, wake_at, status.events(cluster, new))
 
 

@@ -8,5 +8,6 @@ from capyard.api.controlplane import KubeadmControlPlane
 from capyard.controllers.controlplane import status
 from capyard.controllers.controlplane.controller import decide
 from capyard.engine.controller import Controller
+from capyard.lifecycle.releases.reading import following_releases
 
-CONTROLLERS = (Controller(KubeadmControlPlane, decide, milestone=status.milestone),)
+CONTROLLERS = (following_releases(Controller(KubeadmControlPlane, decide, milestone=status.milestone)),)

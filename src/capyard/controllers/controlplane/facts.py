@@ -27,6 +27,7 @@ from capyard.lifecycle import (
     machine_counts,
 )
 from capyard.lifecycle.etcd_members import EtcdStatus, WorkloadObjects
+from capyard.lifecycle.releases import reading as releases
 from capyard.ownership import graph, indexes
 
 SYSTEM = "kube-system"
@@ -122,7 +123,7 @@ class _Initialization(NamedTuple):
 
 def gather(control_plane: KubeadmControlPlane, view: View, now: datetime) -> Facts:
     cluster = view.cluster_of(control_plane)
-    cluster = cluster if graph.serves(control_plane, cluster) else None
+    cluster = releases.with_topology(view, cluster) if cluster and graph.serves(control_plane, cluster) else None
     machines = sorted(health_checks.members(view, control_plane), key=lambda machine: machine.name)
     keys_found, in_cluster = certificates.Keys({}), machines
     if cluster is not None:

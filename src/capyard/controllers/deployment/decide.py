@@ -60,9 +60,8 @@ def _roll_out(facts: Facts, planned: Moves, view: View, now: datetime) -> list[S
     deployment, current, old = facts.deployment, facts.current, facts.old
     before = [each.size(facts.limits.replicas, retiring=each is not current) for each in facts.revisions]
     sizes = dict(zip(facts.revisions, planner.without_annotated(before), strict=True))
-    strategy = (
-        planner.on_delete if facts.on_delete else planner.in_place_update if planned.sources else planner.rolling_update
-    )
+    rolling = planner.in_place_update if planned.sources else planner.rolling_update
+    strategy = planner.on_delete if facts.on_delete else planner.suspended if facts.closed else rolling
     plan = strategy(facts.limits, sizes[current] if current else planner.Size(0), [sizes[each] for each in old])
     number = max([current.number if current else 0, 1, *(each.number + 1 for each in old)])
 
@@ -84,7 +83,9 @@ def _roll_out(facts: Facts, planned: Moves, view: View, now: datetime) -> list[S
         steps += sets.update(facts, current, number, plan.current, planned)
     for each, replicas in zip(old, plan.old, strict=True):
         if not each.set.deleting:
-            steps += sets.update(facts, each, each.number, replicas, planned, may_create=not facts.on_delete)
+            steps += sets.update(
+                facts, each, each.number, replicas, planned, may_create=not (facts.on_delete or facts.closed)
+            )
     return steps
 
 

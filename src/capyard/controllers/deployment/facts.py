@@ -12,7 +12,9 @@ from capyard.controllers.deployment.planner import Limits, Size
 from capyard.engine.causes import Difference
 from capyard.engine.view import View
 from capyard.lifecycle import rollout, scale_down
-from capyard.ownership import graph
+from capyard.lifecycle.releases import reading as releases
+from capyard.lifecycle.releases.schedule import Closed
+from capyard.ownership import graph, indexes
 
 DESIRED_REPLICAS = "machinedeployment.clusters.x-k8s.io/desired-replicas"
 
@@ -71,6 +73,8 @@ class Facts:
     current: Revision | None
     """The set that matches the deployment's template. None until it has been made."""
     limits: Limits
+    closed: Closed | None = None
+    """Why a RolloutPolicy lets no further Machine be replaced now."""
 
     @property
     def old(self) -> list[Revision]:
@@ -110,7 +114,10 @@ def gather(deployment: MachineDeployment, view: View, now: datetime) -> Facts:
     current = max(matching, key=lambda each: (each.is_in_use, each.desired, each.number), default=None)
     # Admission fills in replicas. If they are missing all the same, that does not mean zero.
     replicas = sum(each.desired for each in revisions) if deployment.spec.replicas is None else deployment.spec.replicas
-    return Facts(deployment, revisions, current, _limits(deployment, replicas))
+    hours = releases.hours(view, indexes.cluster_key(deployment), now)
+    return Facts(
+        deployment, revisions, current, _limits(deployment, replicas), hours if isinstance(hours, Closed) else None
+    )
 
 
 def _limits(deployment: MachineDeployment, replicas: int) -> Limits:

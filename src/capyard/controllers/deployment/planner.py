@@ -131,6 +131,12 @@ def on_delete(limits: Limits, current: Size, old: Sequence[Size]) -> Plan:
     return Plan(_current_replicas(limits, current, sum(len(each.machines) for each in old)), sizes)
 
 
+def suspended(limits: Limits, current: Size, old: Sequence[Size]) -> Plan:
+    """Finishes the replacements that have begun, and begins no other. The current set replaces Machines that go."""
+    staying = [each._replace(desired=min(each.desired, each.staying)) for each in old]
+    return rolling_update(Limits(limits.replicas), current, staying)
+
+
 def _current_replicas(limits: Limits, current: Size, others: int) -> int:
     """Grows the current set as far as the surge allows, given the Machines of the other sets."""
     # If the set grew again before it had deleted an annotated Machine, that Machine would stay.

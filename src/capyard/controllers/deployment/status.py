@@ -90,6 +90,8 @@ def _rolling_out(facts: Facts, outdated: int, obstacles: Sequence[str]) -> Condi
     lines += first_lines([machine_counts.update_progress(each) for each in updating], 3, "... and {} more")
     if facts.on_delete:
         lines.append("The strategy is OnDelete: delete each outdated Machine to have it replaced")
+    elif facts.closed:
+        lines.append(facts.closed.message)
     elif facts.deployment.spec.paused and facts.current:
         lines.append("Held up by: spec.paused is true, which stops rollouts")
     head = f"Machines to {'update in place or replace' if updating or facts.is_moving else 'replace'}: {outdated}"

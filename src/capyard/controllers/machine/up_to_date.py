@@ -12,6 +12,7 @@ from capyard.api.machineset import MachineSet
 from capyard.api.pool import MachinePool
 from capyard.engine.view import View
 from capyard.lifecycle import rollout, scale_down
+from capyard.lifecycle.releases import reading as releases
 from capyard.ownership import graph
 
 UP_TO_DATE = "UpToDate"
@@ -40,6 +41,7 @@ def compare(machine: Machine, view: View, now: datetime) -> Comparison | None:
     deployment = graph.parent_of(view, parent)
     if not isinstance(deployment, MachineDeployment):
         return None
+    deployment = releases.released(view, deployment)
     return Comparison(
         differences=[str(each) for each in rollout.outdated(parent, deployment, now)],
         version=machine.spec.version,

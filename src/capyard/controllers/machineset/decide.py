@@ -15,6 +15,7 @@ from capyard.engine.controller import Outcome
 from capyard.engine.steps import Delete, Independent, Patch, Step, Steps
 from capyard.engine.view import View
 from capyard.lifecycle import common_steps, health_checks, rollout, scale_down
+from capyard.lifecycle.releases import reading as releases
 from capyard.ownership import graph
 
 
@@ -24,7 +25,7 @@ def decide(machine_set: MachineSet, view: View, now: datetime, seed: int) -> Out
         return Outcome(_delete_all(machine_set, machines, view), status.of(machine_set, machines, [], now))
 
     parent = graph.parent_of(view, machine_set)
-    deployment = parent if isinstance(parent, MachineDeployment) else None
+    deployment = releases.released(view, parent) if isinstance(parent, MachineDeployment) else None
     # Admission fills in replicas. If they are missing all the same, that does not mean zero.
     shortfall = 0 if machine_set.spec.replicas is None else machine_set.spec.replicas - len(machines)
 

@@ -12,6 +12,7 @@ from capyard.api.keys import SKIP_PREFLIGHT_CHECKS
 from capyard.api.machineset import MachineSet
 from capyard.engine.view import View
 from capyard.lifecycle import topologies
+from capyard.lifecycle.releases import reading as releases
 from capyard.topology import upgrades
 
 _WIDEST_SKEW = 3
@@ -34,7 +35,7 @@ def failures(machine_set: MachineSet, cluster: Cluster, view: View) -> list[str]
     if not control_plane.version:
         return []
     try:
-        failed = list(_checks(machine_set, cluster, control_plane))
+        failed = list(_checks(machine_set, releases.with_topology(view, cluster), control_plane))
     except ValueError as error:
         return [f"Cannot compare versions: {error}. Correct it, or annotate {SKIP_PREFLIGHT_CHECKS}=All"]
     return [f"{message} (preflight check {check})" for check, message in failed if check not in skipped]
@@ -84,7 +85,7 @@ def _skipped(machine_set: MachineSet, view: View) -> set[str]:
 
 
 def _control_plane(view: View, namespace: str, ref: ContractRef) -> _ControlPlane | Missing:
-    found = view.resolve(namespace, ref)
+    found = releases.control_plane(view, namespace, ref)
     if isinstance(found, Missing):
         return found
     return _ControlPlane(str(found), found.version, found.running_versions)

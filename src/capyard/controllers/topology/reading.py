@@ -7,6 +7,8 @@ from capyard.api.contract import ProviderKind, ProviderObject
 from capyard.engine.observations import Unknown
 from capyard.engine.view import View, watch_spec
 from capyard.kube.objects import Json, Key, group_kind_of, to_json
+from capyard.lifecycle.releases import classes, values
+from capyard.lifecycle.releases import reading as releases
 from capyard.lifecycle.topologies import Reason
 from capyard.topology import variables
 from capyard.topology.blueprint import Blueprint
@@ -21,9 +23,15 @@ class Blocked(Exception):
         self.reason = reason
 
 
-def blueprint(view: View, cluster: Key) -> Blueprint:
-    """Raises Blocked."""
+def as_asked(view: View, cluster: Key) -> Blueprint | str:
+    """The blueprint whether or not it has been released, or why there is none."""
     found = view.derive(_blueprint, cluster)
+    return found if isinstance(found, Blueprint) else found[0]
+
+
+def blueprint(view: View, cluster: Key) -> Blueprint:
+    """The blueprint as a RolloutPolicy has released it, if there is one. Raises Blocked."""
+    found = view.derive(_released, cluster)
     if isinstance(found, Blueprint):
         return found
     raise Blocked(*found)
@@ -36,6 +44,19 @@ def stored(view: View, api_version: str, kind: str, key: Key) -> ProviderObject 
     if isinstance(objects := view.watch(watch_spec(served.kind)), Unknown):
         raise Blocked(f"{kind} {key.name} cannot be read: {objects.reason}")
     return ProviderObject(obj, served.kind, served.contract) if (obj := objects.get(key)) else None
+
+
+def _released(view: View, key: Key) -> Blueprint | tuple[str, Reason]:
+    released, cluster = view.derive(releases.values_of, key), view.cluster(key)
+    if released is None or cluster is None or values.CLASS not in released:
+        found = view.derive(_blueprint, key)
+        # An edit that began a rollout now would be undone by the copy that is on its way into the Release.
+        is_early = released is not None and isinstance(found, Blueprint)
+        return (f"Waiting for Release {key.name} to record the class", Reason.UPDATING) if is_early else found
+    try:
+        return classes.blueprint(cluster, released)
+    except Rejected as rejected:
+        return str(rejected), Reason.FAILED
 
 
 def _blueprint(view: View, key: Key) -> Blueprint | tuple[str, Reason]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from capyard.api import rollout_policy
 from capyard.api.kinds import MODELS
 from capyard.install import home_namespace, inventory
 from capyard.kube import fence
@@ -40,6 +41,7 @@ def _rules(registrations: Sequence[str]) -> list[Json]:
     crds = ["apiextensions.k8s.io"], ["customresourcedefinitions"]
     return [
         _rule(managed, ["*"], _MANAGE),
+        _rule([rollout_policy.GROUP], ["*"], _MANAGE),
         # For `blockOwnerDeletion`, where the admission plugin OwnerReferencesPermissionEnforcement is on.
         _rule(managed, ["*/finalizers"], ["update"]),
         # Only their owner references are written.

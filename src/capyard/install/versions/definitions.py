@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import msgspec
 
 from capyard.api.conversion import old_kind
-from capyard.api.crds import all_crds, with_v1beta1
+from capyard.api.crds import all_crds, own_crds, with_v1beta1
 from capyard.install import inventory, stored_crds, upstream, webhooks
 from capyard.install.selection import Selection
 from capyard.install.stored_crds import CRD
@@ -38,7 +38,7 @@ def wanted_crds(selection: Selection, *, v1beta1: bool) -> list[Json]:
     """The CRDs of the selected parts, as they are to be in the end."""
     core = all_crds() if selection.controllers else []
     core = [with_v1beta1(crd) if v1beta1 else annotated(crd, V1BETA1, "off") for crd in core]
-    return [*core, *selection.provider_crds()]
+    return [*core, *(own_crds() if selection.controllers else ()), *selection.provider_crds()]
 
 
 async def ensure(
