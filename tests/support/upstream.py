@@ -54,6 +54,10 @@ class Upstream:
         """`capyard ARGUMENTS`, aimed at this management cluster. Takes what `Plane.run` takes."""
         return self._user.run(*arguments, env={"KUBECONFIG": self.kubeconfig} | options.pop("env", {}), **options)
 
+    def start(self, *arguments, **options):
+        """The same in the background. The caller ends it."""
+        return self._user.start(*arguments, "--kubeconfig", self.kubeconfig, **options)
+
     def logs(self, tail=10):
         files = (self._folder / f"state/{name}.log" for name in MANAGERS)
         return "\n".join(

@@ -24,6 +24,7 @@ GOOD_WHEN_FALSE = frozenset(
         "Remediating",
         "RollingOut",
         "Updating",
+        "Upgrading",
         "Deleting",
         "Paused",
         HELD,

@@ -42,6 +42,8 @@ def _run(arguments: list[str]) -> int:
         return 0
     from capyard.cli.parser import app
 
+    if arguments[:2] == ["alpha", "rollout"]:  # As clusterctl spells it.
+        arguments = arguments[1:]
     command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
     result = command(*bound.args, **bound.kwargs)
     if isinstance(result, Coroutine):

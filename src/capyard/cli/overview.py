@@ -27,6 +27,8 @@ GROUPS = {
         Command("plan", "plan:plan", "Show what a change would do to Machines, and why"),
         Command("apply", "apply:apply", "Create or change objects from manifests"),
         Command("upgrade", "upgrade:app", "Upgrade a cluster or a provider"),
+        Command("scale", "scale:scale", "Set the number of Machines"),
+        Command("rollout", "rollout:app", "Follow, pause, resume, restart or undo a rollout"),
         Command("delete", "delete:app", "Delete a cluster"),
     ),
     "Inspect clusters": (

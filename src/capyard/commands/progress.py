@@ -31,7 +31,15 @@ from capyard.query.waiting import Awaited, Report, Stores
 _CORE = {model.KIND.group_kind: model.KIND for model in (Cluster, MachineDeployment, MachinePool, MachineSet, Machine)}
 _CLUSTER, _DEPLOYMENT, _POOL, _SET, _MACHINE = _CORE
 _CONTROL_PLANE_GROUP = "controlplane.cluster.x-k8s.io"
-_UNDER_WAY = ("ScalingUp", "ScalingDown", "RollingOut", "Remediating", conditions.HELD, causes.ROLLOUT_PENDING)
+_UNDER_WAY = (
+    "ScalingUp",
+    "ScalingDown",
+    "RollingOut",
+    "Remediating",
+    "Upgrading",
+    conditions.HELD,
+    causes.ROLLOUT_PENDING,
+)
 _APPLIED = "The manifests are applied, and the controllers go on. `capyard describe cluster NAME` shows more."
 _DIAGNOSIS_SECONDS = 0.5
 

@@ -15,6 +15,7 @@ from capyard.controllers import (
     pool,
     release,
     relinking,
+    upgrade,
 )
 from capyard.controllers.topology import decide as topology
 from capyard.controllers.topology import reading as topology_reading
@@ -30,4 +31,4 @@ def controllers() -> list[Controller[Any]]:
     packages = (machine, machineset, deployment, pool, health, addons, bootstrap, controlplane, extensions)
     of_packages = (each for package in packages for each in package.CONTROLLERS)
     with_topologies = (*cluster.controllers(topology.decide), *release.controllers(topology_reading.as_asked))
-    return [*map(with_common_steps, (*with_topologies, *of_packages)), relinking.CONTROLLER]
+    return [*map(with_common_steps, (*with_topologies, *of_packages)), relinking.CONTROLLER, upgrade.CONTROLLER]

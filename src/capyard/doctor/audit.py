@@ -18,6 +18,7 @@ from capyard.doctor import (
     owners,
     references,
     releases,
+    upgrades,
     version_prefix,
 )
 from capyard.doctor.findings import Code, Finding
@@ -97,6 +98,7 @@ def examine(snapshot: Snapshot, scope: Scope, now: datetime) -> Audit:
         *version_prefix.check(inventory),
         *downgrades.check(inventory),
         *releases.check(inventory),
+        *upgrades.check(inventory),
         *deletions.check(inventory),
     ]
     chosen = select(snapshot, scope) if scope.cluster else snapshot

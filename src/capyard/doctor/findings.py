@@ -113,6 +113,11 @@ class Code(Enum):
         Severity.WARNING,
         "No change reaches the Clusters in the same wave or in a later one.",
     )
+    UPGRADE_UNFINISHED = (
+        "UpgradeUnfinished",
+        Severity.WARNING,
+        "Its workers stay behind the control plane, and kubeadm cannot join new ones of their version.",
+    )
     VERSION_SPELLING = (
         "VersionSpelling",
         Severity.WARNING,

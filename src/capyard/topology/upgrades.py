@@ -7,7 +7,7 @@ from typing import NamedTuple
 from capyard.api import versions
 from capyard.topology.sandbox import Rejected
 
-_WIDEST_SKEW = 3
+WIDEST_SKEW = 3
 
 
 class Plan(NamedTuple):
@@ -37,7 +37,7 @@ def plan(
         stops = proposed.workers if proposed and proposed.workers else _stops(oldest, [control_plane, *steps], target)
         if strays := [each for each in stops if not any(is_same(each, step) for step in (control_plane, *steps))]:
             raise Rejected(f"Workers cannot be upgraded to {strays[0]}, because the control plane does not stop there")
-        _check("workers", oldest, stops, target, widest=_WIDEST_SKEW)
+        _check("workers", oldest, stops, target, widest=WIDEST_SKEW)
     except ValueError as error:
         raise Rejected(f"No upgrade to {target} can be planned: {error}") from None
     return Plan(steps, stops)
@@ -74,7 +74,7 @@ def _stops(oldest: str, steps: Sequence[str], target: str) -> tuple[str, ...]:
     if is_same(oldest, target):
         return ()
     by_minor = {versions.minor_of(each).minor: each for each in steps}
-    due = range(versions.minor_of(oldest).minor + _WIDEST_SKEW, versions.minor_of(target).minor, _WIDEST_SKEW)
+    due = range(versions.minor_of(oldest).minor + WIDEST_SKEW, versions.minor_of(target).minor, WIDEST_SKEW)
     return (*(by_minor[minor] for minor in due if minor in by_minor), target)
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from capyard.api import keys
+from capyard.api import keys, last_change
 from capyard.api.extension import DEFAULT_PORT
 from capyard.api.machine import DEFAULT_NODE_DELETION_SECONDS
 from capyard.api.versions import normalize
@@ -48,6 +48,13 @@ def with_settings(obj: Json, settings: Iterable[tuple[_Path, object]]) -> Defaul
     for path, value in settings:
         obj = _set(obj, path, value, patches)
     return Defaulted(obj, patches)
+
+
+def noting_change(defaulted: Defaulted, old: Json | None) -> Defaulted:
+    """Adds the annotation for `rollout undo` to an update. It must come after every default."""
+    noted = last_change.annotation(old, defaulted.object) if old else {}
+    more = with_settings(defaulted.object, ((("metadata", "annotations", key), text) for key, text in noted.items()))
+    return Defaulted(more.object, [*defaulted.patches, *more.patches])
 
 
 def parse_size(text: object) -> int | None:

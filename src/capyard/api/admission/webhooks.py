@@ -12,7 +12,7 @@ import msgspec
 
 from capyard.api import keys
 from capyard.api.admission import clusters, controlplane, pausing, policies
-from capyard.api.admission.defaults import DEFAULTERS, default
+from capyard.api.admission.defaults import DEFAULTERS, default, noting_change
 from capyard.api.admission.validation import Report, changes_control_plane_version, validate
 from capyard.api.cluster import Cluster
 from capyard.api.controlplane import KubeadmControlPlane
@@ -111,7 +111,7 @@ def handlers(api: Api) -> dict[str, Handler]:
 
 
 async def _default(request: Request) -> Verdict:
-    return Verdict(patches=default(_object(request), request.old_object).patches)
+    return Verdict(patches=noting_change(default(_object(request), request.old_object), request.old_object).patches)
 
 
 async def _validate(kind: Kind, request: Request) -> Verdict:

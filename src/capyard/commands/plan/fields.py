@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from capyard.api import last_change, upgrade
 from capyard.commands.plan.model import Reason
 from capyard.engine.causes import Difference
 from capyard.kube.objects import FieldPath, Json, dig, spelled
@@ -15,7 +16,12 @@ from capyard.kube.objects import FieldPath, Json, dig, spelled
 _SENSITIVE = re.compile(
     r"(token|passwd|password|passphrase|secret|credentials?|content|userdata|(private|api|access)-?key)$", re.I
 )
-_BOOKKEEPING = ("cluster.x-k8s.io/conversion-data", "kubectl.kubernetes.io/last-applied-configuration")
+_BOOKKEEPING = (
+    last_change.ANNOTATION,
+    upgrade.ANNOTATION,
+    "cluster.x-k8s.io/conversion-data",
+    "kubectl.kubernetes.io/last-applied-configuration",
+)
 _LONGEST_SHOWN, _DEEPEST_SHOWN = 200, 32
 
 

@@ -63,6 +63,10 @@ def _entries(state: InitialState, trace: Trace) -> Iterator[_Entry]:
     )
     for parent in dict.fromkeys((*deleted, *created)):
         yield from _creations_and_deletions(state, trace, parent, created[parent], deleted[parent])
+    for (parent, version), steps in trace.upgraded_again.items():
+        began = trace.rounds[parent][version]
+        at = min((each for each in trace.rounds[parent].values() if each > began), default=began)
+        yield _Entry(at, parent, "replace", len(steps), (), map(fields.of_cause, steps[0].causes))
     for parent, times in updated.items():
         reasons = (reason for key in times for reason in outcomes[key].updates)
         yield _Entry(min(times.values()), parent, "update", len(times), list(times), reasons)
@@ -98,7 +102,7 @@ def _creations_and_deletions(
         why = [resized] if is_resized else reasons(lost)
         yield _Entry(min(deleted[key] for key in lost), parent, "delete", len(lost), lost, why)
     if replaced:
-        first = min(*created.values(), *(deleted[key] for key in replaced))
+        first = min(*created.values(), *trace.rounds[parent].values(), *(deleted[key] for key in replaced))
         yield _Entry(first, parent, "replace", len(replaced), replaced, reasons(replaced))
     if growth > 0:
         yield _Entry(min(created.values()), parent, "create", growth, (), [resized])

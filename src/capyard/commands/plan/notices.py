@@ -6,7 +6,7 @@ from datetime import datetime
 
 import msgspec
 
-from capyard.api import conditions
+from capyard.api import conditions, upgrade
 from capyard.api.admission.defaults import default
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.deployment import MachineDeployment
@@ -41,6 +41,7 @@ def of_run(state: InitialState, trace: Trace, changes: Sequence[MachineChange]) 
     yield from _hooks(trace)
     yield from _never_settling(trace) if trace.never_settled else _unfinished(trace)
     yield from _later(state, trace)
+    yield from _unfinished_upgrade(state, trace)
 
 
 def held(state: InitialState) -> Iterator[Notice]:
@@ -178,6 +179,12 @@ def _never_settling(trace: Trace) -> Iterator[Notice]:
             else "it is written again and again"
         )
         yield _notice("never-settles", ref, f"it never settles: {cause}. The counts are those of the first round")
+
+
+def _unfinished_upgrade(state: InitialState, trace: Trace) -> Iterator[Notice]:
+    for each in dig(trace.end.get(state.ref), "status", "conditions") or ():
+        if (each["type"], each.get("reason")) == (upgrade.CONDITION, upgrade.HALTED):
+            yield _notice("blocked", state.ref, f"its upgrade halts. {each['message']}")
 
 
 def _later(state: InitialState, trace: Trace) -> Iterator[Notice]:

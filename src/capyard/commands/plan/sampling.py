@@ -91,6 +91,8 @@ def extrapolate(trace: Trace, sampled: Sample) -> bool:
     for group in sampled.groups:
         outcomes.update(dict.fromkeys(group.left_out, outcomes[group.kept[0]]))
     trace.created |= {Key("", f"{sampled.parent}/{number}"): creations[-1] for number in range(missing)}
+    for (parent, _), steps in trace.upgraded_again.items():
+        steps.extend(steps[:1] * missing if parent == sampled.parent else ())
     trace.sizes += Counter({sampled.parent: staying + missing})
     return True
 

@@ -87,6 +87,10 @@ class Trace:
     outcomes: defaultdict[Key, MachineOutcome] = field(default_factory=lambda: defaultdict(MachineOutcome))
     short_lived: defaultdict[Ref, list[Step]] = field(default_factory=lambda: defaultdict(list))
     """By parent, the deletions of Machines that had only just been made."""
+    rounds: defaultdict[Ref, dict[str, float]] = field(default_factory=lambda: defaultdict(dict))
+    """By parent, when the first Machine of each version was made."""
+    upgraded_again: defaultdict[tuple[Ref, str], list[Step]] = field(default_factory=lambda: defaultdict(list))
+    """Where an upgrade has several steps, the deletions of new Machines, by their parent and their version."""
     never_settled: list[Ref] = field(default_factory=list)
     """What was still being written when the simulation gave up."""
     foreign: set[GroupKind] = field(default_factory=set)
@@ -178,9 +182,8 @@ class _Run:
             await asyncio.sleep(BOOT_SECONDS)
             if self._abandoned.is_set():
                 raise Abandoned
-            if (
-                done := len(trace.created) + sum(bool(outcome.deleted) for outcome in trace.outcomes.values())
-            ) > progress:
+            deleted = sum(bool(outcome.deleted) for outcome in trace.outcomes.values())
+            if (done := len(trace.created) + deleted + sum(map(len, trace.upgraded_again.values()))) > progress:
                 progress, progressed_at = done, self._clock()
             trace.never_settled = [ref for ref, steps in trace.short_lived.items() if len(steps) > _MOST_SHORT_LIVED]
             if not trace.never_settled and self._last_write > progressed_at + _MOST_IDLE_ROUNDS * window:
@@ -210,7 +213,8 @@ class _Run:
         if ref.kind != MACHINE:
             return
         if change.old is None:
-            trace.created[ref.key] = self._new_machines[ref.key] = self._event(obj)
+            event = trace.created[ref.key] = self._new_machines[ref.key] = self._event(obj)
+            trace.rounds[event.parent].setdefault(obj["spec"].get("version", ""), event.at)
             if cause := self._failures.of_new_machine(controller_of(obj)):
                 self._hosts.failing[obj["spec"]["infrastructureRef"]["name"]] = cause
         elif change.new is None or "deletionTimestamp" in obj["metadata"]:
@@ -232,7 +236,7 @@ class _Run:
         key, outcomes = step.obj.key, self._trace.outcomes
         if not self._existed(key):
             if isinstance(step, Delete) and key in self._new_machines:
-                self._trace.short_lived[self._new_machines[key].parent].append(step)
+                self._note_replaced_again(self._new_machines[key].parent, step.obj, step)
         elif isinstance(step, Release):
             outcomes[key].awaited += step.awaited
         elif isinstance(step, Delete):
@@ -243,6 +247,12 @@ class _Run:
         elif not isinstance(subject, Machine):
             machine = to_json(step.obj)
             self._note_update(machine, merge_patch(machine, step.patch))
+
+    def _note_replaced_again(self, parent: Ref, machine: Machine, step: Step) -> None:
+        if any(cause.field.endswith("spec.version") for cause in step.causes):
+            self._trace.upgraded_again[parent, machine.spec.version].append(step)
+        else:
+            self._trace.short_lived[parent].append(step)
 
     def _note_update(self, old: Json, new: Json) -> None:
         self._note_reasons(old, fields.changed(old, new))

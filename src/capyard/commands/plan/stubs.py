@@ -94,7 +94,7 @@ class Stubs:
             return Outcome()
         version = control_plane.field(str, "spec", "version")
         running = {"version": version, "versions": [{"version": version}]} if version else {}
-        return Outcome(_report(control_plane, {"status": _INITIALIZED | running}))
+        return Outcome(_report(control_plane, {"status": _INITIALIZED | running | {"observedGeneration": None}}))
 
     def _for_machine(self, machine: Machine, view: View, now: datetime, seed: int) -> Outcome:
         cluster = view.cluster_of(machine)

@@ -101,8 +101,9 @@ def _of_the_cluster_object(family: Family, now: datetime) -> Iterator[Cause]:
     cluster = family.cluster
     if failed := family.has(conditions.STEP_FAILED):
         yield cause.of(cluster, failed, Severity.FAILED)
-    if (pending := family.has(ROLLOUT_PENDING)) and pending.reason == HALTED:
-        yield cause.of(cluster, pending, Severity.STUCK, final=True)
+    for pending in filter(None, map(family.has, (ROLLOUT_PENDING, "Upgrading"))):
+        if pending.reason == HALTED:
+            yield cause.of(cluster, pending, Severity.STUCK, final=True)
     if (topology := family.has("TopologyReconciled", conditions.FALSE)) and topology.reason == "ReconcileFailed":
         found = _lacking(cluster, topology, now)
         yield replace(found, final=found.final and not _PASSING.search(topology.message))
@@ -206,7 +207,7 @@ def _last_change(members: Iterable[Resource]) -> datetime | None:
 
 def _of_the_rest(family: Family, now: datetime) -> Iterator[Cause]:
     """What only the Cluster's own conditions tell, such as a gate, a hook, or parts that could not be read."""
-    types = ["ControlPlaneMachinesReady", "WorkerMachinesReady", "Available", *_UNDER_WAY, summaries.PARTS]
+    types = ["ControlPlaneMachinesReady", "WorkerMachinesReady", "Available", *_UNDER_WAY, "Upgrading", summaries.PARTS]
     for type_ in types if family.has(ROLLOUT_PENDING) else ["TopologyReconciled", *types]:
         if (condition := family.conditions.get(type_)) and not object_status.is_well(condition):
             yield cause.waiting(family.cluster, condition, now, _last_change(family.machines))

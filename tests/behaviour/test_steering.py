@@ -1,0 +1,87 @@
+"""`upgrade cluster`, `rollout` and `scale` on real API servers: capyard's plane, and upstream's."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from capyard.api.upgrade import ANNOTATION
+from tests.support import manifests as m
+from tests.support import plans
+from tests.support import topologies as t
+from tests.support.kube import names
+from tests.support.upstream import dev_cluster, wait_until_running
+
+pytestmark = pytest.mark.e2e
+
+FAR = "v1.36.1"
+
+
+def versions(kube):
+    return {machine["spec"]["version"] for machine in kube.list("Machine")}
+
+
+def steer_workers(run, kube, workers):
+    """Scales, pauses, restarts and rolls back a deployment of one Machine. Each wait must last to the end."""
+    first = names(kube.list("Machine"))
+    assert "1 to create" in run("scale", workers, "--replicas", 2, "--dry-run").stderr
+    assert names(kube.list("Machine")) == first
+    run("scale", workers, "--replicas", 2, "--wait")
+    before = set(names(kube.list("Machine")))
+    assert len(before) == 3
+    run("rollout", "pause", workers)
+    assert "is paused" in run("rollout", "restart", workers, check=False).stderr
+    run("alpha", "rollout", "resume", workers, "--yes")
+    restarted = json.loads(run("rollout", "restart", workers, "--wait", "-o", "json").stdout)
+    assert restarted["plan"]["summary"]["replace"] == len(before - set(names(kube.list("Machine")))) == 2
+    assert json.loads(run("rollout", "status", "cluster", "--watch=false", "-o", "json").stdout)["rollouts"]
+    assert "rolled out" in run("rollout", "status", workers).stdout
+
+
+@pytest.mark.parametrize("has_class", [False, True])
+def test_an_upgrade_goes_on_without_its_command_and_through_a_crash(plane, kube, has_class):
+    def run(*arguments, **options):
+        result = plane.run(*arguments, "-n", kube.namespace, **options)
+        print(*arguments, f"\n{result.stderr}{result.stdout}")
+        return result
+
+    objects = [*t.templates(), t.cluster_class(), t.cluster()] if has_class else m.sim_cluster(workers=1)
+    run("apply", "-f", "-", "--wait", stdin=plans.as_input(objects))
+    steer_workers(run, kube, f"md/{names(kube.list('MachineDeployment'))[0]}")
+
+    assert (
+        "Machines: 0 to create, 4 to replace" in run("upgrade", "cluster", "c", "--to", FAR, "--via", "v1.35.2").stderr
+    )
+    plane.restart("controllers")
+    run("rollout", "status", "cluster/c")
+    assert versions(kube) == {FAR}
+    assert ANNOTATION not in kube.get("Cluster", "c")["metadata"]["annotations"]
+    assert "already" in run("upgrade", "cluster", "--all", "--to", FAR).stdout
+    assert run("rollout", "undo", "kcp", "--all", check=False).returncode in (1, 2)
+    run("upgrade", "cluster", "c", "--to", "v1.36.2", "--wait", "--yes")
+    assert versions(kube) == {"v1.36.2"}
+
+
+def test_on_upstream_the_command_takes_the_steps_and_a_second_run_goes_on(upstream):
+    def run(*arguments, **options):
+        result = upstream.run(*arguments, **options)
+        print(*arguments, f"\n{result.stderr}{result.stdout}")
+        return result
+
+    kube = upstream.kube()
+    kube.apply(dev_cluster(workers=1))
+    wait_until_running(kube, 2)
+    run("rollout", "status", "cluster/c")
+    steer_workers(run, kube, "md/c-md")
+
+    upgrade = ["upgrade", "cluster", "c", "--to", FAR]
+    with upstream.start(*upgrade, "--via", "v1.35.2", stderr=subprocess.DEVNULL) as first:
+        try:
+            kube.wait(lambda: "v1.35.2" in versions(kube))
+        finally:
+            first.send_signal(signal.SIGKILL)
+    assert "UpgradeUnfinished" in run("doctor", "-o", "json", check=False).stdout
+    assert "v1.34.3 -> v1.35.2" in run(*upgrade, "--wait", timeout=400).stderr
+    assert versions(kube) == {FAR}
+    assert "would be configured" in run("rollout", "undo", "md/c-md", "--dry-run").stderr
