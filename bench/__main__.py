@@ -18,9 +18,11 @@ from capyard.cli.text import columns
 
 HEADINGS = ("SECONDS", "WRITES", "CONFLICTS", "CPU", "API SERVER'S CPU", "PEAK MB", "READS")
 UNFINISHED = ("no end", *[""] * (len(HEADINGS) - 1))
+WORKLOADS = ("small", "many", "classes", "large")
 GOAL_WRITES = {
     "Create 3 + 2": (150,),
     "Create 50 clusters of 1 + 3": (6000, 0, 3000),
+    "Create 50 class-made clusters of 1 + 3": (6250, 0, 3250),
     "Create 1 + 200": (3600, 5000, 1500),
 }
 """For each step of a workload, by the name of its first."""
@@ -72,9 +74,9 @@ def run(name: str, start: Callable, workload: Callable[[Subject], Steps]) -> dic
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=("small", "many", "large"), default=("small", "many", "large"))
-    parser.add_argument("--clusters", type=int, default=50, help="in the workload `many`")
-    parser.add_argument("--idle", type=int, default=300, metavar="SECONDS", help="in the workload `many`")
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--clusters", type=int, default=50, help="in the workloads `many` and `classes`")
+    parser.add_argument("--idle", type=int, default=300, metavar="SECONDS", help="in the same two")
     parser.add_argument("--workers", type=int, default=200, help="in the workload `large`")
     parser.add_argument("--writes", action="store_true", help="list capyard's writes and reads by resource")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios to upstream, as SVG")
@@ -83,6 +85,7 @@ def main() -> None:
     chosen = {
         "small": workloads.small,
         "many": partial(workloads.many, clusters=options.clusters, idle=options.idle),
+        "classes": partial(workloads.classes, clusters=options.clusters, idle=options.idle),
         "large": partial(workloads.large, workers=options.workers),
     }
     starters = {"capyard": subjects.capyard}

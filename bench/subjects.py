@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.usage import child_named
-from tests.support import manifests, upstream
+from tests.support import manifests, topologies, upstream
 from tests.support.kube import Kube
 from tests.support.plane import temporary_plane
 
@@ -23,13 +23,16 @@ class Subject:
     controllers: list[int]
     """Process IDs. The infrastructure provider is not among them."""
     api_server: int
+    cluster_class: list[dict]
+    """The class `k`, with its templates."""
 
 
 @contextmanager
 def capyard():
     with temporary_plane() as plane:
         plane.up()
-        yield Subject(plane.kube(), manifests.sim_cluster, [plane.pid("controllers")], plane.pid("kube-apiserver"))
+        controllers, api_server = [plane.pid("controllers")], plane.pid("kube-apiserver")
+        yield Subject(plane.kube(), manifests.sim_cluster, controllers, api_server, topologies.usual_class())
 
 
 @contextmanager
@@ -37,4 +40,7 @@ def upstreams(programs: Path, tuned: bool):
     with upstream.sealed(programs) as sealed, sealed.managers(flags=_TUNED if tuned else ()) as started:
         pids = started.pids()
         managers = [pids[name] for name in upstream.MANAGERS if name != "dev"]
-        yield Subject(started.kube(), upstream.dev_cluster, managers, child_named(pids["launcher"], "kube-apiserver"))
+        api_server = child_named(pids["launcher"], "kube-apiserver")
+        yield Subject(
+            started.kube(), upstream.dev_cluster, managers, api_server, upstream.on_dev(topologies.usual_class())
+        )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bench.subjects import Manifests, Subject
 from bench.usage import cpu_seconds, peak_megabytes
+from tests.support import topologies
 from tests.support.kube import Kube, is_true, wait_until
 
 TAIL_SECONDS = 15
@@ -44,6 +45,22 @@ def many(subject: Subject, clusters: int, idle: int) -> Steps:
     yield (
         f"Create {clusters} clusters of 1 + 3",
         _cost(subject, lambda: create(subject.kube, subject.cluster, names, 1, 3)),
+    )
+    yield f"  idle for {idle} s", _cost(subject, lambda: time.sleep(idle), tail=0)
+    yield "  deleted", _cost(subject, lambda: _delete(subject.kube, names, 4 * clusters))
+
+
+def classes(subject: Subject, clusters: int, idle: int) -> Steps:
+    def of_the_class(name: str, control_planes: int, workers: int) -> list[dict]:
+        entries = [topologies.entry(replicas=workers)]
+        return [topologies.cluster(name, entries, controlPlane={"replicas": control_planes})]
+
+    names = [f"c{number}" for number in range(clusters)]
+    subject.kube.apply(subject.cluster_class)
+    subject.kube.wait_for("ClusterClass", "k", "VariablesReady")
+    yield (
+        f"Create {clusters} class-made clusters of 1 + 3",
+        _cost(subject, lambda: create(subject.kube, of_the_class, names, 1, 3)),
     )
     yield f"  idle for {idle} s", _cost(subject, lambda: time.sleep(idle), tail=0)
     yield "  deleted", _cost(subject, lambda: _delete(subject.kube, names, 4 * clusters))

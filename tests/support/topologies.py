@@ -58,6 +58,17 @@ def worker_patch(template, path=COMMANDS, api_version=m.BOOTSTRAP, kind="Kubeadm
     return {"name": f"{kind}{path}".lower().replace("/", "-"), "definitions": [definition]}
 
 
+def usual_class(**spec):
+    """The templates and a class with no pools, which has a variable with a default, and a patch that uses it."""
+    schema = {"openAPIV3Schema": {"type": "string", "default": "hello"}}
+    usual = {
+        "variables": [{"name": "greeting", "required": False, "schema": schema}],
+        "patches": [worker_patch('["echo {{ .greeting }} from {{ .builtin.cluster.name }}"]')],
+        "workers": {"machinePools": None},
+    }
+    return [*templates()[:-1], cluster_class(**usual | spec)]
+
+
 def entry(name="a", replicas=1, annotations=None, **fields):
     given = {"replicas": replicas, "metadata": annotations and {"annotations": annotations}}
     return {"class": "w", "name": name, **{key: value for key, value in given.items() if value is not None}, **fields}
@@ -85,8 +96,11 @@ class Plane:
     def start(self):
         self._manager = asyncio.create_task(self.world.manager(lambda api: _Counting(api, self.requests)))
 
-    async def stop(self):
+    def crash(self):
         self._manager.cancel()
+
+    async def stop(self):
+        self.crash()
         await asyncio.wait([self._manager])
 
     def all(self, kind, entry=None):

@@ -119,15 +119,22 @@ def sealed(folder):
 
 def dev_cluster(name="c", control_planes=1, workers=2):
     """What `sim_cluster` gives, on the development provider, with hosts that boot at once."""
-    objects = json.loads(json.dumps(manifests.sim_cluster(name, control_planes, workers)).replace('"Sim', '"Dev'))
+    return on_dev(manifests.sim_cluster(name, control_planes, workers))
+
+
+def on_dev(for_sim):
+    """The same manifests for the development provider."""
+    objects = json.loads(json.dumps(for_sim).replace('"Sim', '"Dev').replace(manifests.SIM, DEV))
     at_once = {"provisioning": {"startupDuration": "0s", "startupJitter": "0"}}
     for obj in objects:
         if obj["kind"] == "DevCluster":
-            obj.update(apiVersion=DEV, spec={"backend": {"inMemory": {}}})
+            obj["spec"] = {"backend": {"inMemory": {}}}
             obj["metadata"]["annotations"] = {"example.com/any": ""}  # With none, the provider panics.
+        elif obj["kind"] == "DevClusterTemplate":
+            obj["spec"] = {"template": {"spec": {"backend": {"inMemory": {}}}}}
         elif obj["kind"] == "DevMachineTemplate":
             backend = {"inMemory": dict.fromkeys(("vm", "node", "apiServer", "etcd"), at_once)}
-            obj.update(apiVersion=DEV, spec={"template": {"spec": {"backend": backend}}})
+            obj["spec"] = {"template": {"spec": {"backend": backend}}}
     return objects
 
 

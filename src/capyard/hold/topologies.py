@@ -73,12 +73,13 @@ def made_for(view: View, cluster: Cluster, kind: GroupKind) -> list[Resource]:
 
 def has_a_past(view: View, cluster: Cluster) -> bool:
     """Whether a Cluster with no references was made before: objects of its topology are here, or its API answers."""
-    if cluster.spec.infrastructure_ref or cluster.spec.control_plane_ref or not (cls := class_of(view, cluster)):
+    if cluster.spec.infrastructure_ref or cluster.spec.control_plane_ref:
         return False
-    templates = {group_kind_of(ref.api_version, ref.kind) for ref in cls.template_refs().values()}
+    cls = class_of(view, cluster)
+    templates = {group_kind_of(ref.api_version, ref.kind) for ref in cls.template_refs().values()} if cls else set()
     return (
         any(view.lookup(model, by_topology, cluster.key) for model in (*WORKERS.values(), MachineSet, Machine))
-        or any(each.candidates for each in unreferenced(view, cluster, cls))
+        or (cls is not None and any(each.candidates for each in unreferenced(view, cluster, cls)))
         or any(made_for(view, cluster, kind) for kind in sorted(templates))
         or not isinstance(view.workload(cluster.key), Unknown)
     )

@@ -6,7 +6,8 @@ Its digests show that nothing has changed, with no request to the API server. It
 
 import base64
 import hashlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ ANNOTATION = f"{keys.OURS}applied"
 
 _VERSION = 1
 _HASH_BYTES = 4
+_ANY_UID = "([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 _METADATA = ("labels", "annotations")
 
 
@@ -92,6 +94,21 @@ def contains(stored: Any, wanted: Any) -> bool:
     if isinstance(wanted, dict) and isinstance(stored, dict | None):
         return all(contains((stored or {}).get(name), value) for name, value in wanted.items())
     return bool(stored == wanted) or (stored is None and not wanted and wanted != "")
+
+
+def uid_in(stored: Any, wanted: Any, uid: str) -> str | None:
+    """The other UID that an object has where a render has put `uid`. It stands in for a record that is missing."""
+    if isinstance(wanted, str):
+        if uid not in wanted or not isinstance(stored, str):
+            return None
+        found = re.fullmatch(_ANY_UID.join(map(re.escape, wanted.split(uid))), stored)
+        return found[1] if found and found[1] != uid else None
+    pairs: Iterable[tuple[Any, Any]] = ()
+    if isinstance(wanted, dict) and isinstance(stored, dict):
+        pairs = ((stored.get(name), value) for name, value in wanted.items())
+    elif isinstance(wanted, list) and isinstance(stored, list):
+        pairs = zip(stored, wanted, strict=False)
+    return next(filter(None, (uid_in(*pair, uid) for pair in pairs)), None)
 
 
 def has_lost_its_manager(obj: Resource) -> bool:

@@ -16,8 +16,8 @@ from capyard.controllers.topology.rendering import Rendered
 from capyard.engine.observations import NotLoaded
 from capyard.engine.view import View
 from capyard.hold import topologies
-from capyard.kube.objects import Key
-from capyard.topology import names
+from capyard.kube.objects import Key, to_json
+from capyard.topology import applied, names
 from capyard.topology.applied import Intent
 from capyard.topology.blueprint import Blueprint, Part, Piece, is_template
 from capyard.topology.choices import Choice, Choices
@@ -41,7 +41,11 @@ class Settled(NamedTuple):
 
 def settle(view: View, cluster: Cluster, blueprint: Blueprint, choices: Choices, waiting: Collection[Part]) -> Settled:
     """Of the parts that are `waiting`, only the health checks are looked at. Raises Blocked."""
-    first = rendered = rendering.render(view, blueprint, choices)
+    first = rendering.render(view, blueprint, choices)
+    if earlier := _earlier_uid(view, cluster, first):
+        choices = choices._replace(uid=earlier)
+        first = rendering.render(view, blueprint, choices)
+    rendered = first
     for _ in range(_MOST_RENDERS):
         items = _compare_all(view, cluster, rendered, waiting)
         renamed = choices._replace(parts=tuple(_rotated(cluster, each, items[each.part]) for each in choices.parts))
@@ -49,6 +53,22 @@ def settle(view: View, cluster: Cluster, blueprint: Blueprint, choices: Choices,
             return Settled(first, items)
         choices, rendered = renamed, rendering.render(view, blueprint, renamed)
     raise Blocked(f"{blueprint.cls} keeps giving other templates. Delete this cluster's unused ones")
+
+
+def _earlier_uid(view: View, cluster: Cluster, rendered: Rendered) -> str | None:
+    """The UID that upstream's patches gave the objects, if the Cluster has been restored since."""
+    for wanted in (each for intents in rendered.intents.values() for each in intents.values()):
+        if (found := _stored(view, cluster, wanted)) is None:
+            continue
+        if applied.record_of(found.obj):
+            return None
+        if earlier := applied.uid_in(to_json(found.obj), wanted.body, cluster.metadata.uid):
+            return earlier
+    return None
+
+
+def _stored(view: View, cluster: Cluster, wanted: Intent) -> ProviderObject | None:
+    return reading.stored(view, wanted.body["apiVersion"], wanted.kind, Key(cluster.namespace, wanted.name))
 
 
 def _compare_all(
@@ -69,8 +89,7 @@ def _compare_all(
 
 
 def _compare(view: View, cluster: Cluster, part: Part, piece: Piece, wanted: Intent) -> Item:
-    found = reading.stored(view, wanted.body["apiVersion"], wanted.kind, Key(cluster.namespace, wanted.name))
-    if found is None:
+    if (found := _stored(view, cluster, wanted)) is None:
         return Item(wanted, None)
     current.check_is_ours(found.obj, cluster)
     if piece is Piece.MAIN and part.entry and topologies.entry_of(found.obj) != part:
