@@ -162,6 +162,17 @@ def _without_an_empty_endpoint(obj: Json) -> Json:
 
 def _cluster_patch(blueprint: Blueprint, defaulted: Topology, groups: Mapping[Part, Group]) -> Json:
     spec = {f"{part.role}Ref": objects.reference(groups[part][Piece.MAIN]) for part in (INFRASTRUCTURE, CONTROL_PLANE)}
-    if defaults := diff(to_json(blueprint.topology), to_json(defaulted)):
+    if defaults := _defaults(blueprint.topology, defaulted):
         spec["topology"] = defaults
     return {"metadata": {"labels": labels_of(blueprint.key.name)}, "spec": spec}
+
+
+def _defaults(given: Topology, defaulted: Topology) -> Json:
+    """Takes only the variables, since the rest of a model that has been copied is written out with its empty parts."""
+    after = to_json(given) | ({"variables": to_json(defaulted.variables)} if defaulted.variables else {})
+    bodies = [after.get("controlPlane"), *(each for role in ENTRY_LABELS for each in dig(after, "workers", role) or ())]
+    entries = [defaulted.control_plane, *(each for role in ENTRY_LABELS for each in dig(defaulted.workers, role))]
+    for body, entry in zip(bodies, entries, strict=True):
+        if entry.variables.overrides:
+            body["variables"] = to_json(entry.variables)
+    return diff(to_json(given), after)

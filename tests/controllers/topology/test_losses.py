@@ -188,7 +188,9 @@ def test_the_uid_is_recognised_in_objects_that_upstream_made():
 
 
 def test_templates_that_hold_template_names_are_replaced_once_for_each_change():
-    names = "{{ with .builtin.machineDeployment }}{{ .infrastructureRef.name }} {{ .bootstrap.configRef.name }}{{ end }}"
+    names = (
+        "{{ with .builtin.machineDeployment }}{{ .infrastructureRef.name }} {{ .bootstrap.configRef.name }}{{ end }}"
+    )
 
     async def story():
         async with t.plane(t.cluster_class(patches=[t.worker_patch(f'["echo {names}"]')]), t.cluster()) as plane:
