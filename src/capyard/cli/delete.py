@@ -7,7 +7,8 @@ from capyard.cli.target import DEFAULT_TARGET, Target, announce
 from capyard.cli.text import confirmed, counted, warn, warner
 from capyard.errors import Failure
 
-app = App(name="delete", help="Delete a cluster.")
+app = App(name="delete", help="Delete a cluster or a provider.")
+app.command("capyard.cli.providers:delete", name="provider")
 
 
 @app.command

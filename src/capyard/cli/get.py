@@ -11,6 +11,7 @@ from capyard.cli.target import DEFAULT_TARGET, Target
 from capyard.cli.text import columns, print_data, say, span, warn, warner
 
 app = App(name="get", help="Print a cluster's kubeconfig, or certificates' expiry dates.")
+app.command("capyard.cli.providers:get", name="providers")
 
 
 @app.command

@@ -19,6 +19,7 @@ GROUPS = {
         Command("down", "plane:down", "Stop it, and keep its state"),
         Command("status", "plane:status", "Show whether its parts are ready"),
     ),
+    "Add providers": (Command("init", "providers:init", "Install providers, such as a cloud's"),),
     "Write manifests": (
         Command("generate", "generate:app", "Fill in a cluster template"),
         Command("convert", "convert:convert", "Print manifests of older API versions as v1beta2"),
@@ -29,7 +30,7 @@ GROUPS = {
         Command("upgrade", "upgrade:app", "Upgrade a cluster or a provider"),
         Command("scale", "scale:scale", "Set the number of Machines"),
         Command("rollout", "rollout:app", "Follow, pause, resume, restart or undo a rollout"),
-        Command("delete", "delete:app", "Delete a cluster"),
+        Command("delete", "delete:app", "Delete a cluster or a provider"),
     ),
     "Inspect clusters": (
         Command("get", "get:app", "Print a kubeconfig, or certificates' expiry dates"),

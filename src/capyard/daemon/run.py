@@ -153,6 +153,7 @@ class _Replica:
         from capyard.api import admission  # A provider's process does without these.
         from capyard.install import serving
         from capyard.install.guarding import Guards
+        from capyard.install.providers.renewing import Renewer
 
         api, options = self._api, self._options
         stored = await webhooks.load(api, webhooks.GUARDS_ALONE if alone else webhooks.ALL)
@@ -168,6 +169,7 @@ class _Replica:
                 if not alone:
                     await webhooks.register_admission(api, published)
                     await inventory.keep_recorded(api, term)
+                    term.create_task(Renewer(api).run())
                 await guards.keep_registered(published, term)
                 await webhooks.confirm_reached(api, published)
                 done.set()

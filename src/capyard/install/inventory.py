@@ -8,8 +8,8 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 
-from capyard.api import keys
 from capyard.api.cluster import Cluster
+from capyard.api.inventory import CORE_PROVIDERS, Entry, entry_manifest
 from capyard.install import home_namespace, stored_crds
 from capyard.kube import deep_json
 from capyard.kube.api import Api, Conflict, KubeError, NotFound, Query
@@ -21,22 +21,13 @@ from capyard.kube.store import Store
 
 log = logging.getLogger(__name__)
 
-PROVIDER = Kind("clusterctl.cluster.x-k8s.io", "v1alpha3", "Provider", "providers")
+PROVIDER = Entry.KIND
 _CRD_NAME = f"{PROVIDER.plural}.{PROVIDER.group}"
 _RELEASE = "v1.14.0"
 """The upstream release whose API is served."""
 _ANY_PATCH = "v1.14.999"
 """Above every patch release, all of which have the same API."""
 _RETRY_SECONDS = 5
-_ENTRIES = (
-    ("cluster-api", "cluster-api", "CoreProvider"),
-    ("bootstrap-kubeadm", "kubeadm", "BootstrapProvider"),
-    ("control-plane-kubeadm", "kubeadm", "ControlPlaneProvider"),
-)
-
-
-class _Entry(Resource):
-    version: str = ""
 
 
 def crd() -> Json:
@@ -89,9 +80,9 @@ async def keep_recorded(api: Api, tasks: asyncio.TaskGroup) -> None:
 
 async def remove(api: Api) -> None:
     """Deletes capyard's own entries, so that `clusterctl init` installs upstream's providers again."""
-    for name, _, _ in _ENTRIES:
+    for provider in CORE_PROVIDERS:
         with suppress(NotFound):
-            await api.delete(PROVIDER, Key(home_namespace.NAME, name))
+            await api.delete(PROVIDER, Key(home_namespace.NAME, str(provider)))
 
 
 async def _has_any(api: Api, kind: Kind) -> bool:
@@ -124,14 +115,11 @@ async def _record(api: Api, version: str) -> None:
 
     A version that the operator has put into an entry stays.
     """
-    listed = {each.name: each for each in (await api.list(Query(PROVIDER))).decode(_Entry)}
-    for name, provider, role in _ENTRIES:
-        if (entry := listed.get(name)) is None:
-            labels = {PROVIDER.group: "", f"{PROVIDER.group}/core": "inventory", keys.PROVIDER: name}
-            metadata = {"namespace": home_namespace.NAME, "name": name, "labels": labels}
-            head = {"apiVersion": PROVIDER.api_version, "kind": PROVIDER.kind, "metadata": metadata}
+    listed = {each.name: each for each in (await api.list(Query(PROVIDER))).decode(Entry)}
+    for provider in CORE_PROVIDERS:
+        if (entry := listed.get(str(provider))) is None:
             with suppress(Conflict):
-                body = head | {"providerName": provider, "type": role, "version": version}
+                body = entry_manifest(provider, home_namespace.NAME, version)
                 await api.create(PROVIDER, body, manager=stored_crds.MANAGER)
         elif entry.namespace == home_namespace.NAME and entry.version in {_RELEASE, _ANY_PATCH} - {version}:
             await api.patch(PROVIDER, entry.key, {"version": version}, manager=stored_crds.MANAGER)

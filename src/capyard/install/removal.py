@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from capyard import guards
 from capyard.api.admission import webhook_configurations
 from capyard.errors import Failure
-from capyard.install import home_namespace, inventory, stored_crds, upstream, webhooks
+from capyard.install import home_namespace, inventory, stored_crds, webhooks
 from capyard.install.incluster import workload
 from capyard.install.selection import CONTROLLERS, GUARDS
 from capyard.kube import fence
@@ -19,6 +19,7 @@ from capyard.kube.election import LASTS_SECONDS, Lease
 from capyard.kube.objects import Key, Unstructured, dig
 from capyard.kube.webhook import CONVERSION_PATH
 from capyard.ownership import links
+from capyard.query import providers
 
 _LEASES = tuple(f"capyard-{name}" for name in (CONTROLLERS, GUARDS, "webhooks"))
 
@@ -41,7 +42,7 @@ async def uninstall(api: Api) -> int:
 
 async def _check_is_stopped(api: Api) -> None:
     namespace = home_namespace.NAME
-    for deployment in (await api.list(Query(upstream.DEPLOYMENT, namespace))).decode(Unstructured):
+    for deployment in (await api.list(Query(providers.DEPLOYMENT, namespace))).decode(Unstructured):
         if deployment.name == workload.NAME and dig(deployment.spec, "replicas"):
             raise Failure(
                 "capyard still runs in this cluster, so nothing was changed. "

@@ -7,10 +7,10 @@ from capyard.kube.api import Api, Query
 from capyard.kube.election import Lease
 from capyard.kube.objects import Kind, Unstructured
 from capyard.kube.selectors import field_is
+from capyard.query.providers import DEPLOYMENT
 
 _LABELS = "cluster.x-k8s.io/provider in (cluster-api,bootstrap-kubeadm,control-plane-kubeadm)"
-DEPLOYMENT = Kind("apps", "v1", "Deployment", "deployments")
-_REGISTRATIONS = tuple(
+REGISTRATIONS = tuple(
     Kind("admissionregistration.k8s.io", "v1", kind, f"{kind.lower()}s", namespaced=False)
     for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 )
@@ -33,7 +33,7 @@ async def check_is_gone(api: Api) -> None:
 
 async def _find_upstream(api: Api) -> str | None:
     """Names the first sign of them. Their webhooks count even if nothing serves them, as they refuse every write."""
-    for kind in (DEPLOYMENT, *_REGISTRATIONS):
+    for kind in (DEPLOYMENT, *REGISTRATIONS):
         for found in (await api.list(Query(kind, labels=_LABELS))).decode(Unstructured):
             if kind != DEPLOYMENT or found.spec.get("replicas") or found.status.get("replicas"):
                 return f"{kind.kind} {found.key}"

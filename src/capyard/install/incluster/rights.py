@@ -14,24 +14,24 @@ _RBAC = "rbac.authorization.k8s.io"
 _CORE = "cluster.x-k8s.io"
 # Upstream's labels, which providers in other API groups already put on a ClusterRole of theirs.
 _AGGREGATED = (f"{_CORE}/aggregate-to-manager", f"kubeadm.controlplane.{_CORE}/aggregate-to-manager")
-_READ = ("get", "list", "watch")
-_MANAGE = (*_READ, "create", "patch", "delete")
+READ = ("get", "list", "watch")
+MANAGE = (*READ, "create", "patch", "delete")
 
 
 def manifests(registrations: Sequence[str]) -> list[Json]:
     """The account, its roles and their bindings. `registrations` are the names of our webhook configurations."""
     selectors = [{"matchLabels": {label: "true"}} for label in _AGGREGATED]
     in_home = [
-        _rule(["coordination.k8s.io"], ["leases"], ["create", "patch"]),
+        rule(["coordination.k8s.io"], ["leases"], ["create", "patch"]),
         # A write carries its term by impersonating this same account, with one extra.
-        _rule([""], ["serviceaccounts"], ["impersonate"], [ACCOUNT]),
-        _rule([inventory.PROVIDER.group], [inventory.PROVIDER.plural], ["create"]),
+        rule([""], ["serviceaccounts"], ["impersonate"], [ACCOUNT]),
+        rule([inventory.PROVIDER.group], [inventory.PROVIDER.plural], ["create"]),
     ]
     return [
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(ACCOUNT, namespaced=True)},
-        *_granted("ClusterRole", "capyard-controllers", {"rules": _rules(registrations)}),
-        *_granted("ClusterRole", "capyard-providers", {"aggregationRule": {"clusterRoleSelectors": selectors}}),
-        *_granted("Role", "capyard-controllers", {"rules": in_home}),
+        *granted("ClusterRole", "capyard-controllers", {"rules": _rules(registrations)}),
+        *granted("ClusterRole", "capyard-providers", {"aggregationRule": {"clusterRoleSelectors": selectors}}),
+        *granted("Role", "capyard-controllers", {"rules": in_home}),
     ]
 
 
@@ -40,41 +40,42 @@ def _rules(registrations: Sequence[str]) -> list[Json]:
     hooks = ["admissionregistration.k8s.io"], ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"]
     crds = ["apiextensions.k8s.io"], ["customresourcedefinitions"]
     return [
-        _rule(managed, ["*"], _MANAGE),
-        _rule([rollout_policy.GROUP], ["*"], _MANAGE),
+        rule(managed, ["*"], MANAGE),
+        rule([rollout_policy.GROUP], ["*"], MANAGE),
         # For `blockOwnerDeletion`, where the admission plugin OwnerReferencesPermissionEnforcement is on.
-        _rule(managed, ["*/finalizers"], ["update"]),
+        rule(managed, ["*/finalizers"], ["update"]),
         # Only their owner references are written.
-        _rule([f"{name}.{_CORE}" for name in ("clusterctl", "ipam", "runtime")], ["*"], [*_READ, "patch"]),
-        _rule([""], ["configmaps", "secrets"], _MANAGE),
-        _rule([""], ["events"], ["create"]),
-        _rule([""], ["namespaces"], _READ),
-        _rule(*crds, _READ),
+        rule([f"{name}.{_CORE}" for name in ("clusterctl", "ipam", "runtime")], ["*"], [*READ, "patch"]),
+        rule([""], ["configmaps", "secrets"], MANAGE),
+        rule([""], ["events"], ["create"]),
+        rule([""], ["namespaces"], READ),
+        rule(*crds, READ),
         # To put the webhooks' authority into our own, and nobody else's.
-        _rule(*crds, ["patch"], sorted(f"{model.KIND.plural}.{model.KIND.group}" for model in MODELS)),
-        _rule(*hooks, ["get", "watch", "patch"], sorted(set(registrations))),
-        # To see whether upstream's controllers, or another shard, are at work.
-        _rule(*hooks, ["list"]),
-        _rule(["apps"], ["deployments"], ["list"]),
-        _rule(["coordination.k8s.io"], ["leases"], ["list"]),
+        rule(*crds, ["patch"], sorted(f"{model.KIND.plural}.{model.KIND.group}" for model in MODELS)),
+        rule(*hooks, ["get", "patch"], sorted(set(registrations))),
+        # To see whether upstream's controllers, or another shard, are at work, and which webhooks need an authority.
+        rule(*hooks, ["list", "watch"]),
+        rule(["apps"], ["deployments"], ["list"]),
+        rule(["coordination.k8s.io"], ["leases"], ["list"]),
         # To see which Nodes' kubelets renew their Leases, which tells this plane from a copy of its etcd.
-        _rule(["coordination.k8s.io"], ["leases"], ["watch"]),
-        _rule([""], ["nodes"], ["list", "watch"]),
+        rule(["coordination.k8s.io"], ["leases"], ["watch"]),
+        rule([""], ["nodes"], ["list", "watch"]),
         # The fence. The server lets only those who can get any Lease make Leases a policy's parameter.
-        _rule(
+        rule(
             [fence.POLICY.group], [fence.POLICY.plural, fence.BINDING.plural], ["get", "create", "patch"], [fence.NAME]
         ),
-        _rule(["coordination.k8s.io"], ["leases"], ["get"]),
-        _rule(["authentication.k8s.io"], [f"userextras/{fence.EXTRA}"], ["impersonate"]),
+        rule(["coordination.k8s.io"], ["leases"], ["get"]),
+        rule(["authentication.k8s.io"], [f"userextras/{fence.EXTRA}"], ["impersonate"]),
     ]
 
 
-def _rule(groups: Sequence[str], resources: Sequence[str], verbs: Sequence[str], names: Sequence[str] = ()) -> Json:
+def rule(groups: Sequence[str], resources: Sequence[str], verbs: Sequence[str], names: Sequence[str] = ()) -> Json:
     rule = {"apiGroups": [*groups], "resources": [*resources], "verbs": [*verbs]}
     return rule | ({"resourceNames": [*names]} if names else {})
 
 
-def _granted(kind: str, name: str, body: Json) -> list[Json]:
+def granted(kind: str, name: str, body: Json) -> list[Json]:
+    """A Role or a ClusterRole, and its binding to the account."""
     head = {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": _metadata(name, namespaced=kind == "Role")}
     binding = {
         "kind": f"{kind}Binding",

@@ -1,11 +1,11 @@
 """Turns a template and its variables into the objects of a cluster."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from capyard.errors import BadInput
 from capyard.kube import yaml
@@ -16,7 +16,7 @@ from capyard.manifests.templates.substitution import Template
 
 _OUTCOME = "Nothing was generated."
 # No server is asked, so these are the kinds that clusterctl leaves without a namespace.
-_CLUSTER_SCOPED = frozenset(
+CLUSTER_SCOPED = frozenset(
     {
         *("Namespace", "Node", "PersistentVolume", "VolumeAttachment", "StorageClass", "CSIDriver", "CSINode"),
         *("ClusterRole", "ClusterRoleBinding", "CertificateSigningRequest", "PodSecurityPolicy", "PriorityClass"),
@@ -27,9 +27,21 @@ _ENDPOINT = '{host: "${CONTROL_PLANE_ENDPOINT_HOST}", port: ${CONTROL_PLANE_ENDP
 _BUILT_IN = {"local": ("Local", "{}"), "sim": ("Sim", "{}"), "ssh": ("SSH", f"{{controlPlaneEndpoint: {_ENDPOINT}}}")}
 
 
-def built_in(provider: str) -> Template:
-    """The template that ships with capyard, for `local`, `sim` or `ssh`."""
-    text = resources.files(__package__).joinpath("cluster.yaml").read_text(encoding="utf-8")
+class Part(NamedTuple):
+    """One of the templates that make up an output, and the namespace of its objects."""
+
+    template: Template
+    namespace: str
+
+
+def built_in(provider: str, flavor: str = "") -> Template:
+    """A template that ships with capyard, for `local`, `sim` or `ssh`. Raises BadInput for an unknown flavor."""
+    files = (file for file in resources.files(__package__).iterdir() if file.name.startswith("cluster"))
+    flavors = {file.name.removesuffix(".yaml").partition("-")[2]: file for file in files}
+    if flavor not in flavors:
+        known = ", ".join(sorted(filter(None, flavors))) or "none"
+        raise BadInput(f"The {provider} provider has no flavor {flavor!r}. Its flavors are: {known}.")
+    text = flavors[flavor].read_text(encoding="utf-8")
     prefix, site_spec = _BUILT_IN[provider]
     text = text.replace("${PROVIDER}", prefix).replace("${SITE_SPEC}", site_spec)
     return Template.parse(text, f"<{provider} template>")
@@ -58,13 +70,29 @@ def left_empty(template: Template, values: Mapping[str, str]) -> list[str]:
     return sorted(name for name, first in variables if not first.default and name not in values)
 
 
+def check_variables(templates: Sequence[Template], values: Mapping[str, str]) -> None:
+    """Raises BadInput, which names every variable that is missing."""
+    lines = [
+        f"{template.source} needs variables that are not set: {', '.join(missing)}."
+        for template in templates
+        if (missing := [name.upper() for name in required(template) if name not in values])
+    ]
+    if lines:
+        advice = "Set them in the environment. `--list-variables` shows the optional ones too."
+        raise BadInput("\n".join([*lines, advice]))
+
+
+def preview(template: Template, values: Mapping[str, str], namespace: str) -> list[Json]:
+    """The objects as far as they can be told while variables are missing. Empty if they cannot be told."""
+    try:
+        return render(template, dict.fromkeys(required(template), "") | dict(values), namespace)
+    except BadInput:
+        return []
+
+
 def render(template: Template, values: Mapping[str, str], namespace: str) -> list[Json]:
     """Fills in the template, and moves its objects into the namespace. Raises BadInput."""
-    if missing := [name.upper() for name in required(template) if name not in values]:
-        raise BadInput(
-            f"{template.source} needs variables that are not set: {', '.join(missing)}.\n"
-            "Set them in the environment. `--list-variables` shows the optional ones too."
-        )
+    check_variables([template], values)
     text, origins = template.fill(lambda name: values.get(name, ""))
     problems: list[Problem] = []
     documents = reading.documents(text.encode(errors="surrogateescape"), template.source, problems)
@@ -92,7 +120,7 @@ def _in_namespace(obj: Json, namespace: str) -> Json:
     metadata = dict(obj.get("metadata") or {})
     if obj["kind"] == "Namespace":
         metadata["name"] = namespace
-    elif obj["kind"] not in _CLUSTER_SCOPED:
+    elif obj["kind"] not in CLUSTER_SCOPED:
         metadata["namespace"] = namespace
     if obj["kind"] in ("RoleBinding", "ClusterRoleBinding") and isinstance(subjects := obj.get("subjects"), list):
         moved = [each | {"namespace": namespace} if dig(each, "namespace") else each for each in subjects]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,6 +11,7 @@ from capyard import places
 from capyard.api import versions
 from capyard.api.common import DNS_LABEL, DNS_SUBDOMAIN
 from capyard.errors import BadInput
+from capyard.files import local_path
 from capyard.kube import yaml
 
 _NAME_RULE = "lower-case letters, digits and dashes, beginning and ending with a letter or digit"
@@ -57,6 +58,21 @@ def from_flags(flags: Flags, sources: "Sources") -> dict[str, str]:
     return values
 
 
+def values(names: Iterable[str], from_flags: Mapping[str, str], sources: "Sources") -> dict[str, str]:
+    """The values of those of the variables that are set."""
+    found = {name: from_flags.get(name.upper(), sources.get(name)) for name in names}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def surprises(names: Iterable[str], from_flags: Mapping[str, str], sources: "Sources") -> Iterator[str]:
+    """Warnings about variables whose values may not be those that the user meant."""
+    for name in sorted(names):
+        if name.upper() not in from_flags:
+            yield from sources.surprises(name)
+        elif not name.isupper() and sources.environment.get(name) not in (None, from_flags[name.upper()]):
+            yield f"{name} in the environment is not used; this command sets ${{{name}}} as {name.upper()}"
+
+
 @dataclass(frozen=True, slots=True)
 class Sources:
     """The variables that flags do not set."""
@@ -64,13 +80,13 @@ class Sources:
     environment: Mapping[str, str]
     config: Mapping[str, str]
     """By upper-case names, since clusterctl ignores case in its configuration file."""
-    not_text: Mapping[str, str]
-    """The lists and mappings of the configuration file, by upper-case names, each with its file and line."""
+    not_text: Mapping[str, yaml.Document]
+    """The lists and mappings of the configuration file, by upper-case names."""
 
     @classmethod
     def read(cls, config: Path | None) -> Self:
         """Reads the environment, and `config` or else clusterctl's own file. Raises BadInput."""
-        path = config or next((path for path in _usual_files() if path.is_file()), None)
+        path = local_path(config) if config else next((path for path in _usual_files() if path.is_file()), None)
         return cls(dict(os.environ), *(_read_config(path) if path else ({}, {})))
 
     def get(self, name: str) -> str | None:
@@ -90,17 +106,21 @@ class Sources:
             is_outranked = other == name or not {name, upper} & self.environment.keys()
             if other.upper() == upper and self.environment[other] != value and is_outranked:
                 yield f"{other} in the environment is not used; ${{{name}}} is read from {upper}"
-        if value is None and upper in self.not_text:
-            yield f"{self.not_text[upper]}: {name} is not used, since it is not text; put its value in quotes"
+        if value is None and (found := self.not_text.get(upper)):
+            yield f"{found.source}:{found.line}: {name} is not used, since it is not text; put its value in quotes"
+
+
+def config_folders() -> list[Path]:
+    """Where clusterctl looks for its configuration, in that order."""
+    base = Path(os.environ.get("XDG_CONFIG_HOME") or places.user_home() / ".config")
+    return [base / "cluster-api", places.user_home() / ".cluster-api"]
 
 
 def _usual_files() -> list[Path]:
-    base = Path(os.environ.get("XDG_CONFIG_HOME") or places.user_home() / ".config")
-    folders = (base / "cluster-api", places.user_home() / ".cluster-api")
-    return [folder / f"clusterctl.{suffix}" for folder in folders for suffix in ("json", "yaml", "yml")]
+    return [folder / f"clusterctl.{suffix}" for folder in config_folders() for suffix in ("json", "yaml", "yml")]
 
 
-def _read_config(path: Path) -> tuple[dict[str, str], dict[str, str]]:
+def _read_config(path: Path) -> tuple[dict[str, str], dict[str, yaml.Document]]:
     """The values of `Sources.config` and `Sources.not_text`."""
     try:
         with path.open("rb") as file:
@@ -123,5 +143,5 @@ def _read_config(path: Path) -> tuple[dict[str, str], dict[str, str]]:
                 case str() | int():
                     values[name.upper()] = str(value)
                 case list() | dict():
-                    not_text[name.upper()] = f"{path}:{line}"
+                    not_text[name.upper()] = document.part(name)
     return values, not_text

@@ -1,0 +1,1 @@
+"""`init`, `get providers`, `upgrade provider` and `delete provider`, and the templates of `generate cluster`."""
