@@ -83,10 +83,10 @@ async def _examine(which: Which, source: Source, target: Target) -> "Audit":
         return audit.of_backup(snapshot, scope, source.location)
     config = target.resolve()
     scope, entire_namespace = which.scope(config.namespace), replace(which, cluster=None)
-    try:
-        return await audit.of_server(lambda: snapshot_of(source, entire_namespace, target), scope)
-    except lookup.NoSuchCluster:  # Only the scope's namespace was read, and the server can suggest more.
-        async with Client(config, on_warning=warner()) as client:
+    async with Client(config, on_warning=warner()) as client:
+        try:
+            return await audit.of_server(client, lambda: snapshot_of(source, entire_namespace, target), scope)
+        except lookup.NoSuchCluster:  # Only the scope's namespace was read, and the server can suggest more.
             raise await lookup.no_such_cluster(client, Key(*scope)) from None
 
 

@@ -94,7 +94,7 @@ async def install(
 async def uninstall(*, target: Target = DEFAULT_TARGET) -> None:
     """Remove capyard's webhooks from a cluster, and hand its CRDs back, so that `clusterctl init` can install upstream.
 
-    Stop `capyard run` first. No CRD, Cluster or machine is deleted, and `capyard install` undoes it.
+    Stop `capyard run` first. No provider, CRD, Cluster or machine is deleted, and `capyard install` undoes it.
     """
     from capyard.install import removal
     from capyard.kube.client import Client
@@ -108,8 +108,11 @@ async def uninstall(*, target: Target = DEFAULT_TARGET) -> None:
     announce(config)
     async with Client(config, on_warning=log.debug) as api:
         count = await removal.uninstall(api)
+        notes = await removal.notes_on_providers(api)
     print(f"Removed capyard's webhooks, and handed back {count} CRDs with all their objects.")
     say("Nothing manages or guards the clusters until you run `clusterctl init`, or `capyard install` again.")
+    for note in notes:
+        say(note)
 
 
 async def run(

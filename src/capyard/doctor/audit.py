@@ -13,6 +13,7 @@ from capyard.doctor import (
     downgrades,
     expiry,
     finalizers,
+    managers,
     nodes,
     orphans,
     owners,
@@ -26,6 +27,7 @@ from capyard.doctor.health import Health, of_cluster
 from capyard.doctor.inventory import Inventory
 from capyard.doctor.nodes import NoAnswer
 from capyard.files import local_path
+from capyard.kube.api import Api
 from capyard.kube.core import Node
 from capyard.kube.objects import Key
 from capyard.ownership.links import SECRET, Ref, ref_of
@@ -114,19 +116,19 @@ def of_backup(snapshot: Snapshot, scope: Scope, location: str) -> Audit:
     return examine(select(snapshot, Scope(scope.namespace)) if scope.namespace else snapshot, scope, datetime.now(UTC))
 
 
-async def of_server(take: Callable[[], Awaitable[Snapshot]], scope: Scope) -> Audit:
+async def of_server(api: Api, take: Callable[[], Awaitable[Snapshot]], scope: Scope) -> Audit:
     """Audits a server. It reports only what is still so a moment later, since controllers pass through such states."""
-    first = await _look(take, scope)
+    first = await _look(api, take, scope)
     if not first.findings:
         return first
     earlier = {(finding.code, finding.subject) for finding in first.findings}
     del first
     await asyncio.sleep(_SECOND_LOOK_SECONDS)
-    second = await _look(take, scope)
+    second = await _look(api, take, scope)
     return replace(second, findings=[each for each in second.findings if (each.code, each.subject) in earlier])
 
 
-async def _look(take: Callable[[], Awaitable[Snapshot]], scope: Scope) -> Audit:
+async def _look(api: Api, take: Callable[[], Awaitable[Snapshot]], scope: Scope) -> Audit:
     audit = examine(await take(), scope, datetime.now(UTC))
     inventory, clusters = audit.inventory, audit.clusters
     answers, findings = dict[Key, Sequence[Node] | NoAnswer](), list[Finding]()
@@ -138,4 +140,5 @@ async def _look(take: Callable[[], Awaitable[Snapshot]], scope: Scope) -> Audit:
             inventory.unchecked.append(f"The Nodes of {cluster}: {answer.reason}.")
         else:
             findings += nodes.compare(inventory, cluster, answer)
-    return replace(audit, nodes=answers).including(findings)
+    of_providers = await managers.check(api)  # They concern every cluster, so no scope leaves them out.
+    return replace(audit, nodes=answers, findings=[*audit.findings, *of_providers]).including(findings)

@@ -78,6 +78,11 @@ class Code(Enum):
         Severity.ERROR,
         "Whatever needs it next, such as a new machine, an add-on or a call to the provider, fails.",
     )
+    PROVIDER_DOWN = (
+        "ProviderDown",
+        Severity.ERROR,
+        "Its hosts are not made, repaired or deleted, and its webhooks refuse every change to its objects.",
+    )
     ADDRESS_DUPLICATE = (
         "AddressDuplicate",
         Severity.ERROR,

@@ -7,14 +7,16 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from capyard import guards
+from capyard.api import keys
 from capyard.api.admission import webhook_configurations
 from capyard.errors import Failure
 from capyard.install import home_namespace, inventory, stored_crds, webhooks
 from capyard.install.incluster import workload
+from capyard.install.providers import certificates
 from capyard.install.selection import CONTROLLERS, GUARDS
 from capyard.kube import fence
 from capyard.kube.api import Api, NotFound, Query
-from capyard.kube.core import CustomResourceDefinition
+from capyard.kube.core import CustomResourceDefinition, Secret
 from capyard.kube.election import LASTS_SECONDS, Lease
 from capyard.kube.objects import Key, Unstructured, dig
 from capyard.kube.webhook import CONVERSION_PATH
@@ -38,6 +40,21 @@ async def uninstall(api: Api) -> int:
         with suppress(NotFound):
             await api.delete(kind, key)
     return len(ours)
+
+
+async def notes_on_providers(api: Api) -> list[str]:
+    """Says which providers stay, and which of them have certificates that nobody will renew now."""
+    staying = await providers.added(api)
+    notes = [f"These providers stay installed: {', '.join(map(str, staying))}."] if staying else []
+    issued = (await api.list(Query(Secret.KIND, labels=f"{certificates.LABEL}={certificates.ISSUED}"))).decode(Secret)
+    for each in staying:
+        if any(secret.labels.get(keys.PROVIDER) == str(each.provider) for secret in issued):
+            file = " --components FILE" * each.release.from_file
+            notes.append(
+                f"Nothing renews the certificates of {each.provider} now, and they may expire within four months. Once "
+                f"cert-manager is there, run `capyard upgrade provider {each.provider}:{each.release.version}{file}`."
+            )
+    return notes
 
 
 async def _check_is_stopped(api: Api) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from capyard.api import keys
 from capyard.api.inventory import CORE_PROVIDERS, Entry, ProviderName, ProviderType, ProviderVersion
 from capyard.errors import BadInput
-from capyard.kube.api import Api, NotFound, Query
+from capyard.kube.api import Api, Forbidden, NotFound, Query
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import Kind, Resource, Unstructured, dig
 
@@ -45,6 +45,14 @@ async def installed(api: Api) -> list[Installed]:
 async def added(api: Api) -> list[Installed]:
     """The inventory without the core and kubeadm providers."""
     return [each for each in await installed(api) if each.provider not in CORE_PROVIDERS]
+
+
+async def releases(api: Api) -> list[ProviderVersion] | None:
+    """The versions of the added providers. None for a user who may not read them, such as one namespace's team."""
+    try:
+        return [each.release for each in await added(api)]
+    except Forbidden:
+        return None
 
 
 def _read(entry: Entry, type_: ProviderType) -> Installed:

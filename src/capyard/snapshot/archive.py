@@ -10,6 +10,7 @@ from datetime import datetime
 import msgspec
 
 from capyard import __version__
+from capyard.api.inventory import ProviderVersion
 from capyard.errors import BadInput
 from capyard.kube.objects import Model
 from capyard.ownership.links import Ref
@@ -32,6 +33,7 @@ class Header(_Versioned):
     server: str
     scope: str
     unread: tuple[Ref, ...] = ()
+    providers: tuple[ProviderVersion, ...] = ()
 
 
 def pack(snapshot: Snapshot, scope: str) -> bytes:
@@ -58,7 +60,7 @@ def pack(snapshot: Snapshot, scope: str) -> bytes:
 def _files(snapshot: Snapshot, scope: str) -> Iterator[tuple[str, bytes]]:
     unread = tuple(sorted(snapshot.unread))
     header = Header(
-        format=FORMAT, capyard=__version__, taken=snapshot.taken, server=snapshot.origin, scope=scope, unread=unread
+        format=FORMAT, capyard=__version__, taken=snapshot.taken, server=snapshot.origin, scope=scope, unread=unread, providers=tuple(snapshot.providers),
     )
     yield HEADER, msgspec.json.format(msgspec.json.encode(header)) + b"\n"
     definitions = (Saved.of(msgspec.json.encode(definition)) for definition in snapshot.definitions.values())

@@ -92,7 +92,8 @@ class Contents:
         if self._parse_error:
             raise self._parse_error
         if self._header:
-            return replace(self._builder.snapshot("capyard", self._header.taken), unread=frozenset(self._header.unread))
+            snapshot = self._builder.snapshot("capyard", self._header.taken)
+            return replace(snapshot, unread=frozenset(self._header.unread), providers=self._header.providers)
         for _, saved in self._velero.values():
             self._builder.keep(saved)
         if self._is_velero:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from capyard.api import keys
+from capyard.api.inventory import CLUSTERCTL
 from capyard.errors import Failure
 from capyard.kube.api import Api, ApiError, Expired, Forbidden, NotFound, Query
 from capyard.kube.client import Client
@@ -24,7 +25,7 @@ from capyard.kube.selectors import field_is
 from capyard.manifests.nulls import is_built_in
 from capyard.manifests.references import NAMESPACE
 from capyard.ownership.links import CLUSTER, Ref
-from capyard.query import lookup
+from capyard.query import lookup, providers
 from capyard.query.catalog import NOT_INSTALLED, Catalog, each
 from capyard.snapshot.model import Saved, Snapshot
 from capyard.snapshot.object_graph import ObjectGraph
@@ -33,7 +34,6 @@ from capyard.snapshot.scope import MOVE_LABELS, Scope, is_about_clusters, provid
 _ORIGIN = "the management cluster"
 _READINGS = 6
 _PLAIN = (Secret.KIND, ConfigMap.KIND)
-_CLUSTERCTL = "clusterctl.cluster.x-k8s.io"
 
 
 def reader(config: Config) -> Client:
@@ -75,7 +75,8 @@ async def _take(api: Api, scope: Scope, origin: str, known: "_Kinds", needs_keys
             raise await lookup.no_such_cluster(api, Key(*scope)) from None
         if reading.exact or _fingerprint(snapshot) == earlier:
             wanted = {kind.group_kind for kind in searched} | {saved.ref.kind for saved in snapshot.objects}
-            return replace(snapshot, definitions={kind: crd for kind, crd in definitions.items() if kind in wanted})
+            kept = {kind: crd for kind, crd in definitions.items() if kind in wanted}
+            return replace(snapshot, definitions=kept, providers=await providers.releases(api) or ())
         earlier = _fingerprint(snapshot)
     raise Failure(
         f"Found no consistent state of {scope} in {_READINGS} readings: {origin} could not list every kind at one "
@@ -110,7 +111,7 @@ async def _kinds(api: Api) -> _Kinds:
     def is_searched(crd: CustomResourceDefinition) -> bool:
         # clusterctl labels what it installs for its own sake, such as cert-manager, as its core.
         labelled = (
-            not crd.labels.keys().isdisjoint((_CLUSTERCTL, *MOVE_LABELS)) and f"{_CLUSTERCTL}/core" not in crd.labels
+            not crd.labels.keys().isdisjoint((CLUSTERCTL, *MOVE_LABELS)) and f"{CLUSTERCTL}/core" not in crd.labels
         )
         return crd.defines in stored and (is_about_clusters(crd.spec.group) or crd.spec.group in providers or labelled)
 

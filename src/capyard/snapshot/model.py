@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
+from capyard.api.inventory import ProviderVersion
 from capyard.kube import deep_json
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Model, Resource
@@ -78,3 +79,5 @@ class Snapshot:
     """clusterctl pauses every Cluster that it saves, so there a pause is not the operator's."""
     remarks: Sequence[str] = ()
     """Oddities of the backup that the user should hear of, as warnings."""
+    providers: Sequence[ProviderVersion] = ()
+    """Those that had been added to the server. Only a server and capyard's own backups tell."""

@@ -1,6 +1,6 @@
 """A management cluster as a restore or a move sees it: what it serves, and its objects one by one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -17,8 +17,9 @@ from capyard.kube.client import Client
 from capyard.kube.objects import GroupKind, Json, Key, Kind, Resource, group_of
 from capyard.messages import first_lines
 from capyard.ownership.links import CLUSTER, OUR_KINDS, Ref
+from capyard.query import providers
 from capyard.query.catalog import NOT_INSTALLED, Catalog, each
-from capyard.snapshot import live
+from capyard.snapshot import live, provider_needs
 from capyard.snapshot.model import Saved, Snapshot
 from capyard.snapshot.scope import Scope
 
@@ -29,12 +30,12 @@ _WRITTEN = (served.CURRENT, served.OLD)
 _PROBLEMS_SHOWN = 30
 
 
-def refuse(problems: list[str]) -> NoReturn:
+def refuse(problems: list[str], advice: Sequence[str] = ()) -> NoReturn:
     """Raises one BadInput that lists the problems."""
     lines = sorted(set(problems))
     if len(lines) > 1:
         lines = [f"{len(lines)} problems:", *(f"  {line}" for line in first_lines(lines, _PROBLEMS_SHOWN))]
-    raise BadInput("\n".join(lines))
+    raise BadInput("\n".join([*lines, *advice]))
 
 
 class ManagementCluster:
@@ -97,12 +98,20 @@ class ManagementCluster:
             snapshot, notes = policies.without_them(snapshot, str(self))
         types = sorted({(saved.head.api_version, saved.head.kind) for saved in snapshot.objects})
         found = dict(zip(types, await each(types, lambda type_: self._takes(*type_)), strict=True))
+        advice = await self._advice_on_providers(snapshot)
         if problems := [why for why in found.values() if isinstance(why, str)]:
-            refuse(problems)
+            refuse(problems, advice)
         kinds = {type_: kind for type_, kind in found.items() if isinstance(kind, Kind)}
         versions = {kind.group_kind: kind.version for kind in kinds.values()}
         packed = transfer_set.pack(snapshot, kinds, namespaces or {}, versions.get)
-        return replace(packed, notes=[*packed.notes, *notes])
+        return replace(packed, notes=[*packed.notes, *notes, *advice])
+
+    async def _advice_on_providers(self, snapshot: Snapshot) -> list[str]:
+        """The commands that add the providers which the snapshot needs and this server lacks."""
+        if not (wanted := provider_needs.needed(snapshot)):
+            return []
+        present = await self.catalog.once("providers", lambda: providers.releases(self.api))
+        return [] if present is None else list(provider_needs.advice(wanted, present, str(self)))
 
     async def _takes(self, api_version: str, kind: str) -> Kind | str:
         """The version at which to write a saved object, or else why there is none."""

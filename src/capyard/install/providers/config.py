@@ -17,8 +17,8 @@ from capyard.files import local_path
 from capyard.install.providers import known
 from capyard.kube.objects import Model
 from capyard.kube.yaml import Document, YamlError
-from capyard.manifests.templates import variables
 from capyard.manifests.templates.substitution import Template
+from capyard.manifests.templates.variables import Sources, config_folders
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class ImageOverride(Model):
 
 @dataclass(frozen=True, slots=True)
 class Config:
-    variables: variables.Sources
+    variables: Sources
     urls: Mapping[ProviderName, str]
     """The providers that the file adds or redirects."""
     images: Mapping[str, ImageOverride]
@@ -48,10 +48,10 @@ class Config:
     @classmethod
     def read(cls, path: Path | None) -> Self:
         """Reads that file, or else clusterctl's own if there is one. Raises BadInput."""
-        return cls.of(variables.Sources.read(path))
+        return cls.of(Sources.read(path))
 
     @classmethod
-    def of(cls, sources: variables.Sources) -> Self:
+    def of(cls, sources: Sources) -> Self:
         urls, images = {}, {}
         if listed := sources.not_text.get("PROVIDERS"):
             _decode(listed, list[object], "providers")
@@ -84,7 +84,7 @@ class Config:
         """Where a file named LABEL/VERSION/FILE stands in for that of a release."""
         if stated := (self.variables.get("OVERRIDESFOLDER") or "").strip():
             return local_path(_expanded(stated, "overridesFolder"))
-        usual = [folder / "overrides" for folder in variables.config_folders()]
+        usual = [folder / "overrides" for folder in config_folders()]
         return next(filter(Path.exists, usual), usual[0])
 
     def token(self, name: str) -> str:

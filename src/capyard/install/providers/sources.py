@@ -83,7 +83,7 @@ def values_for(fetched: Iterable[Fetched], config: Config) -> dict[str, str]:
 
     An upgrade also needs those that were set before. Their defaults could switch off a feature that clusters use.
     """
-    values, lines = {}, []
+    values, lines = dict[str, str](), []
     for each in fetched:
         names = each.template.names()
         values |= {name: value for name in names if (value := config.variables.get(name)) is not None}
