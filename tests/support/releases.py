@@ -1,4 +1,4 @@
-"""The releases of a made-up provider, `acme`: in a folder, or on a loopback server that answers as GitHub and GitLab."""
+"""The releases of a made-up provider, `acme`: in a folder, or on a loopback server like GitHub or GitLab."""
 
 import hashlib
 import re
@@ -84,12 +84,19 @@ class Folder:
 
     def publish(self, version, name="acme", contract="v1beta2", files=None, **options):
         minor = "_".join(version.split(".")[:2])
-        usual = {"metadata.yaml": metadata(**{minor: contract}), COMPONENTS: components(name, **{"image": version} | options)}
+        usual = {
+            "metadata.yaml": metadata(**{minor: contract}),
+            COMPONENTS: components(name, **{"image": version} | options),
+        }
         (folder := self.path / f"infrastructure-{name}" / version).mkdir(parents=True, exist_ok=True)
         for file, text in (usual | (files or {})).items():
             (folder / file).write_text(text)
         listed = [
-            {"name": each.name.partition("-")[2], "type": "InfrastructureProvider", "url": f"{each}/latest/{COMPONENTS}"}
+            {
+                "name": each.name.partition("-")[2],
+                "type": "InfrastructureProvider",
+                "url": f"{each}/latest/{COMPONENTS}",
+            }
             for each in self.path.glob("infrastructure-*")
         ]
         self.config.write_text(yaml.dump({"providers": listed}))
@@ -118,14 +125,19 @@ class Server:
             return web.Response(text=self.releases[version][name])
         if self.token and login != f"Bearer {self.token}":
             return web.Response(status=401 if path.startswith("/api/v4") else 404)
-        if found := re.fullmatch(r"(?:/o/r/releases/download|/api/v4/projects/g%2Fp/packages/generic/acme)/(.+)/(.+)", path):
+        if found := re.fullmatch(
+            r"(?:/o/r/releases/download|/api/v4/projects/g%2Fp/packages/generic/acme)/(.+)/(.+)", path
+        ):
             return self._redirect(files.index(found.groups())) if found.groups() in files else web.Response(status=404)
         if found := re.fullmatch(r"/api/v3/repos/o/r/releases/assets/(\d+)", path):
             return self._redirect(int(found[1]))
         on_github = {version: self._release(version, files) for version in self.releases}
         if release := on_github.get(path.removeprefix("/api/v3/repos/o/r/releases/tags/")):
             return web.json_response(release)
-        packages = [{"name": "acme-other", "version": "v9.0.0"}, *({"name": "acme", "version": v} for v in self.releases)]
+        packages = [
+            {"name": "acme-other", "version": "v9.0.0"},
+            *({"name": "acme", "version": v} for v in self.releases),
+        ]
         lists = {"/api/v3/repos/o/r/releases": list(on_github.values()), "/api/v4/projects/g%2Fp/packages": packages}
         if path not in lists:
             return web.Response(status=404)

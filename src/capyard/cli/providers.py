@@ -2,23 +2,24 @@
 
 import re
 import signal
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from capyard import places
+from capyard import cache, places
 from capyard.cli.flags import Output, Timeout, Yes
 from capyard.cli.target import DEFAULT_TARGET, Target, announce, is_embedded
 from capyard.cli.text import columns, confirmed, print_data, printable, say, warner
-from capyard.errors import BadInput
+from capyard.errors import BadInput, Failure
 from capyard.plane.home import Home
 
 if TYPE_CHECKING:
     from capyard.commands.providers.changing import Session
+    from capyard.install.providers.managers import Runner
 
 Names = Annotated[list[str] | None, Parameter(metavar="NAME[:VERSION]", allow_leading_hyphen=True)]
 
@@ -161,12 +162,11 @@ async def delete(
     from capyard.commands.providers import changing
     from capyard.install.providers.managers import Nodes
     from capyard.kube.client import Client
-    from capyard.plane.managers.installer import Installer
 
     config = target.resolve()
     announce(config)
     async with Client(config, on_warning=lambda _: None) as api:
-        runner = Installer(Home(places.home()), say=say) if is_embedded(config) else Nodes(api)
+        runner = _installer(_DEFAULTS) if is_embedded(config) else Nodes(api)
         deleted = await changing.delete(
             api, runner, name, lambda ask: yes or confirmed(ask), include_namespace=include_namespace
         )
@@ -190,13 +190,11 @@ async def get(*, output: Output = None, target: Target = DEFAULT_TARGET) -> None
 
 @asynccontextmanager
 async def _session(running: Running, target: Target, *, wait: bool = True) -> AsyncIterator["Session"]:
-    """Connects. From here on, SIGTERM and a closed terminal roll back, as Ctrl-C does."""
     from capyard.cli.downloads import download_progress
     from capyard.commands.providers.changing import Session
     from capyard.install.providers import managers
     from capyard.install.providers.config import Config
     from capyard.kube.client import Client
-    from capyard.plane.managers.installer import Installer
 
     settings, env = Config.read(running.config), managers.environment(running.env or ())
     config = target.resolve()
@@ -206,15 +204,52 @@ async def _session(running: Running, target: Target, *, wait: bool = True) -> As
     if embedded and not wait:
         raise BadInput("--no-wait is not for the embedded plane, which starts managers at once.")
     announce(config)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     # The server's warnings are about the provider's manifests, which the user cannot change.
     async with Client(config, on_warning=lambda _: None) as api:
-        with download_progress() as progress:
-            runner: managers.Runner = managers.Nodes(api, wait=wait)
-            if embedded:
-                flags = {"programs": running.program or [], "env": running.env or []}
-                runner = Installer(Home(places.home()), **flags, say=say, progress=progress)
+        with _cancelled_by_signals(), download_progress() as progress:
+            runner = _installer(running, progress) if embedded else managers.Nodes(api, wait=wait)
             yield Session(
-                api=api, config=settings, runner=runner, is_embedded=embedded, env=env, timeout=running.timeout, say=say
+                api=api,
+                config=settings,
+                runner=runner,
+                is_embedded=embedded,
+                env=env,
+                timeout=running.timeout,
+                say=_say,
             )
+
+
+def _installer(running: Running, progress: cache.Progress | None = None) -> "Runner":
+    """What runs managers on the embedded plane."""
+    from capyard.plane.managers.installer import Installer
+
+    return Installer(Home(places.home()), running.program or (), running.env or (), _say, progress)
+
+
+@contextmanager
+def _cancelled_by_signals() -> Iterator[None]:
+    """Makes SIGTERM and a closed terminal roll back, as Ctrl-C does."""
+    import asyncio
+
+    task, loop, caught = asyncio.current_task(), asyncio.get_running_loop(), []
+
+    def cancel(number: signal.Signals) -> None:
+        caught.append(number)
+        if task and not task.cancelling():
+            task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # Not under nohup.
+            loop.add_signal_handler(number, cancel, number)
+    try:
+        yield
+    except asyncio.CancelledError:
+        if caught:
+            raise Failure(f"Stopped by {caught[0].name}.") from None
+        raise
+
+
+def _say(text: str) -> None:
+    """A roll-back must go on when nobody listens, as after Ctrl-C has also ended a `tee`."""
+    with suppress(OSError):
+        say(printable(text))

@@ -60,7 +60,13 @@ def pack(snapshot: Snapshot, scope: str) -> bytes:
 def _files(snapshot: Snapshot, scope: str) -> Iterator[tuple[str, bytes]]:
     unread = tuple(sorted(snapshot.unread))
     header = Header(
-        format=FORMAT, capyard=__version__, taken=snapshot.taken, server=snapshot.origin, scope=scope, unread=unread, providers=tuple(snapshot.providers),
+        format=FORMAT,
+        capyard=__version__,
+        taken=snapshot.taken,
+        server=snapshot.origin,
+        scope=scope,
+        unread=unread,
+        providers=tuple(snapshot.providers),
     )
     yield HEADER, msgspec.json.format(msgspec.json.encode(header)) + b"\n"
     definitions = (Saved.of(msgspec.json.encode(definition)) for definition in snapshot.definitions.values())

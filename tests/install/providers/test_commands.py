@@ -167,6 +167,7 @@ def test_an_upgrade_replaces_the_release_or_leaves_all_as_it_was(acme, monkeypat
     assert "--allow-downgrade" in acme.upgrade(version=":v1.0.0").err
 
 
+@pytest.mark.e2e
 def test_an_upgrade_strands_no_object_in_a_version_that_goes(acme):
     acme.installed().create_object()
     acme.publish("v1.1.0", versions=("v1alpha1", "v1beta1"))
@@ -180,15 +181,16 @@ def test_an_upgrade_strands_no_object_in_a_version_that_goes(acme):
     assert [each["name"] for each in acme.crd()["spec"]["versions"]] == acme.crd()["status"]["storedVersions"] == ["v1"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.e2e)])
-def test_an_interrupted_upgrade_is_rolled_back(acme, number):
+@pytest.mark.e2e
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 1)])
+def test_an_interrupted_upgrade_is_rolled_back(acme, number, status):
     before = acme.installed().state()
     acme.publish("v1.1.0", image="slow", extra=["new"])
     with subprocess.Popen([*PROGRAM, "upgrade", "provider", acme.name], stderr=subprocess.PIPE, text=True) as command:
         assert any("Waiting" in line for line in command.stderr)
         command.send_signal(number)
         assert "as it was before" in command.stderr.read()
-    assert command.returncode == 130 and acme.state() == before
+    assert command.returncode == status and acme.state() == before
 
 
 def test_cert_manager_keeps_its_job_and_what_clusterctl_installed_can_be_upgraded(acme):
@@ -215,6 +217,7 @@ def test_cert_manager_keeps_its_job_and_what_clusterctl_installed_can_be_upgrade
         wait_until(lambda: "cert-manager" not in str(acme.kube.request("GET", "/apis")))
 
 
+@pytest.mark.e2e
 def test_any_components_file_can_be_installed(acme, tmp_path):
     (file := tmp_path / "install.yaml").write_text(releases.components(acme.name, image="v2.3.4"))
     acme.label = f"addon-{acme.name}"
@@ -227,7 +230,8 @@ def test_any_components_file_can_be_installed(acme, tmp_path):
 def test_a_backup_names_the_init_that_restore_needs_and_doctor_sees_a_manager_down(acme, tmp_path, monkeypatch):
     monkeypatch.setattr("capyard.doctor.audit._SECOND_LOOK_SECONDS", 0)
     acme.installed().create_object()
-    assert acme.run("backup", archive := tmp_path / "backup.tar.gz").status == 0
+    archive = tmp_path / "backup.tar.gz"
+    assert acme.run("backup", archive, "--allow-unencrypted").status == 0
     acme.kube.patch_status("Deployment", "manager", {"availableReplicas": 0})
     found = json.loads(acme.run("doctor", "-o", "json", "--html", tmp_path / "page.html").out)["findings"]
     assert ("ProviderDown", acme.label) in [(each["code"], each["name"]) for each in found]
@@ -261,8 +265,8 @@ def test_generate_uses_the_installed_version_and_adds_its_class(acme, monkeypatc
     assert "has no cluster-template-other.yaml" in generate("--flavor", "other").err
 
 
-async def test_the_leader_renews_and_injects_with_only_its_own_rights(acme, store):
-    await asyncio.to_thread(acme.installed)
+def test_the_leader_renews_and_injects_with_only_its_own_rights(acme, store):
+    acme.installed()
     kube, home = acme.kube, store.kube("capyard-system")
     home.apply(rights.manifests(["none"]))
     token = home.request("POST", f"{home.path('ServiceAccount', rights.ACCOUNT)}/token", {})["status"]["token"]
@@ -282,9 +286,12 @@ async def test_the_leader_renews_and_injects_with_only_its_own_rights(acme, stor
         kube.patch("ValidatingWebhookConfiguration", acme.name, wiped, how="json")
         kube.wait(acme.bundle)
 
-    async with Client(config) as api:
-        renewer = asyncio.create_task(Renewer(api).run())
-        await asyncio.to_thread(story)
-        renewer.cancel()
-        assert json.loads(await api.request("GET", acme.path()))["items"] == []
+    async def lead():
+        async with Client(config) as api:
+            renewer = asyncio.create_task(Renewer(api).run())
+            await asyncio.to_thread(story)
+            renewer.cancel()
+            assert json.loads(await api.request("GET", acme.path()))["items"] == []
+
+    asyncio.run(lead())
     assert renewal.signed_by(kube.secret("serving-cert")["tls.crt"], acme.bundle()) and acme.bundle() == ca.cert

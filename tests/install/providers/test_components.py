@@ -103,4 +103,7 @@ def test_the_command_that_restore_names_asks_for_just_those_providers():
 def test_an_error_shows_no_value_of_a_variable():
     profile = base64.b64encode(b"[default]\naws_secret_access_key = wJalrXUtnFEMI\n").decode()
     text = f"bad value {profile}, key wJalrXUtnFEMI, token hunter22, and true"
-    assert sources.hidden(text, [profile, "hunter22", "true"]) == "bad value [hidden], key [hidden], token [hidden], and true"
+    assert (
+        sources.hidden(text, [profile, "hunter22", "true"])
+        == "bad value [hidden], key [hidden], token [hidden], and true"
+    )

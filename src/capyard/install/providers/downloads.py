@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cached_property
 from http import HTTPStatus
 
 import aiohttp
@@ -12,7 +13,7 @@ from yarl import URL
 from capyard import __version__
 from capyard.cache import DownloadFailed
 from capyard.errors import BadInput
-from capyard.kube import network, proxies, yaml
+from capyard.kube import network, pki, proxies, yaml
 
 _TIMEOUT = aiohttp.ClientTimeout(total=300, sock_connect=15, sock_read=30)
 _REDIRECTS = 10
@@ -51,6 +52,10 @@ class Downloads:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return pki.client_context(None)
+
     async def get(self, url: URL, token: str = "", accept: str = "*/*") -> bytes | None:
         """The body, or None if there is no such file. Raises DownloadFailed."""
         if not (token.isascii() and token.isprintable()):
@@ -69,7 +74,11 @@ class Downloads:
             login = {"Authorization": f"Bearer {token}"} if token and url.origin() == first.origin() else {}
             try:
                 async with self._session.get(
-                    url, headers={"Accept": accept} | login, proxy=proxies.from_environment(url), allow_redirects=False
+                    url,
+                    headers={"Accept": accept} | login,
+                    proxy=proxies.from_environment(url),
+                    ssl=self._tls,
+                    allow_redirects=False,
                 ) as response:
                     if response.status // 100 != 3 or "Location" not in response.headers:
                         return await _body(response, failed)
