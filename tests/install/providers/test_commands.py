@@ -17,7 +17,9 @@ from capyard.install.incluster import rights
 from capyard.install.providers import certificates
 from capyard.install.providers.renewing import Renewer
 from capyard.kube import kubeconfig, pki, yaml
+from capyard.kube.api import Query
 from capyard.kube.client import Client
+from capyard.kube.objects import Kind
 from tests.install.providers.conftest import schemaless_crd
 from tests.support import releases
 from tests.support.kube import Refused, names, wait_until
@@ -291,7 +293,7 @@ def test_the_leader_renews_and_injects_with_only_its_own_rights(acme, store):
             renewer = asyncio.create_task(Renewer(api).run())
             await asyncio.to_thread(story)
             renewer.cancel()
-            assert json.loads(await api.request("GET", acme.path()))["items"] == []
+            assert (await api.list(Query(Kind(acme.group, "v1alpha1", "AcmeCluster", "acmeclusters")))).items == []
 
     asyncio.run(lead())
     assert renewal.signed_by(kube.secret("serving-cert")["tls.crt"], acme.bundle()) and acme.bundle() == ca.cert

@@ -7,13 +7,15 @@ from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
+import msgspec
+
 from capyard.errors import Failure
 from capyard.install.stored_crds import CRD
 from capyard.kube import deep_json
-from capyard.kube.api import Api, ApiError, Conflict, KubeError, NotFound
-from capyard.kube.core import Namespace
-from capyard.kube.objects import Json, Key, Kind
-from capyard.kube.paths import collection_path, object_path
+from capyard.kube.api import Api, ApiError, Conflict, KubeError, NotFound, Query
+from capyard.kube.core import CustomResourceDefinition, Namespace
+from capyard.kube.objects import Json, Key, Kind, Resource
+from capyard.kube.paths import object_path
 
 MANAGER = "capyard-init"
 
@@ -49,15 +51,14 @@ async def wait_until_gone(api: Api, place: Place) -> None:
         raise Failure(f"{place} is still being deleted. Try again once it is gone.") from None
 
 
-async def has_objects(api: Api, crd: Json) -> bool:
-    """Whether any object of a stored CRD exists. It asks at the storage version, which needs no conversion."""
-    spec = crd["spec"]
-    served = sorted((each for each in spec["versions"] if each["served"]), key=lambda each: not each["storage"])
-    for version in served[:1]:
-        path = collection_path(Kind(spec["group"], version["name"], "", spec["names"]["plural"]), "")
+async def objects_of(api: Api, crd: CustomResourceDefinition | Json) -> list[Resource]:
+    """The metadata of a stored CRD's objects. It asks at the storage version, which needs no conversion."""
+    crd = msgspec.convert(crd, CustomResourceDefinition)
+    if served := [version for version in crd.spec.versions if version.served]:
+        kind = crd.at(max(served, key=lambda version: version.storage).name)
         with suppress(NotFound):
-            return bool(deep_json.decode(await api.request("GET", f"{path}?limit=1"))["items"])
-    return False
+            return (await api.list(Query(kind, metadata_only=True))).decode(Resource)
+    return []
 
 
 class Journal:
@@ -135,7 +136,7 @@ class Journal:
         return not failed
 
     async def _take_away(self, place: Place) -> None:
-        if place.kind == CRD and (crd := await read(self._api, place)) and await has_objects(self._api, crd):
+        if place.kind == CRD and (crd := await read(self._api, place)) and await objects_of(self._api, crd):
             raise Failure("it has objects by now, which would be deleted with it")
         with suppress(NotFound):
             await self._api.delete(*place)

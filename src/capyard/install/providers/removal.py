@@ -84,9 +84,7 @@ async def check_unused(api: Api, provider: Installed, crds: Sequence[CustomResou
     """Raises Failure while the provider has objects, which nothing could update or delete without it."""
 
     async def objects(crd: CustomResourceDefinition) -> list[str]:
-        served = sorted((version for version in crd.spec.versions if version.served), key=lambda v: not v.storage)
-        listings = [await api.list(Query(crd.at(version.name), metadata_only=True)) for version in served[:1]]
-        found = (obj for listing in listings for obj in listing.decode(Resource))
+        found = await journal.objects_of(api, crd)
         return [f"{crd.spec.names.kind} {obj.key}" for obj in found if not _came_with(provider, obj)]
 
     names = [name for found in await each(crds, objects) for name in found] + await _callers(api, provider)

@@ -25,7 +25,7 @@ def _served(crd: Json) -> set[str]:
 async def check(api: Api, old: Json, new: Json) -> None:
     """Raises Failure if objects are stored in a version that the new release cannot convert from."""
     known = {version["name"] for version in new["spec"]["versions"]}
-    if _storage(old) not in known and await journal.has_objects(api, old):
+    if _storage(old) not in known and await journal.objects_of(api, old):
         raise Failure(
             f"{stored_kind(old).kind} objects are stored as {_storage(old)}, which the new release does not have. "
             f"First upgrade to a release that has both {_storage(old)} and a newer version."
