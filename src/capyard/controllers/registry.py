@@ -20,11 +20,19 @@ from capyard.controllers import (
 from capyard.controllers.topology import decide as topology
 from capyard.controllers.topology import reading as topology_reading
 from capyard.engine.controller import Controller
-from capyard.engine.gate import Gate
+from capyard.engine.gate import Denied, Gate
+from capyard.engine.view import View
 from capyard.hold import rules
+from capyard.hooks import deletion
+from capyard.kube.objects import Resource
 from capyard.lifecycle.common_steps import with_common_steps
 
-GATE: Gate = rules.hold_reason
+
+def _gate(view: View, obj: Resource) -> Denied | None:
+    return rules.hold_reason(view, obj) or deletion.gate(view, obj)
+
+
+GATE: Gate = _gate
 
 
 def controllers() -> list[Controller[Any]]:

@@ -21,6 +21,7 @@ from capyard.guards import callers, definitions, logins, protection
 from capyard.guards.objections import Objection
 from capyard.guards.reading import Reader
 from capyard.hold import stored
+from capyard.hooks import deletion as delete_hook
 from capyard.kube.admission import Refusal, Request, Verdict
 from capyard.kube.core import CustomResourceDefinition, Namespace
 from capyard.kube.objects import COLLECTORS_FINALIZERS, ORPHAN, Json, Key, Resource, Unstructured, dig
@@ -60,6 +61,8 @@ async def _objection(
         return await definitions.objection(reader, msgspec.convert(request.old_object, CustomResourceDefinition))
     if kind == Cluster.KIND.group_kind:
         return _check_protection(obj) or _check_orphaning(obj, request.options or {})
+    if plane is not None and (objection := await _check_delete_hook(reader, request, obj)):
+        return objection
     if any(kind == model.KIND.group_kind for model in _WORKER_KINDS):
         return await _check_worker_object(reader, obj)
 
@@ -73,6 +76,17 @@ async def _objection(
     if plane is not None and not kind.group and is_collector:
         return await _check_addon_source(reader, obj)
     return None
+
+
+async def _check_delete_hook(reader: Reader, request: Request, obj: Resource) -> Objection:
+    """Keeps a Cluster's parts until its BeforeClusterDelete hook has passed. The hook itself may delete other things."""
+    is_swept = callers.is_collector(request) or not request.name
+    if not (is_swept or _may_stand_for_hosts(reader, obj)) or (cluster := await _cluster_of(reader, obj)) is None:
+        return None
+    if not delete_hook.remembers_hook(cluster) or graph.is_being_removed(cluster):
+        return None
+    is_ending = cluster.deleting or await _is_terminating(reader, obj.namespace)
+    return f"{delete_hook.why(cluster)}. {_advice(cluster)}" if is_ending else None
 
 
 def _may_stand_for_hosts(reader: Reader, obj: Resource) -> bool:

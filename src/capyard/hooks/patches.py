@@ -1,9 +1,11 @@
 """Calls the extensions of a class's external patches."""
 
+import hashlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from capyard.api import hooks, keys
@@ -40,6 +42,9 @@ class Exchange(NamedTuple):
     request: TemplatesRequest
     changes: dict[str, Json]
     """For each item's UID, what the reply changes, as a merge patch. So the form of a reply does not count."""
+    account: str
+    definitions: str
+    """A digest of the variables that the patch's extension defines."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Patchers:
     validating: tuple[Handler, ...] = ()
     account: str = ""
     """The class, for the sandbox."""
+    definitions: tuple[tuple[str, str], ...] = ()
+    """For each patch that discovers variables, a digest of them."""
     acceptance: str = ""
     """Makes the user's acceptance of new replies ask for them at once."""
 
@@ -82,7 +89,18 @@ def patchers(view: View, cluster: Cluster, cluster_class: ClusterClass) -> Patch
     if not any(found.values()):
         return Patchers()
     generating, validating = map(tuple, found.values())
-    return Patchers(generating, validating, str(cluster_class.key), cluster.annotations.get(keys.ACCEPT_PATCHES, ""))
+    definitions = tuple((each.name, _discovered(cluster_class, each)) for each in cluster_class.discovering_patches)
+    acceptance = cluster.annotations.get(keys.ACCEPT_PATCHES, "")
+    return Patchers(generating, validating, str(cluster_class.key), definitions, acceptance)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]
+
+
+def _discovered(cluster_class: ClusterClass, patch: ClassPatch) -> str:
+    variables = cluster_class.status.variables
+    return digest({each.name: one.schema for each in variables for one in each.definitions if one.source == patch.name})
 
 
 @dataclass
@@ -98,8 +116,9 @@ class Session:
         assert patch.external
         handler = _named(self.patchers.generating, patch.external.generate_patches_extension)
         sent = TemplatesRequest(settings=patch.external.settings, variables=request.variables, items=request.items)
-        items, changes = await generate(self.environment, self.patchers.account, patch.name, handler, sent)
-        self.exchanges += (Exchange(patch.name, handler, sent, changes),)
+        account, definitions = self.patchers.account, dict(self.patchers.definitions).get(patch.name, "")
+        items, changes = await generate(self.environment, account, patch.name, handler, sent)
+        self.exchanges += (Exchange(patch.name, handler, sent, changes, account, definitions),)
         return items
 
     async def validate(self, patch: ClassPatch, request: PatchRequest) -> None:

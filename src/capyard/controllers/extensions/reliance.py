@@ -1,4 +1,4 @@
-"""Keeps each Cluster's record of the extensions that it relies on."""
+"""Keeps each Cluster's record of the extensions that it relies on, and notes where that of its patches is lost."""
 
 from datetime import datetime
 
@@ -7,15 +7,15 @@ from capyard.api.cluster import Cluster
 from capyard.engine.controller import Outcome
 from capyard.engine.steps import Note
 from capyard.engine.view import View
-from capyard.hooks import memory
+from capyard.hooks import memory, replies
 
 
 def decide(cluster: Cluster, view: View, now: datetime, seed: int) -> Outcome:
-    wanted = memory.annotation(view, cluster)
-    if (
-        wanted == cluster.annotations.get(keys.EXTENSIONS)
-        or contract.paused(cluster, cluster).status == conditions.TRUE
-    ):
+    changes: dict[str, str | None] = {}
+    if (relied_on := memory.annotation(view, cluster)) != cluster.annotations.get(keys.EXTENSIONS):
+        changes[keys.EXTENSIONS] = relied_on
+    if lost := replies.on_arrival(view, cluster):
+        changes[keys.PATCH_REPLIES] = lost
+    if not changes or contract.paused(cluster, cluster).status == conditions.TRUE:
         return Outcome()
-    patch = {"metadata": {"annotations": {keys.EXTENSIONS: wanted}}}
-    return Outcome([Note(cluster, patch, why="note which extensions have hooks for the Cluster")])
+    return Outcome([Note(cluster, {"metadata": {"annotations": changes}}, why="note the Cluster's runtime extensions")])

@@ -58,6 +58,7 @@ def _reconcile(cluster: Cluster, view: View, hooks: Hooks) -> Report:
     choices = rendering.choices_of(view, cluster, blueprint, now, progress.versions)
     waiting = progress.waiting | {part for part, member in now.members.items() if member.is_leaving}
     settled = rotation.settle(view, cluster, blueprint, choices, waiting)
+    hooks.check_replies(settled.first.exchanges, changes=settled.alters_a_spec)
     if is_unnamed and (noted := references.running_already(view, cluster, blueprint, settled.first)):
         return Report(Reason.CREATING, "", noted)
 

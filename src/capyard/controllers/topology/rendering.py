@@ -1,6 +1,6 @@
 """Renders a topology away from the event loop. A render is an observation, so it is made once for each input."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -10,6 +10,8 @@ from capyard.controllers.topology.current import Current, Member
 from capyard.controllers.topology.reading import Blocked
 from capyard.engine.observations import Observation, ObservationContext, Unknown
 from capyard.engine.view import View
+from capyard.hooks import patches
+from capyard.hooks.patches import Exchange, Patchers
 from capyard.kube.objects import group_kind_of
 from capyard.topology import applied, desired, names
 from capyard.topology.applied import Intent
@@ -26,6 +28,7 @@ T = TypeVar("T")
 class Rendered:
     desired: Desired
     intents: Mapping[Part, Mapping[Piece, Intent]] = field(compare=False)
+    exchanges: tuple[Exchange, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,20 +37,26 @@ class Render(Observation[Rendered | str]):
 
     blueprint: Blueprint
     choices: Choices
+    patchers: Patchers
 
     async def read(self, context: ObservationContext) -> Rendered | str:
+        extensions = self.patchers.session(context.environment)
         try:
-            made = await desired.render(self.blueprint, self.choices, context.environment.sandbox)
+            made = await desired.render(self.blueprint, self.choices, context.environment.sandbox, extensions)
         except Rejected as rejected:
             return f"{self.blueprint.cls}: {rejected}"
         intents = {
             part: {piece: applied.intent(obj, self.choices.uid) for piece, obj in group.items()}
             for part, group in made.groups.items()
         }
-        return Rendered(made, intents)
+        return Rendered(made, intents, extensions.exchanges)
 
     def lasts(self, value: Rendered | str) -> float | None:
-        return None
+        return self.patchers.lasts
+
+    @property
+    def group(self) -> Hashable:
+        return self.patchers.group
 
 
 @dataclass(frozen=True)
@@ -67,9 +76,11 @@ class Name(Observation[str | Rejected]):
         return None
 
 
-def render(view: View, blueprint: Blueprint, choices: Choices) -> Rendered:
+def render(view: View, cluster: Cluster, blueprint: Blueprint, choices: Choices) -> Rendered:
     """Raises Blocked."""
-    if isinstance(found := observed(view, Render(blueprint, choices), "render the topology"), str):
+    if isinstance(patchers := patches.patchers(view, cluster, blueprint.cls), Unknown):
+        raise Blocked(patchers.reason)
+    if isinstance(found := observed(view, Render(blueprint, choices, patchers), "render the topology"), str):
         raise Blocked(found)
     return found
 

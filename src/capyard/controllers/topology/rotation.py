@@ -16,7 +16,7 @@ from capyard.controllers.topology.rendering import Rendered
 from capyard.engine.observations import NotLoaded
 from capyard.engine.view import View
 from capyard.hold import topologies
-from capyard.kube.objects import Key, to_json
+from capyard.kube.objects import Key, dig, to_json
 from capyard.topology import applied, names
 from capyard.topology.applied import Intent
 from capyard.topology.blueprint import Blueprint, Part, Piece, is_template
@@ -37,21 +37,24 @@ class Settled(NamedTuple):
     first: Rendered
     """The render with the names that are in use."""
     items: Mapping[Part, Mapping[Piece, Item]]
+    alters_a_spec: bool = False
+    """Whether that render differs from the spec of an object that exists."""
 
 
 def settle(view: View, cluster: Cluster, blueprint: Blueprint, choices: Choices, waiting: Collection[Part]) -> Settled:
     """Of the parts that are `waiting`, only the health checks are looked at. Raises Blocked."""
-    first = rendering.render(view, blueprint, choices)
+    first = rendering.render(view, cluster, blueprint, choices)
     if earlier := _earlier_uid(view, cluster, first):
         choices = choices._replace(uid=earlier)
-        first = rendering.render(view, blueprint, choices)
-    rendered = first
+        first = rendering.render(view, cluster, blueprint, choices)
+    rendered, alters_a_spec = first, False
     for _ in range(_MOST_RENDERS):
         items = _compare_all(view, cluster, rendered, waiting)
+        alters_a_spec |= any(_alters_a_spec(item) for each in items.values() for item in each.values())
         renamed = choices._replace(parts=tuple(_rotated(cluster, each, items[each.part]) for each in choices.parts))
         if renamed == choices:
-            return Settled(first, items)
-        choices, rendered = renamed, rendering.render(view, blueprint, renamed)
+            return Settled(first, items, alters_a_spec)
+        choices, rendered = renamed, rendering.render(view, cluster, blueprint, renamed)
     raise Blocked(f"{blueprint.cls} keeps giving other templates. Delete this cluster's unused ones")
 
 
@@ -97,6 +100,16 @@ def _compare(view: View, cluster: Cluster, part: Part, piece: Piece, wanted: Int
     if found.obj.deleting:
         return Item(wanted, found, Change.NONE)
     return Item(wanted, found, comparing.compare(view, wanted, found, is_template=is_template(part, piece)))
+
+
+def _alters_a_spec(item: Item) -> bool:
+    """For anything but a template, `Change.SPEC` only says that it may."""
+    if item.found is None or item.change not in (Change.SPEC, Change.MANAGERS):
+        return False
+    obj, record = item.found.obj, applied.record_of(item.found.obj)
+    if record:
+        return record.spec != item.wanted.record.spec
+    return not applied.contains(to_json(dig(obj, "spec")), item.wanted.body.get("spec") or {})
 
 
 def _rotated(cluster: Cluster, choice: Choice, items: Mapping[Piece, Item]) -> Choice:

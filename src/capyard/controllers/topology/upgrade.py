@@ -122,6 +122,8 @@ def _advance_control_plane(progress: Progress, control_plane: ProviderObject, ol
     is_behind = any(_is_behind(each, version) for each in control_plane.running_versions)
     if plan.control_plane and (is_behind or is_workers_stop or are_workers_busy or control_plane.is_provisioning):
         progress.step = version
+    if is_behind or is_workers_stop:
+        hooks.in_step(version, plan)
     if is_behind:
         progress.states[CONTROL_PLANE] = State.UPGRADING
         return False
