@@ -1,7 +1,12 @@
 """Runtime extensions for tests: discovered ExtensionConfigs for views, and Python extensions in the simulator."""
 
+from functools import partial
+from itertools import groupby
+
 from capyard.api import hooks
 from capyard.api.extension import ExtensionConfig
+from capyard.extensions import Extension
+from tests.support import topologies
 
 API_VERSION = ExtensionConfig.KIND.api_version
 
@@ -47,3 +52,40 @@ async def install(world, extension, **spec):
 def stored_config(world, name):
     found = world.server.objects(ExtensionConfig.KIND.group, ExtensionConfig.KIND.kind)
     return next(each for each in found if each["metadata"]["name"] == name)
+
+
+class Witness(Extension):
+    """Has a handler for each lifecycle hook, which notes its calls, and asks to wait while its hook is in `blocking`."""
+
+    def __init__(self, name="ext", blocking=(), optional=False):
+        super().__init__(name)
+        self.blocking, self.requests = set(blocking), []
+        for hook in sorted(hooks.LIFECYCLE):
+            self.on(hooks.HOOKS[hook], name=hook.lower(), optional=optional)(partial(self._answer, hook))
+
+    def _answer(self, hook, request):
+        self.requests.append((hook, request))
+        return hooks.RetryResponse(retry_after_seconds=10, message="not yet") if hook in self.blocking else None
+
+    @property
+    def called(self):
+        """The hooks in their order, without repetitions."""
+        return [hook for hook, _ in groupby(hook for hook, _ in self.requests)]
+
+
+def greeter(greeting, extension=None):
+    """Has the handler `greet`, which gives workers one command. `greeting` gets the template's variables."""
+    extension = extension or Extension("ext")
+
+    @extension.patch
+    def greet(template):
+        if template.kind == "KubeadmConfigTemplate":
+            template.spec["preKubeadmCommands"] = [f"echo {greeting(template.variables)}"]
+
+    return extension
+
+
+def patched_class(**external):
+    """A class with no pools, whose one patch calls `greet.ext`."""
+    patch = {"name": "p", "external": {"generatePatchesExtension": "greet.ext", **external}}
+    return topologies.cluster_class(patches=[patch], workers={"machinePools": None})

@@ -1,13 +1,16 @@
 """ExtensionConfig, which registers a runtime extension."""
 
+import re
+from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
 
 from capyard.api import keys
-from capyard.api.common import Conditions, DeprecatedConditions, LabelSelector
+from capyard.api.common import DNS_SUBDOMAIN, Conditions, DeprecatedConditions, LabelSelector
 from capyard.api.schema import NonEmpty, Schema, Text256, Text512
 from capyard.kube.objects import Key, Kind, Model, Resource
+from capyard.kube.selectors import selector_of
 
 DISCOVERED = "Discovered"
 DEFAULT_PORT = 443
@@ -86,6 +89,14 @@ class ExtensionConfig(Resource):
 
     @property
     def ca_secret(self) -> Key | None:
-        """The Secret whose `ca.crt` is to be the CA bundle. None unless the annotation names one properly."""
-        namespace, _, name = self.annotations.get(keys.INJECT_CA, "").partition("/")
-        return Key(namespace, name) if keys.is_dns_label(namespace) and name and "/" not in name else None
+        return ca_secret_of(self)
+
+    def selects(self, namespace_labels: Mapping[str, str]) -> bool:
+        selector = self.spec.namespace_selector
+        return selector is None or selector_of(selector).matches(namespace_labels)
+
+
+def ca_secret_of(config: Resource) -> Key | None:
+    """The Secret whose `ca.crt` is to be the CA bundle. None unless the annotation names one properly."""
+    namespace, _, name = config.annotations.get(keys.INJECT_CA, "").partition("/")
+    return Key(namespace, name) if keys.is_dns_label(namespace) and re.fullmatch(DNS_SUBDOMAIN, name) else None

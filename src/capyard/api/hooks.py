@@ -245,6 +245,8 @@ UPDATE_MACHINE = Hook("UpdateMachine", UpdateMachineRequest, RetryResponse, Role
 
 HOOKS: dict[str, Hook[Any, Any]] = {each.name: each for each in list(globals().values()) if isinstance(each, Hook)}
 """Every hook above, by name."""
+LIFECYCLE = frozenset(name for name, hook in HOOKS.items() if hook.role is Role.LIFECYCLE)
+IN_PLACE = frozenset(hook.name for hook in (CAN_UPDATE_MACHINE, CAN_UPDATE_MACHINE_SET, UPDATE_MACHINE))
 
 
 def pending(obj: Resource) -> frozenset[str]:

@@ -103,14 +103,19 @@ def _print_role(namespace: str) -> None:
 
 
 async def _of_state(source: Source, which: Which, selector: str | None, target: Target) -> "Plan":
-    from capyard.commands.plan import preview
+    from capyard.commands.plan import extensions, preview
+    from capyard.kube.client import Client
     from capyard.kube.selectors import parse_labels
 
     try:
         wanted = parse_labels(selector or "")
     except ValueError as error:
         raise BadInput(f"-l: {error}") from None
-    return await preview.of_state(await snapshot_of(source, which, target, needs_keys=False), wanted)
+    snapshot = await snapshot_of(source, which, target, needs_keys=False)
+    if source.location is not None:
+        return await preview.of_state(snapshot, wanted)
+    async with Client(target.resolve()) as client:
+        return await preview.of_state(snapshot, wanted, extensions.beside(client))
 
 
 async def _of_files(given: Input, base: list[str] | None, source: Source, which: Which, target: Target) -> "Plan":

@@ -83,6 +83,26 @@ class Code(Enum):
         Severity.ERROR,
         "Its hosts are not made, repaired or deleted, and its webhooks refuse every change to its objects.",
     )
+    EXTENSION_MISSING = (
+        "ExtensionMissing",
+        Severity.ERROR,
+        "Whatever needs its patches or its hooks waits, such as an upgrade or a deletion.",
+    )
+    EXTENSION_DOWN = (
+        "ExtensionDown",
+        Severity.ERROR,
+        "Whatever needs its patches or its hooks waits, in every cluster that it serves.",
+    )
+    EXTENSION_CA_MISSING = (
+        "ExtensionCAMissing",
+        Severity.WARNING,
+        "The CA bundle is not renewed, so calls fail once the extension has a certificate from another authority.",
+    )
+    EXTENSION_CHANGED = (
+        "ExtensionChanged",
+        Severity.WARNING,
+        "No change to the cluster's topology takes effect, not even one of replicas.",
+    )
     ADDRESS_DUPLICATE = (
         "AddressDuplicate",
         Severity.ERROR,

@@ -16,13 +16,18 @@ from capyard.kube.objects import dig, spelled
 from capyard.ownership import indexes
 from capyard.ownership.links import SECRET, Link, Ref, cluster_secret, ref_of
 from capyard.snapshot import cluster_keys
+from capyard.snapshot.extensions import EXTENSION
 from capyard.snapshot.model import Saved
 
 
 def check(inventory: Inventory) -> Iterator[Finding]:
     secrets = defaultdict[Ref, list[tuple[Saved, Link]]](list)
     for holder, link in inventory.object_graph.absent(inventory.snapshot.objects):
-        if not _is_needed_by(inventory, holder) or not inventory.covers(link.target.kind):
+        if (
+            link.target.kind == EXTENSION
+            or not _is_needed_by(inventory, holder)
+            or not inventory.covers(link.target.kind)
+        ):
             continue
         if link.target.kind == SECRET:
             secrets[link.target].append((holder, link))

@@ -79,7 +79,7 @@ async def _objection(
 
 
 async def _check_delete_hook(reader: Reader, request: Request, obj: Resource) -> Objection:
-    """Keeps a Cluster's parts until its BeforeClusterDelete hook has passed. The hook itself may delete other things."""
+    """Keeps a Cluster's parts until BeforeClusterDelete has passed. The hook itself may delete other things."""
     is_swept = callers.is_collector(request) or not request.name
     if not (is_swept or _may_stand_for_hosts(reader, obj)) or (cluster := await _cluster_of(reader, obj)) is None:
         return None

@@ -4,7 +4,7 @@ The Cluster's own controller is not the only one that deletes: so do the garbage
 the namespace controller, and tools that delete every object of a file.
 """
 
-from capyard.api import contract, hooks, keys
+from capyard.api import contract, hooks, keys, reliance
 from capyard.api.cluster import Cluster
 from capyard.engine.gate import Denied
 from capyard.engine.view import View
@@ -22,7 +22,7 @@ def awaits_hook(view: View, cluster: Cluster) -> bool:
 
 def remembers_hook(cluster: Cluster) -> bool:
     """Like `awaits_hook`, judged by the Cluster alone, for a webhook."""
-    return _may_await_hook(cluster) and any(_HOOK.name in each.hooks for each in memory.remembered(cluster).values())
+    return _may_await_hook(cluster) and any(_HOOK.name in each.hooks for each in reliance.remembered(cluster).values())
 
 
 def why(cluster: Cluster) -> str:

@@ -4,62 +4,22 @@ A backup of a namespace holds no ExtensionConfig. Without this record, a restore
 """
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
-
-from capyard.api import hooks, keys
+from capyard.api import hooks
 from capyard.api.cluster import Cluster
 from capyard.api.extension import IGNORE, ExtensionConfig
-from capyard.api.hooks import Hook, Role
+from capyard.api.hooks import Hook
+from capyard.api.reliance import Reliance, encoded, how_to_skip, remembered, skipped
 from capyard.engine.observations import Unknown
 from capyard.engine.view import View
 from capyard.hooks import registry
 from capyard.hooks.registry import Handler
-from capyard.kube.objects import Model, Resource
-
-_IN_PLACE = {hooks.CAN_UPDATE_MACHINE.name, hooks.CAN_UPDATE_MACHINE_SET.name, hooks.UPDATE_MACHINE.name}
-_LIFECYCLE = {name for name, hook in hooks.HOOKS.items() if hook.role is Role.LIFECYCLE}
-
-
-class Reliance(Model):
-    """What a Cluster remembers of one extension."""
-
-    hooks: tuple[str, ...]
-    uid: str
-    """The Cluster's UID when the extension was last seen to select it."""
-
-
-class _Record(Model):
-    version: Literal[1]
-    extensions: dict[str, Reliance]
-
-
-def remembered(cluster: Resource) -> dict[str, Reliance]:
-    """By the ExtensionConfig's name. The extensions that the user has given up are left out."""
-    try:
-        found = msgspec.json.decode(cluster.annotations.get(keys.EXTENSIONS, ""), type=_Record).extensions
-    except msgspec.DecodeError:
-        return {}
-    return {name: each for name, each in found.items() if name not in skipped(cluster)}
-
-
-def skipped(cluster: Resource) -> frozenset[str]:
-    """The extensions whose hooks the user has told this Cluster to go on without."""
-    return frozenset(filter(None, map(str.strip, cluster.annotations.get(keys.SKIP_EXTENSIONS, "").split(","))))
-
-
-def how_to_skip(cluster: Resource, *names: str) -> str:
-    """A sentence with the command that makes a Cluster go on without some extensions."""
-    setting = f"{keys.SKIP_EXTENSIONS}={','.join(sorted(skipped(cluster).union(names)))}"
-    command = f"kubectl annotate cluster {cluster.name} -n {cluster.namespace} {setting} --overwrite"
-    return f"To go on without its hooks, run `{command}`"
 
 
 def annotation(view: View, cluster: Cluster) -> str | None:
     """What the Cluster's annotation should be."""
-    relied_on = dict(sorted({**dict(_present(view, cluster)), **dict(_missing(view, cluster))}.items()))
-    return msgspec.json.encode(_Record(version=1, extensions=relied_on)).decode() if relied_on else None
+    return encoded(dict(_present(view, cluster)) | dict(_missing(view, cluster)))
 
 
 def handlers(view: View, hook: Hook[Any, Any], cluster: Cluster) -> tuple[Handler, ...] | Unknown:
@@ -96,11 +56,11 @@ def _missing(view: View, cluster: Cluster) -> Iterator[tuple[str, Reliance]]:
 
 def _present(view: View, cluster: Cluster) -> Iterator[tuple[str, Reliance]]:
     """A lifecycle hook whose failures are ignored is not remembered, since it may be skipped anyway."""
-    lifecycle = _LIFECYCLE if cluster.spec.topology else set()
+    lifecycle = hooks.LIFECYCLE if cluster.spec.topology else frozenset()
     for config in _selecting(view, cluster):
         served = {each.request_hook.hook for each in config.status.handlers}
         required = {each.request_hook.hook for each in config.status.handlers if each.failure_policy != IGNORE}
-        if names := (served & _IN_PLACE) | (required & lifecycle):
+        if names := (served & hooks.IN_PLACE) | (required & lifecycle):
             yield config.name, Reliance(hooks=tuple(sorted(names)), uid=cluster.metadata.uid)
 
 

@@ -11,7 +11,6 @@ from capyard.engine.view import View
 from capyard.kube.core import Namespace
 from capyard.kube.https import Server
 from capyard.kube.objects import Key
-from capyard.kube.selectors import selector_of
 from capyard.ownership.indexes import by_namespace
 
 
@@ -74,7 +73,7 @@ def selects(view: View, config: ExtensionConfig, namespace: str) -> bool:
     found = view.get(Namespace, Key("", namespace))
     if found is None:  # An object is in it, so only its watch lags.
         raise NotLoaded
-    return selector_of(selector).matches(found.labels)
+    return config.selects(found.labels)
 
 
 def is_known(config: ExtensionConfig) -> bool:

@@ -98,9 +98,7 @@ def judge(
     if not is_new and not is_accepted:
         if stored.is_lost and changes:
             names = first_names([each.handler.name for each in exchanges], 3)
-            lost = (
-                f"This cluster arrived with no record of what {names} answered, and its objects differ from the result"
-            )
+            lost = f"This cluster came with no record of what {names} answered, and differs from the result"
             return _objection(cluster, lost, token)
         if stored.is_lost and rules.any_hold(view, cluster.key):  # The objects that differ may be yet to come.
             return Accepted(_encoded(stored))

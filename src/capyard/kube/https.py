@@ -1,5 +1,6 @@
 """Posts JSON to a server that an object names by URL or by Service, as the API server does to a webhook."""
 
+import os
 import ssl
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,13 +11,15 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from capyard.kube import decoding, network, pki, proxies
-from capyard.kube.api import Api, NotFound, Unreachable
+from capyard.kube import decoding, deep_json, network, pki, proxies
+from capyard.kube.api import Api, ApiError, NotFound, Unreachable
 from capyard.kube.core import Service
 from capyard.kube.kubeconfig import Config
 from capyard.kube.objects import Key
 
 LOOPBACK_PORTS = "capyard.dev/loopback-ports"
+IDENTITY_VARIABLE = "CAPYARD_EXTENSION_CLIENT"
+"""With `_CERT` and `_KEY`, the variables that name the files of a client certificate."""
 
 _LARGEST_RESPONSE = 20 << 20
 _QUOTED = 200
@@ -49,6 +52,8 @@ class Client:
     """The files of a client certificate and its key. They are read for each call, so a renewal needs no restart."""
     local_plane: Api | None = None
     """An API server on this computer. Its Services have no addresses, but may name ports on loopback."""
+    proxy: Api | None = None
+    """An API server through which to reach any other Service, for a program outside its cluster."""
 
     @classmethod
     def beside(cls, api: Api, config: Config, identity: tuple[Path, Path] | None = None) -> "Client":
@@ -60,6 +65,8 @@ class Client:
         url = base.with_path(base.path.rstrip("/") + path).with_query(base.query).update_query(timeout=f"{seconds}s")
         if server.service and (port := await self._loopback_port(server.service, base.port)):
             url = url.with_host("127.0.0.1").with_port(port)
+        elif server.service and self.proxy:
+            return await _through(self.proxy, server.service, url, body, seconds)
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(seconds)) as session,
@@ -99,6 +106,19 @@ class Client:
         except msgspec.DecodeError as error:
             raise Unreachable(f"cannot read the annotation {LOOPBACK_PORTS} of the Service {key}: {error}") from None
         return ports.get(port or 0)
+
+
+def identity_from_environment() -> tuple[Path, Path] | None:
+    cert, key = (os.environ.get(f"{IDENTITY_VARIABLE}_{part}") for part in ("CERT", "KEY"))
+    return (Path(cert), Path(key)) if cert and key else None
+
+
+async def _through(api: Api, service: Key, url: URL, body: bytes, seconds: int) -> bytes:
+    path = f"/api/v1/namespaces/{service.namespace}/services/https:{service.name}:{url.port}/proxy{url.raw_path}"
+    try:
+        return await api.request("POST", path, deep_json.decode(body), timeout=seconds)
+    except ApiError as error:
+        raise Unreachable(f"cannot reach the Service {service} through the API server: {error}") from None
 
 
 @lru_cache(maxsize=64)

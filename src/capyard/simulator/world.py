@@ -19,6 +19,7 @@ from capyard.engine.controller import Controller
 from capyard.engine.executor import Journal, log_step
 from capyard.engine.manager import Manager
 from capyard.kube.election import Term
+from capyard.kube.https import Transport
 from capyard.kube.objects import Json
 from capyard.providers import kinds
 from capyard.providers.serve import serve
@@ -36,10 +37,17 @@ USER = "capyard"
 class World:
     """Create it on the virtual loop, and start its components with `running`."""
 
-    def __init__(self, rng: random.Random, hosts: Hosts | None = None, journal: Journal = log_step) -> None:
-        """`journal` is told of every step that any controller performs."""
+    def __init__(
+        self,
+        rng: random.Random,
+        hosts: Hosts | None = None,
+        journal: Journal = log_step,
+        extensions: Transport | None = None,
+    ) -> None:
+        """`journal` is told of every step. `extensions` takes the place of the functions in `self.extensions`."""
         self.server, self.hosts = Server(rng), hosts or Hosts()
         self.extensions = Extensions()
+        self._transport = extensions or self.extensions
         self._rng, self._journal = rng, journal
         self.plane = f"{rng.getrandbits(48):012x}"
         """The plane's ID, which a caller may replace before any component starts."""
@@ -97,7 +105,7 @@ class World:
         await Collector(self.server).run()
 
     def _environment(self, wrap: Wrap) -> WorldEnvironment:
-        return WorldEnvironment(self.hosts, random.Random(self._rng.getrandbits(64)), wrap, self.extensions)
+        return WorldEnvironment(self.hosts, random.Random(self._rng.getrandbits(64)), wrap, self._transport)
 
 
 @asynccontextmanager

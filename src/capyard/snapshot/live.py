@@ -27,6 +27,7 @@ from capyard.manifests.references import NAMESPACE
 from capyard.ownership.links import CLUSTER, Ref
 from capyard.query import lookup, providers
 from capyard.query.catalog import NOT_INSTALLED, Catalog, each
+from capyard.snapshot.extensions import EXTENSION
 from capyard.snapshot.model import Saved, Snapshot
 from capyard.snapshot.object_graph import ObjectGraph
 from capyard.snapshot.scope import MOVE_LABELS, Scope, is_about_clusters, provider_groups, select
@@ -47,7 +48,8 @@ async def take_namespaces(api: Api, namespaces: Collection[str]) -> Snapshot:
     taken = await each(sorted(namespaces), lambda name: _take(api, Scope(name), _ORIGIN, known, needs_keys=False))
     objects = {saved.ref: saved for snapshot in taken for saved in snapshot.objects}
     definitions = {kind: crd for snapshot in taken for kind, crd in snapshot.definitions.items()}
-    return Snapshot(_ORIGIN, list(objects.values()), definitions, datetime.now(UTC))
+    found = {name: saved for snapshot in taken for name, saved in snapshot.namespaces.items()}
+    return Snapshot(_ORIGIN, list(objects.values()), definitions, datetime.now(UTC), found)
 
 
 async def take(api: Api, scope: Scope, origin: str = _ORIGIN, *, needs_keys: bool = True) -> Snapshot:
@@ -94,6 +96,10 @@ class _Kinds(NamedTuple):
 
 async def _kinds(api: Api) -> _Kinds:
     """Finds the kinds from the CRDs, or from discovery if the user may not list CRDs."""
+
+    def is_about(kind: GroupKind) -> bool:
+        return is_about_clusters(kind.group) or kind == EXTENSION
+
     plain = {kind.group_kind: kind for kind in _PLAIN}
     try:
         listing = await api.list(Query(CustomResourceDefinition.KIND))
@@ -103,7 +109,7 @@ async def _kinds(api: Api) -> _Kinds:
         catalog = Catalog(api)
         groups = await each([group for group in await catalog.groups() if not is_built_in(group)], catalog.in_group)
         preferred = {kind.group_kind: kind for group in groups for kind in reversed(group)}
-        return _Kinds({}, preferred | plain, [kind for kind in preferred.values() if is_about_clusters(kind.group)])
+        return _Kinds({}, preferred | plain, [kind for kind in preferred.values() if is_about(kind.group_kind)])
     crds = listing.decode(CustomResourceDefinition)
     stored = {crd.defines: kind for crd in crds if (kind := _as_stored(crd))}
     providers = provider_groups(crds)
@@ -113,7 +119,7 @@ async def _kinds(api: Api) -> _Kinds:
         labelled = (
             not crd.labels.keys().isdisjoint((CLUSTERCTL, *MOVE_LABELS)) and f"{CLUSTERCTL}/core" not in crd.labels
         )
-        return crd.defines in stored and (is_about_clusters(crd.spec.group) or crd.spec.group in providers or labelled)
+        return crd.defines in stored and (is_about(crd.defines) or crd.spec.group in providers or labelled)
 
     searched = [stored[crd.defines] for crd in crds if is_searched(crd)]
     return _Kinds({crd.defines: crd for crd in crds}, stored | plain, searched)

@@ -13,6 +13,7 @@ from capyard.kube import deep_json
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Model, Resource
 from capyard.ownership.links import Link, Ref, links_of, ref_of
+from capyard.snapshot import extensions
 
 Writer = Literal["server", "capyard", "velero", "clusterctl", "kubectl"]
 
@@ -56,8 +57,11 @@ class Saved:
 
     @cached_property
     def links(self) -> tuple[Link, ...]:
-        """The references in its spec."""
-        return links_of(self.head, self.spec()) if self.ref.kind.group else ()
+        """The references in its spec, and those to and from runtime extensions."""
+        if not self.ref.kind.group:
+            return ()
+        spec = self.spec()
+        return (*links_of(self.head, spec), *dict.fromkeys(extensions.links_of(self.head, spec)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,16 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from capyard.api import keys
 from capyard.api.clusterclass import ClusterClass
 from capyard.api.drainrule import MachineDrainRule
+from capyard.api.extension import ExtensionConfig
 from capyard.errors import BadInput
 from capyard.kube.core import CustomResourceDefinition
-from capyard.kube.objects import Key
+from capyard.kube.objects import Key, dig
 from capyard.ownership.links import CLUSTER, CORE_GROUP, SECRET, Ref, is_cluster_api
 from capyard.query import lookup
+from capyard.snapshot import extensions
+from capyard.snapshot.extensions import EXTENSION
 from capyard.snapshot.model import Saved, Snapshot
 from capyard.snapshot.object_graph import ObjectGraph
 
@@ -144,6 +148,21 @@ class _Membership:
             ref for ref, saved in graph.objects.items() if ref not in self._owned and self._always_moves(saved)
         ]
 
+    @cached_property
+    def _extensions(self) -> list[ExtensionConfig]:
+        return list(
+            extensions.decoded(each.body() for ref, each in self.graph.objects.items() if ref.kind == EXTENSION)
+        )
+
+    def _extensions_of(self, cluster: Key) -> Iterator[Ref]:
+        """Those that have hooks for a cluster, or are not discovered and may have. Its class names any others."""
+        namespace = self.graph.snapshot.namespaces.get(cluster.namespace)
+        labels = namespace.head.labels if namespace else {}
+        for config in self._extensions:
+            has_topology = bool(dig(self.graph.objects[Ref(CLUSTER, cluster)].spec(), "topology"))
+            if extensions.has_hooks_for(config, cluster.namespace, labels, has_topology=has_topology):
+                yield Ref(EXTENSION, config.key)
+
     def needs(self, cluster: Key) -> set[Ref]:
         """All that a cluster owns or uses."""
         graph, own = self.graph, self.own[cluster]
@@ -162,7 +181,8 @@ class _Membership:
             for owner in graph.owners(graph.objects[ref])
             if owner.ref not in self._owned and self._is_ours(owner.ref.kind.group)
         )
-        return _closure([*own, *addons, *portable, *owners, *self._co_owned(cluster)], self._used_by)
+        others = (*self._co_owned(cluster), *self._extensions_of(cluster))
+        return _closure([*own, *addons, *portable, *owners, *others], self._used_by)
 
     def within(self, namespace: str) -> set[Ref]:
         """All of Cluster API in a namespace, and what that uses. Orphans and unused templates count too."""
@@ -171,6 +191,8 @@ class _Membership:
             for ref, saved in self.graph.objects.items()
             if namespace in ("", ref.key.namespace) and (ref in self._owned or self._is_related(saved))
         ]
+        start += (ref for key in self.own if key.namespace == namespace for ref in self._extensions_of(key))
+        start += () if namespace else (ref for ref in self.graph.objects if ref.kind == EXTENSION)
         return _closure([*start, *self._portable_to(namespace)], self._used_by)
 
     def _belonging(self, cluster: Key, direct_members: list[Ref]) -> set[Ref]:

@@ -1,7 +1,7 @@
 """What a simulation starts from: one cluster's objects just after the apply, before any controller has acted."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 
@@ -16,9 +16,11 @@ from capyard.api.rollout_policy import RolloutPolicy
 from capyard.commands.plan.model import Name
 from capyard.errors import BadInput
 from capyard.kube.core import CustomResourceDefinition
+from capyard.kube.https import Server
 from capyard.kube.objects import GroupKind, Json, Key, Resource, Unstructured, dig, group_of
 from capyard.kube.patches import merge_patch
 from capyard.manifests.reading import Manifest
+from capyard.manifests.references import NAMESPACE
 from capyard.ownership.links import CLUSTER, INFRASTRUCTURE_GROUP, Ref
 from capyard.snapshot import scope
 from capyard.snapshot.model import Saved, Snapshot
@@ -27,6 +29,9 @@ R = TypeVar("R", bound=Resource)
 
 Objects = dict[Ref, Json]
 """At the current API version. An object is never changed, only replaced."""
+
+Ask = Callable[[Server, str, bytes, int], bytes]
+"""Posts a body to a path of a server, within so many seconds."""
 
 SSH_HOST = GroupKind(INFRASTRUCTURE_GROUP, "SSHHost")
 
@@ -65,6 +70,9 @@ class InitialState:
     has_all_servers: bool
     pruned: Sequence[Ref] = ()
     """The objects that are deleted as the simulation begins."""
+    namespace_labels: Mapping[str, str] = field(default_factory=dict)
+    extensions: Ask | None = None
+    """Asks a real runtime extension. None in a plan from a backup."""
 
     @property
     def ref(self) -> Ref:
@@ -96,13 +104,18 @@ class InitialState:
 
 
 def per_cluster(
-    snapshot: Snapshot, edits: Sequence[Edit] | None, now: datetime, pruned: Collection[Ref] = ()
+    snapshot: Snapshot,
+    edits: Sequence[Edit] | None,
+    now: datetime,
+    pruned: Collection[Ref] = (),
+    ask: Ask | None = None,
 ) -> Iterator[InitialState]:
     """A state for each cluster that the edits and deletions have a bearing on, or with None for every cluster."""
     by_ref = {edit.ref: edit for edit in edits or ()}
     saved = {each.ref: each for each in snapshot.objects} | {ref: Saved.of(edit.new) for ref, edit in by_ref.items()}
     servers = [each for each in saved.values() if each.ref.kind == SSH_HOST]
-    for key, members in scope.clusters(replace(snapshot, objects=list(saved.values()))).items():
+    namespaces = {**snapshot.namespaces, **{ref.key.name: saved[ref] for ref in by_ref if ref.kind == NAMESPACE}}
+    for key, members in scope.clusters(replace(snapshot, objects=list(saved.values()), namespaces=namespaces)).items():
         own = {each.ref: by_ref[each.ref] for each in members.objects if each.ref in by_ref}
         going = [each.ref for each in members.objects if each.ref in pruned]
         if own or going or edits is None:
@@ -121,6 +134,8 @@ def per_cluster(
                 # The plan of an apply reads whole namespaces.
                 has_all_servers=edits is not None and snapshot.writer == "server",
                 pruned=going,
+                namespace_labels=namespaces[key.namespace].head.labels if key.namespace in namespaces else {},
+                extensions=ask,
             )
 
 

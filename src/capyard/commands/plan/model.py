@@ -12,6 +12,8 @@ Code = Literal[
     "template-edit",
     "version-skew",
     "hook",
+    "lifecycle-hook",
+    "extension",
     "blocked",
     "never-settles",
     "paused",

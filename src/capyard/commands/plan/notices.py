@@ -39,6 +39,7 @@ def of_run(state: InitialState, trace: Trace, changes: Sequence[MachineChange]) 
         yield from _set_edit(edit)
     yield from _template_edits(state, trace, changes)
     yield from _hooks(trace)
+    yield from trace.about_extensions
     yield from _never_settling(trace) if trace.never_settled else _unfinished(trace)
     yield from _later(state, trace)
     yield from _unfinished_upgrade(state, trace)

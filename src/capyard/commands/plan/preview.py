@@ -15,6 +15,7 @@ from capyard.api import conditions, keys
 from capyard.commands.apply import lost
 from capyard.commands.plan import (
     dry_run,
+    extensions,
     fields,
     machine_changes,
     notices,
@@ -27,7 +28,7 @@ from capyard.commands.plan import (
     turns,
 )
 from capyard.commands.plan.failures import Failures
-from capyard.commands.plan.initial_state import Edit, InitialState, name_of, per_cluster
+from capyard.commands.plan.initial_state import Ask, Edit, InitialState, name_of, per_cluster
 from capyard.commands.plan.model import ClusterPlan, MachineChange, Notice, ObjectChange, Plan
 from capyard.commands.plan.proposal import Proposal
 from capyard.commands.plan.server_pool import ServerPool
@@ -53,10 +54,11 @@ _ALL = parse_labels("")
 logging.getLogger("capyard").addHandler(logging.NullHandler())
 
 
-async def of_proposal(api: Api, proposal: Proposal) -> Plan:
+async def of_proposal(api: Api, proposal: Proposal, ask: Ask | None = None) -> Plan:
     """What would follow from the writes that a server has just checked."""
     snapshot = await live.take_namespaces(api, await reach.namespaces(api, proposal))
-    return await _in_a_thread(partial(_of_edits, snapshot, proposal, fleet=await turns.fleet_of(api)))
+    snapshot, fleet = await extensions.with_all_configs(api, snapshot), await turns.fleet_of(api)
+    return await _in_a_thread(partial(_of_edits, snapshot, proposal, fleet=fleet, ask=ask or extensions.beside(api)))
 
 
 async def of_apply_to_backup(
@@ -72,12 +74,13 @@ async def of_apply_to_backup(
     return await _in_a_thread(work)
 
 
-async def of_state(snapshot: Snapshot, selector: Selector = _ALL) -> Plan:
+async def of_state(snapshot: Snapshot, selector: Selector = _ALL, ask: Ask | None = None) -> Plan:
     """What the controllers would do now in the selected Clusters, were nothing paused or held."""
 
     def work(abandoned: threading.Event) -> Plan:
         saved, assumed = placeholders.fill_in(_as_it_ran(snapshot))
-        states = [each for each in per_cluster(saved, None, datetime.now(UTC)) if selector.matches(each.cluster.labels)]
+        found = per_cluster(saved, None, datetime.now(UTC), ask=ask)
+        states = [each for each in found if selector.matches(each.cluster.labels)]
         plans = (_with_brief(state, _released(state, state.paused(), abandoned)) for state in states)
         return _joined([Plan(warnings=tuple(assumed)), _timing(states, saved), *plans])
 
@@ -87,9 +90,10 @@ async def of_state(snapshot: Snapshot, selector: Selector = _ALL) -> Plan:
 async def of_release(api: Api, key: Key) -> Plan:
     """What the controllers would do if this Cluster's hold and its own pause were lifted."""
     snapshot = await live.take(api, Scope(*key))
+    ask = extensions.beside(api)
 
     def work(abandoned: threading.Event) -> Plan:
-        state = next(each for each in per_cluster(snapshot, None, datetime.now(UTC)) if each.key == key)
+        state = next(each for each in per_cluster(snapshot, None, datetime.now(UTC), ask=ask) if each.key == key)
         plan = _released(state, [ref for ref in state.paused() if ref == state.ref], abandoned)
         plan = _joined([plan, _timing([state], snapshot)])
         return msgspec.structs.replace(
@@ -99,7 +103,13 @@ async def of_release(api: Api, key: Key) -> Plan:
     return await _in_a_thread(work)
 
 
-def _of_edits(snapshot: Snapshot, proposal: Proposal, abandoned: threading.Event, fleet: Sequence[Json] = ()) -> Plan:
+def _of_edits(
+    snapshot: Snapshot,
+    proposal: Proposal,
+    abandoned: threading.Event,
+    fleet: Sequence[Json] = (),
+    ask: Ask | None = None,
+) -> Plan:
     edits = list(map(dry_run.edit, proposal.changes))
     pruned = pruning.of(snapshot, proposal.dropped, {edit.ref: edit for edit in edits})
     missing = lost.among(snapshot, proposal.changes) if proposal.is_complete else ()
@@ -114,7 +124,7 @@ def _of_edits(snapshot: Snapshot, proposal: Proposal, abandoned: threading.Event
             *(Notice(code="lost", object=name_of(ref), message=lost.ADVICE) for ref in missing),
         ),
     )
-    found = per_cluster(snapshot, edits, datetime.now(UTC), set(pruned.deleted))
+    found = per_cluster(snapshot, edits, datetime.now(UTC), set(pruned.deleted), ask)
     states = [state for state in found if state.is_edited or not proposal.is_sync]
     timing = _timing(states, snapshot, [*fleet, *(edit.new for edit in edits)])
     return _joined([stored, timing, *(_with_brief(state, _applied(state, abandoned)) for state in states)])

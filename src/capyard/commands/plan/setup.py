@@ -14,7 +14,7 @@ from capyard.api.cluster import Cluster
 from capyard.api.common import APIEndpoint
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.machine import Machine, is_control_plane
-from capyard.commands.plan import loading
+from capyard.commands.plan import extensions, loading
 from capyard.commands.plan.failures import NEVER_STARTS, Failures, Trouble
 from capyard.commands.plan.hosts import ClusterHosts, HostParams
 from capyard.commands.plan.initial_state import InitialState, Objects, controller_of, ref_of, typed
@@ -27,6 +27,7 @@ from capyard.lifecycle import certificates, kubeconfigs, machine_counts
 from capyard.ownership.links import Ref, cluster_secret
 from capyard.providers.api import Endpoint
 from capyard.simulator.world import World
+from capyard.snapshot.extensions import NAME_LABEL
 
 _HIDDEN_HOST = "control-plane.of-the-provider"
 _SITE = "plan"
@@ -65,8 +66,12 @@ def set_up(world: World, state: InitialState, failures: Failures) -> Setup:
     site.set_reachable(not failures.is_unreachable)
 
     objects |= {ref_of(secret): secret for secret in _secrets(hosts, cluster)}
-    objects = dict(loading.linked(objects))
+    objects = dict(loading.linked(objects | extensions.as_loaded(state)))
     objects[state.ref] = _stamped(objects[state.ref], world.plane, has_run=_has_run(cluster, hosted))
+    labels = {NAME_LABEL: state.key.namespace, **state.namespace_labels}
+    world.server.load(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": state.key.namespace, "labels": labels}}
+    )
     for ref, obj in objects.items():
         if ref.kind.group or ref.kind.kind in ("Secret", "ConfigMap"):
             world.server.load(obj)

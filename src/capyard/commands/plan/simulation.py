@@ -12,15 +12,17 @@ from typing import NamedTuple
 
 from capyard.api import conditions
 from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.extension import ExtensionConfig
 from capyard.api.health import MachineHealthCheck
 from capyard.api.in_place import IN_PROGRESS
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.commands.plan import fields, setup
+from capyard.commands.plan.extensions import Extensions
 from capyard.commands.plan.failures import NEVER_ENDS, NEVER_STARTS, Failures
 from capyard.commands.plan.hosts import BOOT_SECONDS, PlanSim
 from capyard.commands.plan.initial_state import InitialState, Objects, controller_of, is_ours, of_kind, ref_of, typed
-from capyard.commands.plan.model import Reason
+from capyard.commands.plan.model import Notice, Reason
 from capyard.commands.plan.server_pool import ServerPool
 from capyard.commands.plan.stubs import Release, Stubs
 from capyard.controllers import registry
@@ -99,6 +101,7 @@ class Trace:
     """How many Machines each parent has at the end."""
     obstacles: defaultdict[Ref, list[Obstacle]] = field(default_factory=lambda: defaultdict(list))
     """By parent."""
+    about_extensions: list[Notice] = field(default_factory=list)
 
 
 def simulate(state: InitialState, failures: Failures, abandoned: threading.Event) -> Trace:
@@ -113,7 +116,8 @@ def simulate(state: InitialState, failures: Failures, abandoned: threading.Event
 class _Run:
     def __init__(self, state: InitialState, failures: Failures, abandoned: threading.Event) -> None:
         self._state, self._abandoned, self._trace = state, abandoned, Trace(state.now)
-        self._world = World(random.Random(0), journal=self._note_step)
+        self._extensions = Extensions(state)
+        self._world = World(random.Random(0), journal=self._note_step, extensions=self._extensions)
         self._hosts, self._trace.foreign = setup.set_up(self._world, state, failures)
         self._failures, self._servers = failures, ServerPool(state)
         self._clock = asyncio.get_running_loop().time
@@ -129,7 +133,8 @@ class _Run:
         await self._prune()
         existing = {ref.key for ref, _ in of_kind(self._state.objects, Machine)}
         stubs = Stubs(self._hosts, trace.foreign, self._failures, self._servers, existing)
-        controllers = [*registry.controllers(), *stubs.controllers()]
+        controllers = [each for each in registry.controllers() if each.model is not ExtensionConfig]
+        controllers += stubs.controllers()
         tasks = [world.collector(), world.manager(controllers=controllers)]
         if any(
             ref.kind.group and not is_ours(ref.kind) and ref.kind not in trace.foreign for ref in self._state.objects
@@ -138,6 +143,7 @@ class _Run:
         async with running(*tasks):
             await self._wait()
         trace.ended, trace.end = clock.now(), {ref_of(obj): obj for obj in world.server.everything()}
+        trace.about_extensions = list(self._extensions.notices())
         trace.sizes = Counter(self._event(machine).parent for _, machine in of_kind(trace.end, Machine))
         for machine in typed(trace.end, Machine):
             parent = self._event(trace.end[Ref(MACHINE, machine.key)]).parent

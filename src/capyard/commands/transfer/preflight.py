@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from http import HTTPStatus
 
 from capyard.commands.transfer import addresses, checkpoints, cleaning, missing_objects, sharing
@@ -11,11 +12,12 @@ from capyard.commands.transfer.transfer_set import BINDING, Item, TransferSet
 from capyard.kube import deep_json
 from capyard.kube.api import ApiError
 from capyard.kube.core import Namespace
-from capyard.kube.objects import Json, Key, OwnerReference
+from capyard.kube.objects import Json, Key, OwnerReference, dig
 from capyard.kube.patches import diff
 from capyard.ownership import teardown
-from capyard.ownership.links import CLUSTER, Ref
+from capyard.ownership.links import CLUSTER, SECRET, Ref
 from capyard.query.catalog import each
+from capyard.snapshot.extensions import EXTENSION
 from capyard.snapshot.model import Saved
 
 _FIELDS_SHOWN = 3
@@ -46,8 +48,17 @@ class Preflight:
         return [line for lines in self.gaps.values() for line in lines]
 
     def concerns(self, item: Item) -> bool:
-        """Whether the object is to be written, because it is not part of a cluster that runs on the target."""
-        return item.cluster not in self.running
+        """Whether the object is to be written, because it is of no cluster or extension that the target has."""
+        return item.cluster not in self.running and item.ref not in self.installed
+
+    @cached_property
+    def installed(self) -> set[Ref]:
+        """The extensions that the target has, with their CA Secrets. Its address and CA are the right ones there."""
+        items = self.transfer.items
+        configs = [item for ref, item in items.items() if ref.kind == EXTENSION and ref in self.live]
+        secrets = (link.target for item in configs for link in item.saved.links)
+        theirs = {ref for ref in secrets if ref in items and items[ref].cluster is None}
+        return theirs.union(item.ref for item in configs)
 
 
 async def check_target(
@@ -61,6 +72,7 @@ async def check_target(
         problems = list(filter(None, await each(present, lambda item: _problem(target, found, item, reuse_shared))))
     judged = missing_objects.judge(transfer, found.live, found.running)
     found.gaps, found.warnings = judged.gaps, [*transfer.notes, *judged.warnings]
+    found.warnings += _about_extensions(found)
     brought, given, unseen = await addresses.compare(target, list(filter(found.concerns, transfer.items.values())))
     problems += addresses.taken(
         [grant for grant in brought if grant.holder not in found.live], given, transfer.saved_in
@@ -71,6 +83,19 @@ async def check_target(
     if problems := problems + judged.fatal:
         refuse(problems)
     return found
+
+
+def _about_extensions(found: Preflight) -> Iterator[str]:
+    for ref, item in found.transfer.items.items():
+        if ref.kind != EXTENSION:
+            continue
+        if ref not in found.live:
+            yield (
+                f"{item} comes along, but its server does not. Until the target reaches that, the hooks and patches "
+                "of every cluster that it selects there will wait"
+            )
+        elif dig(found.live[ref].spec(), "settings") != dig(item.saved.spec(), "settings"):
+            yield f"{item} stays as the target has it. Its settings differ, so its patches may replace Machines"
 
 
 async def read_target(target: ManagementCluster, transfer: TransferSet) -> Preflight:
@@ -182,6 +207,10 @@ async def _in_the_way(
     exists, other_owners = f"{item} exists already, and", _other_owners(found, item, live)
     if live.head.deleting:
         return f"{exists} is being deleted; wait until it is gone"
+    if item.ref.kind == SECRET and any(kind == EXTENSION for kind, _ in found.transfer.uses.get(item.ref, ())):
+        return None  # The target's extension has a CA of its own.
+    if item.ref in found.installed:
+        return None
     if sharing.is_shared(found.transfer, item, live, other_owners):
         clash = None if reuse_shared else await _clash(target, item, live)
         return clash and f"{exists} {clash}; make the two alike, or pass --reuse-shared to use it as it is"

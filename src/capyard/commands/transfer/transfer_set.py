@@ -19,13 +19,13 @@ from capyard.kube.objects import GroupKind, Json, Key, Kind, OwnerReference, dig
 from capyard.ownership import table
 from capyard.ownership.links import CLUSTER, Link, Ref, ref_of_owner
 from capyard.snapshot import cluster_keys
+from capyard.snapshot.extensions import EXTENSION, NAME_LABEL
 from capyard.snapshot.model import Saved, Snapshot
 from capyard.snapshot.object_graph import ObjectGraph
 from capyard.snapshot.scope import Members, clusters
 
 BINDING, CLASS = ClusterResourceSetBinding.KIND.group_kind, ClusterClass.KIND.group_kind
 
-_NAME_LABEL = "kubernetes.io/metadata.name"
 _PAUSED_SEPARATELY = (ClusterResourceSet.KIND.group_kind, CLASS)
 _MACHINE_MAKERS = {row.parent.KIND.group_kind for row in table.MEMBERS if row.child is Machine}
 
@@ -71,6 +71,8 @@ class Item:
     def needs_own_pause(self) -> bool:
         """Whether a controller acts on it, as a status shows, and no Cluster's pause covers it."""
         if self.cluster or not self.kind.group or self.is_template or checkpoints.is_paused(self.saved):
+            return False
+        if self.ref.kind == EXTENSION:  # Its controller changes no cluster.
             return False
         return self.ref.kind in _PAUSED_SEPARATELY or bool(self.saved.body().get("status"))
 
@@ -258,6 +260,8 @@ def _other_orderings(items: Mapping[Ref, Item], graph: ObjectGraph) -> Iterator[
     for ref, item in items.items():
         if ref.kind == CLUSTER:
             yield from ((target.ref, ref) for target in graph.targets(item.saved) if target.ref.kind == CLASS)
+        elif ref.kind == EXTENSION:
+            yield from ((secret.ref, ref) for secret in graph.targets(item.saved))
         elif item.cluster:
             yield Ref(CLUSTER, item.cluster), ref
             # Upstream's add-on sets ignore a Cluster's pause. They must know what it has had before they can reach it.
@@ -271,7 +275,7 @@ def _cost_of_dropping(child: Item, earlier: Ref) -> tuple[bool, bool, bool, Ref]
 
 
 def _namespace(name: str, saved: Saved | None) -> Json:
-    labels = {key: value for key, value in saved.head.labels.items() if key != _NAME_LABEL} if saved else {}
+    labels = {key: value for key, value in saved.head.labels.items() if key != NAME_LABEL} if saved else {}
     annotations = dict(saved.head.annotations) if saved else {}
     metadata = {"name": name, "labels": labels, "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}

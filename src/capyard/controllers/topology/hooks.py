@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from capyard.api import conditions, hooks, keys
+from capyard.api import conditions, hooks, keys, reliance
 from capyard.api.cluster import Cluster, ClusterStatus
 from capyard.api.conversion import saved_data
 from capyard.api.hooks import AfterUpgradeRequest, BeforeUpgradeRequest, ClusterRequest, Hook, Q, UpgradeStep
@@ -96,7 +96,7 @@ class Hooks:
         return True
 
     def in_step(self, version: str, plan: Plan) -> None:
-        """Marks the hooks of a step that is under way, if the marks are lost, as on a Cluster that has come from Git."""
+        """Marks the hooks of a step that is under way, on a Cluster that has come from Git without the marks."""
         if not self.is_upgrading and registry.configs(self._view):
             self._pending.add(hooks.AFTER_CLUSTER_UPGRADE.name)
             self._begin_step(version, plan)
@@ -199,7 +199,7 @@ class Hooks:
         if call.blocking is not None:
             self._blocking[hook.name] = call.blocking
         if call.failure:
-            way_out = f". {memory.how_to_skip(self._cluster, call.down)}" if call.down else ""
+            way_out = f". {reliance.how_to_skip(self._cluster, call.down)}" if call.down else ""
             self.failure = f"{hook.name} waits: {call.failure}{way_out}"
         return call.passed
 
