@@ -55,7 +55,7 @@ def stored_config(world, name):
 
 
 class Witness(Extension):
-    """Has a handler for each lifecycle hook, which notes its calls, and asks to wait while its hook is in `blocking`."""
+    """Notes each call of a lifecycle hook, and asks to wait while that hook is in `blocking`."""
 
     def __init__(self, name="ext", blocking=(), optional=False):
         super().__init__(name)

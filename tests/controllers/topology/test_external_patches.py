@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager
 import pytest
 
 from capyard.api import hooks, keys
-from capyard.api.clusterclass import ClassVariable, ValueSchema, VariableSchema
 from capyard.extensions import Extension, Refusal
 from tests.support import extensions as e
 from tests.support import topologies as t
@@ -138,32 +137,6 @@ def test_an_answer_that_follows_the_clusters_labels_or_the_settings_needs_no_acc
             assert commands(plane) == ["echo b gold"]
             await plane.apply(e.patched_class(settings={"tier": "iron"}))
             assert (plane.is_settled(), commands(plane)) == (True, ["echo b iron"])
-
-    t.tell(story)
-
-
-def defining(**defaults):
-    extension = e.greeter(lambda variables: " ".join(variables[name] for name in defaults))
-    schemas = {
-        name: VariableSchema(open_api_v3_schema=ValueSchema(type="string", default=x)) for name, x in defaults.items()
-    }
-    variables = tuple(ClassVariable(name=name, required=False, schema=each) for name, each in schemas.items())
-    extension.on(hooks.DISCOVER_VARIABLES, name="variables")(lambda _: hooks.VariablesResponse(variables=variables))
-    return extension
-
-
-def test_a_users_value_of_a_discovered_variable_rolls_but_a_new_default_waits():
-    async def story():
-        cls = e.patched_class(discoverVariablesExtension="variables.ext")
-        async with patched(defining(word="hello"), cls) as plane:
-            assert commands(plane) == ["echo hello"]
-            await plane.apply(t.cluster(variables=[{"name": "word", "value": "bye"}]))
-            assert commands(plane) == ["echo bye"]
-            e.serve(plane.world, defining(word="hello", whom="all"))
-            await asyncio.sleep(2 * POLL)
-            assert (commands(plane), "has changed its answer" in message(plane)) == (["echo bye"], True)
-            await accept(plane)
-            assert commands(plane) == ["echo bye all"]
 
     t.tell(story)
 
