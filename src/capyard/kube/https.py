@@ -5,7 +5,7 @@ import ssl
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import aiohttp
 import msgspec
@@ -23,6 +23,7 @@ IDENTITY_VARIABLE = "CAPYARD_EXTENSION_CLIENT"
 
 _LARGEST_RESPONSE = 20 << 20
 _QUOTED = 200
+_Port = Annotated[int, msgspec.Meta(gt=0, lt=2**16)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +101,7 @@ class Client:
             return None
         try:
             service = decoding.stored(await self.local_plane.get(Service.KIND, key), Service)
-            ports = msgspec.json.decode(service.annotations.get(LOOPBACK_PORTS, "{}"), type=dict[int, int])
+            ports = msgspec.json.decode(service.annotations.get(LOOPBACK_PORTS, "{}"), type=dict[int, _Port])
         except NotFound:
             raise Unreachable(f"the Service {key} does not exist") from None
         except msgspec.DecodeError as error:
