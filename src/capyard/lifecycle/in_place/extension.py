@@ -9,6 +9,7 @@ from capyard.api import hooks, versions
 from capyard.api.cluster import Cluster
 from capyard.api.hooks import CanUpdateMachineRequest, CanUpdateMachineSetRequest, Hook, MachineObjects
 from capyard.api.machine import Machine
+from capyard.api.reliance import how_to_skip
 from capyard.engine.observations import Unknown
 from capyard.engine.view import View
 from capyard.fakeapi.patches import json_patch
@@ -67,7 +68,7 @@ class ExtensionUpdater:
         return calls.call(view, now, machine, hooks.UPDATE_MACHINE, [self.handler], request, about=digest(specs))
 
     def _waiting(self, cause: str) -> Unknown:
-        way_out = memory.how_to_skip(self.cluster, self.handler.name.partition(".")[2])
+        way_out = how_to_skip(self.cluster, self.handler.name.partition(".")[2])
         return Unknown(f"It is not known whether Machines can be updated in place: {cause}. {way_out}")
 
 
