@@ -41,6 +41,7 @@ InfraCluster's spec, so it survives a restore or a move, which may change names 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum
 from typing import ClassVar, Generic, TypeVar
 
@@ -55,6 +56,7 @@ __all__ = [
     "HostRequest",
     "HostState",
     "Inspection",
+    "Logs",
     "Model",
     "Provider",
     "ProviderError",
@@ -151,6 +153,15 @@ class Host:
     """For a stopped host that should be running, as after a power cut. capyard then calls `restart_host`."""
 
 
+@dataclass(frozen=True, slots=True)
+class Logs:
+    """The ends of a host's logs, for `capyard logs machine`, which redacts tokens and keys."""
+
+    bootstrap: str
+    """What the bootstrap data printed."""
+    kubelet: str
+
+
 class BaseProvider:
     """What both sorts of provider share.
 
@@ -211,6 +222,10 @@ class Provider(BaseProvider, ABC, Generic[SiteSpec, HostSpec]):
     async def destroy_host(self, site_id: str, name: str) -> None:
         """Returns when nothing of the host is left."""
 
+    async def logs(self, site_id: str, name: str, since: datetime | None) -> Logs | None:
+        """The host's logs, or None to have its Node asked. The command calls this without `run`: change nothing."""
+        return None
+
 
 @dataclass(frozen=True, slots=True)
 class Server(Generic[ServerSpec]):
@@ -269,3 +284,7 @@ class ServerProvider(BaseProvider, ABC, Generic[ServerSpec, HostSpec]):
     @abstractmethod
     async def clean(self, server: Server[ServerSpec], provider_id: str) -> None:
         """Returns when the server is not that host, or no longer. Any other host stays untouched."""
+
+    async def logs(self, server: Server[ServerSpec], provider_id: str, since: datetime | None) -> Logs | None:
+        """The logs of the host that the server is, or None to have its Node asked."""
+        return None

@@ -16,6 +16,7 @@ from capyard.engine.view import View
 from capyard.hold import custody
 from capyard.kube.objects import Key
 from capyard.ownership import indexes
+from capyard.providers import failures
 from capyard.providers.api import Host, HostRequest, HostState
 from capyard.providers.contract import finalizers, preconditions, reporting, rights, sites
 from capyard.providers.contract.driver import Driver, HostId, Naming
@@ -23,6 +24,7 @@ from capyard.providers.contract.observations import HostSeen
 from capyard.providers.contract.reporting import not_ready
 from capyard.providers.contract.steps import CreateHost, DestroyHost, HostOrder, RestartHost
 from capyard.providers.kinds import InfraMachine, InfraMachineStatus, Initialization
+from capyard.providers.redaction import redacted
 
 _REPLACE_IT = "Delete the Machine to have it replaced"
 
@@ -173,9 +175,11 @@ def readiness(host: Host | None) -> Condition:
         case HostState.RUNNING:
             return conditions.true("Ready", "Ready")
         case HostState.FAILED:
-            return not_ready(
-                "BootstrapFailed", f"Bootstrap failed. {_REPLACE_IT}, once the cause is mended.\n{host.message}"
-            )
+            output = redacted(host.message).strip()
+            line = failures.telling_line(output)
+            details = [each for each in output.splitlines() if each.strip() != line]
+            lines = [f"Bootstrap failed: {line or 'the provider gives no reason'}", *details]
+            return not_ready("BootstrapFailed", "\n".join([*lines, f"{_REPLACE_IT}, once the cause is mended"]))
         case HostState.STOPPED:
             return not_ready("HostStopped", f"{host.message.rstrip('.') or 'The host has stopped'}. {_REPLACE_IT}")
     return not_ready(host.state.value, host.message or "The host is starting")

@@ -4,6 +4,7 @@ import re
 
 import msgspec
 
+from capyard.providers import failures
 from capyard.providers.api import Model
 from capyard.providers.local.guest.steps import OUTCOME_FILE
 from capyard.providers.local.state import MachineFolder
@@ -24,6 +25,8 @@ class Outcome(Model):
     """The command that failed. Empty if none did."""
     status: int = 0
     output: str = ""
+    kubelet: str = ""
+    """The end of the kubelet's log."""
 
     @property
     def message(self) -> str:
@@ -33,7 +36,8 @@ class Outcome(Model):
         end = "\n".join(output.strip().splitlines()[-_LINES:])[-_OUTPUT_CHARACTERS:]
         what = f"`{step[:_STEP_CHARACTERS]}` exited with status {self.status}"
         what = what if step else "cloud-init ended without finishing the bootstrap"
-        return f"{what}. Its output ends:\n{end}" if end else f"{what}, and printed nothing."
+        message = f"{what}. Its output ends:\n{end}" if end else f"{what}, and printed nothing."
+        return failures.with_kubelets_error(message, redacted(self.kubelet))
 
 
 def read(machine: MachineFolder) -> Outcome | None:

@@ -11,6 +11,7 @@ import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Callable
+from datetime import datetime
 from typing import TypeVar, TypeVarTuple
 
 from capyard.providers.api import (
@@ -19,12 +20,13 @@ from capyard.providers.api import (
     Host,
     HostRequest,
     HostState,
+    Logs,
     Provider,
     ProviderError,
     Site,
     SiteRequest,
 )
-from capyard.providers.local import disk, outcome, power, processes, requirements, sites, state
+from capyard.providers.local import disk, logs, outcome, power, processes, requirements, sites, state
 from capyard.providers.local.image import layout
 from capyard.providers.local.specs import HostSpec, SiteSpec
 from capyard.providers.local.state import MachineFolder, SiteFolder
@@ -121,6 +123,12 @@ class Local(Provider[SiteSpec, HostSpec]):
             machine = _site(site_id).machine(name)
             await self._run_locked(machine.site, sites.destroy_machine, machine)
             await self._stop_supervising([machine])
+
+    async def logs(self, site_id: str, name: str, since: datetime | None) -> Logs:
+        machine = _site(_checked(site_id, "site ID")).machine(_checked(name, "machine name"))
+        if found := await _in_thread(logs.read, machine, since):
+            return found
+        raise ProviderError(f"Its host is not in {state.root()} on this computer.")
 
     async def _run_locked(self, site: SiteFolder, change: Callable[[*Arguments], None], *arguments: *Arguments) -> None:
         async with self._locks[site]:

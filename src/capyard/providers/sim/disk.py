@@ -86,6 +86,16 @@ class Folder:
     def read(self) -> list[Commit]:
         """Returns the snapshot and the commits after it. Raises ProviderError if the journal is damaged or too new."""
         *lines, _unfinished = self._journal.read_bytes().split(b"\n")
+        commits = self._decoded(lines)
+        self._snapshot_bytes, self._journal_bytes = len(lines[1]), sum(map(len, lines)) + len(lines)
+        self._add_to_ledger(commits[-1])
+        return commits
+
+    def peek(self) -> list[Commit]:
+        """The same for a process that does not hold the lock. It writes nothing."""
+        return self._decoded(self._journal.read_bytes().split(b"\n")[:-1])
+
+    def _decoded(self, lines: list[bytes]) -> list[Commit]:
         try:
             if (found := msgspec.json.decode(lines[0], type=_Header).format) > _FORMAT:
                 raise ProviderError(f"{self._journal} has format {found}, from a newer capyard: upgrade this one")
@@ -94,8 +104,6 @@ class Folder:
                 raise ValueError("it has no snapshot")
         except (ValueError, IndexError) as error:
             raise ProviderError(f"{self._journal} is damaged ({error}): remove {self.path} to give it up") from None
-        self._snapshot_bytes, self._journal_bytes = len(lines[1]), sum(map(len, lines)) + len(lines)
-        self._add_to_ledger(commits[-1])
         return commits
 
     def append(self, commit: Commit) -> None:

@@ -4,13 +4,15 @@ import asyncio
 import logging
 from collections import defaultdict
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 
 from capyard.kube import heap, network
-from capyard.providers.api import Changed, Host, HostRequest, Provider, ProviderError, Site, SiteRequest
+from capyard.providers.api import Changed, Host, HostRequest, Logs, Provider, ProviderError, Site, SiteRequest
 from capyard.providers.sim import commands, control, disk
 from capyard.providers.sim.commands import Command, Reply
 from capyard.providers.sim.disk import Folder
+from capyard.providers.sim.model import kubelet
 from capyard.providers.sim.site import ServedSite
 from capyard.providers.sim.specs import CAPACITY, HostSpec, SiteSpec
 
@@ -71,6 +73,18 @@ class Sim(Provider[SiteSpec, HostSpec]):
 
     async def destroy_host(self, site_id: str, name: str) -> None:
         await self._ask(site_id, commands.DestroyHost(host=name))
+
+    async def logs(self, site_id: str, name: str, since: datetime | None) -> Logs:
+        """Reads the site's journal, since asking for a site that nobody serves would take it over."""
+        try:
+            commits = Folder(site_id).peek()
+        except OSError as error:
+            raise ProviderError(
+                f"Sim cannot read its site in {disk.root()} on this computer: {error.strerror}."
+            ) from None
+        if host := dict(entry for commit in commits for entry in commit.hosts).get(name):
+            return kubelet.logs(host, since)
+        raise ProviderError("Its host no longer exists.")
 
     async def _ask(self, site_id: str, command: Command) -> Reply:
         """Performs a command, and retries while the site passes from one process to another."""

@@ -20,6 +20,8 @@ class Reply(NamedTuple):
     fields: Mapping[str, str]
     log: str = ""
     """The end of the log of a bootstrap or a cleaning, with secrets redacted."""
+    kubelet: str = ""
+    """Lines of the kubelet's log, redacted too."""
 
 
 def source() -> str:
@@ -46,4 +48,5 @@ async def call(server: Server[ServerSpec], function: str, *arguments: str | byte
         last_line = redacted("".join(output.strip().splitlines()[-1:]))[:500]
         reason = "InspectionFailed" if pairs else "LoginFailed"
         raise ServerError(reason, f"A script for root failed as {server.spec.user} with status {status}: {last_line}")
-    return Reply(dict(pairs), redacted("\n".join(value for name, value in pairs if name == "log")))
+    logs = (redacted("\n".join(value for name, value in pairs if name == log)) for log in ("log", "kubelet"))
+    return Reply(dict(pairs), *logs)

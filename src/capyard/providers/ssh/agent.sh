@@ -4,8 +4,8 @@
 # then to running or failed, and at last to cleaning. Long work runs detached, so that it outlives the connection, and
 # holds the lock. So if a phase is unfinished and the lock is free, the work was interrupted.
 #
-# capyard calls inspect, start, fail and clean. The script that it makes of the bootstrap data calls run_commands,
-# put_file, add_group, add_user and authorize.
+# capyard calls inspect, start, fail, clean and logs. The script that it makes of the bootstrap data calls
+# run_commands, put_file, add_group, add_user and authorize.
 
 PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 STATE=/var/lib/capyard-ssh
@@ -55,6 +55,23 @@ report_claim() {
     case $(phase) in
         failed | cleaning) tail -n 12 $CLAIM/log | cut -c -300 | sed 's/^/capyard:log=/' ;;
     esac
+    [ ! -e $CLAIM/kubelet.log ] || sed 's/^/capyard:kubelet=/' $CLAIM/kubelet.log
+}
+
+# kubelet_log SINCE FLAGS... The kubelet's journal from a Unix time on, and never from before this host's bootstrap.
+kubelet_log() {
+    begun=$(stat -c %Y $CLAIM/begun 2>/dev/null) || return 0
+    since=$(($1 > begun ? $1 : begun))
+    shift
+    journalctl --unit=kubelet --since="@$since" --quiet --no-pager "$@" 2>/dev/null
+}
+
+# logs ID SINCE, the last as a Unix time. The bootstrap's lines have no times, so that log is given whole or not at all.
+logs() {
+    say id "$(cat $CLAIM/id 2>/dev/null)"
+    is_host "$1" || return 0
+    [ "$(stat -c %Y $CLAIM/log)" -lt "$2" ] || tail -n 5000 $CLAIM/log | awk '{ print "capyard:log=" $0 }'
+    kubelet_log "$2" --lines=5000 --output=short-iso --utc | sed 's/^/capyard:kubelet=/'
 }
 
 # Asks the routing table which address the server would send from. Nothing is sent.
@@ -114,6 +131,8 @@ become_host() {
     umask 022
     cd /
     if prepare 9>&- && enter_phase bootstrapping && bootstrap 9>&-; then outcome=running; else outcome=failed; fi
+    [ $outcome = running ] || kubelet_log 0 --lines=2000 --output=cat |
+        grep -E '"command failed"|^F[0-9]{4} |^Error: ' | tail -n 3 >$CLAIM/kubelet.log
     rm -f $CLAIM/bootstrap.sh $CLAIM/commands
     enter_phase $outcome
 }

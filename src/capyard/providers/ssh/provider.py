@@ -1,13 +1,16 @@
 """The SSH provider. It stores nothing itself: each server records which host it is, and the provider asks it."""
 
 import textwrap
+from datetime import datetime
 from importlib.util import find_spec
 
+from capyard.providers import failures
 from capyard.providers.api import (
     Host,
     HostRequest,
     HostState,
     Inspection,
+    Logs,
     ProviderError,
     Server,
     ServerError,
@@ -65,6 +68,12 @@ class SSH(ServerProvider[ServerSpec, HostSpec]):
         if reply.fields.get("id") == provider_id:
             raise ProviderError(reply.log or "the cleaning did not end")
 
+    async def logs(self, server: Server[ServerSpec], provider_id: str, since: datetime | None) -> Logs:
+        reply = await agent.call(server, "logs", provider_id, str(int(since.timestamp()) if since else 0))
+        if reply.fields.get("id") != provider_id:
+            raise ProviderError(f"The server at {server.spec.address} is not this host.")
+        return Logs(reply.log, reply.kubelet)
+
 
 def inspection(reply: agent.Reply) -> Inspection:
     """Read the reply to the agent's `inspect`."""
@@ -94,7 +103,7 @@ def _host(reply: agent.Reply) -> Host | None:
         case "running":
             return Host(HostState.RUNNING, "", addresses)
         case "failed":
-            return Host(HostState.FAILED, reply.log, addresses)
+            return Host(HostState.FAILED, failures.with_kubelets_error(reply.log, reply.kubelet), addresses)
         case "cleaning":
             return Host(HostState.STOPPED, "The server is being wiped", addresses)
     return None

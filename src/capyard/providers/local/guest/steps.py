@@ -108,6 +108,9 @@ def _report() -> None:
         succeeded = not interruption and _RESULT.exists() and not json.loads(_RESULT.read_text())["v1"]["errors"]
     log = read(_LOG) + interruption.encode()
     details = {} if succeeded else failure(json.loads(read(_STEPS, b"[]")), read(_CHECKPOINTS).decode(), log)
+    if not succeeded:
+        ask = ["journalctl", "--unit=kubelet", "--lines=200", "--output=cat", "--quiet"]
+        details["kubelet"] = subprocess.run(ask, capture_output=True, check=False).stdout.decode(errors="replace")
     partial = OUTCOME_FILE.with_suffix(".partial")
     with partial.open("w") as file:
         json.dump({"succeeded": succeeded, **details}, file)

@@ -47,7 +47,7 @@ class Image:
         root = self.base / "root"
         loader = root / "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"
         # Relative to the program, since the loader would split an absolute path at any colon in it.
-        libraries = "$ORIGIN/../lib/x86_64-linux-gnu"
+        libraries = "$ORIGIN/../lib/x86_64-linux-gnu:$ORIGIN/../lib/x86_64-linux-gnu/systemd"
         return [str(loader), "--inhibit-cache", "--library-path", libraries, str(root / "usr/bin" / program)]
 
     def ip(self, *commands: str, descriptors: tuple[int, ...] = ()) -> None:

@@ -10,8 +10,9 @@ from capyard.fakeapi import kinds, pods
 from capyard.fakeapi.rest import Rest
 from capyard.fakeapi.store import Store, key_of, with_fields
 from capyard.kube.objects import Json, Key, Model, dig
+from capyard.providers import failures
 from capyard.providers.api import Host, HostRequest, HostState
-from capyard.providers.sim.model import kubeadm, ledger, nodes, userdata, workloads
+from capyard.providers.sim.model import kubeadm, kubelet, ledger, nodes, userdata, workloads
 from capyard.providers.sim.model.etcd import Alarm, Etcd, EtcdError, Member
 from capyard.providers.sim.model.hosts import Component, SimHost
 from capyard.providers.sim.model.userdata import BootFailure
@@ -135,7 +136,8 @@ class Cluster:
             return None
         if not host.powered:
             return Host(HostState.STOPPED, "The host was stopped through Sim's control socket.", (host.address,))
-        return Host(host.state, host.message, (host.address,))
+        exits = kubelet.exit_line(host.kubelet_error) if host.kubelet_error else ""
+        return Host(host.state, failures.with_kubelets_error(host.message, exits), (host.address,))
 
     def api_servers(self) -> list[SimHost]:
         """The hosts whose API server answers, oldest first."""
@@ -254,12 +256,13 @@ class Cluster:
         return self.hosts[min(waiting)[1]] if waiting else None
 
     def _boot(self, host: SimHost) -> None:
-        booted = replace(host, state=HostState.RUNNING, boots_at=None, bootstrap_data=b"")
+        booted = replace(host, state=HostState.RUNNING, boots_at=None, booted_at=self.store.now, bootstrap_data=b"")
         try:
             setup = self._run_bootstrap_data(host)
         except BootFailure as failure:
             self.note("boot-failed", host.name, str(failure))
-            self._set_host(host.name, replace(booted, state=HostState.FAILED, message=str(failure)))
+            failed = replace(booted, state=HostState.FAILED, message=str(failure), kubelet_error=failure.kubelet_error)
+            self._set_host(host.name, failed)
             return
         if setup is None:
             self._set_host(host.name, replace(booted, message="The bootstrap data runs no kubeadm, so no Node joins."))

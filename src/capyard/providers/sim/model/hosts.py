@@ -46,6 +46,9 @@ class SimHost(Model):
     state: HostState = HostState.BOOTSTRAPPING
     message: str = ""
     boots_at: datetime | None = None
+    booted_at: datetime | None = None
+    kubelet_error: str = ""
+    """Why the kubelet exits as soon as it starts."""
     fail_bootstrap: bool = False
     bootstrap_data: bytes = b""
     """Kept only until the host has booted."""

@@ -23,6 +23,7 @@ from capyard.fakeapi.store import Store
 from capyard.kube import durations, pki, yaml
 from capyard.kube.objects import Json, Key, Kind, Model, dig
 from capyard.providers.sim.model import addons, config
+from capyard.providers.sim.model import kubelet as kubelet_model
 from capyard.providers.sim.model.config import ClusterConfiguration
 from capyard.providers.sim.model.etcd import Etcd
 from capyard.providers.sim.model.hosts import Component, ControlPlane, Kubelet, SimHost
@@ -88,7 +89,7 @@ def run(host: SimHost, boot: Boot, state: ClusterState) -> Setup:
             raise BootFailure(f'error: unable to read config from "{boot.config_path}": no such file or directory')
         return (_init if boot.action == "init" else _join)(host, boot, state)
     except BootFailure as failure:
-        raise BootFailure(f"kubeadm {boot.action} failed: {failure}") from None
+        raise BootFailure(f"kubeadm {boot.action} failed: {failure}", failure.kubelet_error) from None
 
 
 def _failure(phase: str, why: str) -> BootFailure:
@@ -242,6 +243,8 @@ def _kubelet(host: SimHost, registration: config.Registration, version: str, con
     name = (registration.name or host.name).lower()
     if not is_subdomain(name):
         raise BootFailure(f'error: nodeRegistration.name: Invalid value: "{name}": not an RFC 1123 subdomain')
+    if error := kubelet_model.flag_error(flag for flag, _ in config.pairs(registration.kubelet_extra_args)):
+        raise BootFailure("error execution phase kubelet-wait-bootstrap: the kubelet is not healthy after 4m0s", error)
     flags = [value for flag, value in config.pairs(registration.kubelet_extra_args) if flag == "node-labels"]
     labels = {key.strip(): value for key, value in re.findall(r"([^,=]+)=?([^,]*)", ",".join(flags))}
     if refused := [key for key in labels if _KUBERNETES_LABEL.match(key) and not _KUBELET_LABEL.match(key)]:

@@ -24,6 +24,10 @@ _KUBEADM = re.compile(r"\bkubeadm (init|join)\b[^;&|\n]{0,500}?--config[ =]['\"]
 class BootFailure(Exception):
     """A host's bootstrap failed. The text gives the failing step and the end of its output."""
 
+    def __init__(self, message: str, kubelet_error: str = "") -> None:
+        super().__init__(message)
+        self.kubelet_error = kubelet_error
+
 
 class _File(msgspec.Struct):
     path: str
