@@ -2,19 +2,17 @@
 
 import json
 import os
-import shutil
-import subprocess
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from bench.fleet import fleet
 from capyard.doctor import audit
 from capyard.snapshot.load import load
 from capyard.snapshot.scope import Scope
 from tests.support import backups
+from tests.support.browser import browser_page
 from tests.support.patients import Patient, ago, name, owner
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;"
@@ -109,20 +107,6 @@ def test_bad_usage_and_input_are_refused_with_the_cause(doctor, tmp_path):
         assert all(phrase in result.err for phrase in phrases), result.err
 
 
-@contextmanager
-def browser_page():
-    if not shutil.which("chromium") and not os.geteuid() and shutil.which("apt-get"):
-        for command in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
-            subprocess.run(["apt-get", *command], check=True, capture_output=True)
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=arguments)
-        yield browser.new_page(viewport={"width": 1280, "height": 800}, offline=True)
-        browser.close()
-
-
 def test_the_page_of_100_clusters_in_a_browser(doctor, tmp_path):
     patient = Patient(fleet(clusters=100, machines=8))
     secret = patient.one("Secret", "c042-cp")
@@ -132,7 +116,7 @@ def test_the_page_of_100_clusters_in_a_browser(doctor, tmp_path):
     file = tmp_path / "page.html"
     assert doctor("--from", backups.write(patient.objects, "capyard", tmp_path / "fleet"), "--html", file).status == 3
     assert not any(value in file.read_text() for value in patient.one("Secret", "c042-ca")["data"].values())
-    with browser_page() as page:
+    with browser_page(offline=True) as page:
         check_page(page, file, secret)
 
 

@@ -1,8 +1,11 @@
 from datetime import UTC, datetime
 
+from capyard.api.conditions import bullet
 from capyard.api.contract import Missing
+from capyard.api.keys import DEPLOYMENT_NAME
 from capyard.cli import tree
-from capyard.commands import describe
+from capyard.query.tree import described
+from capyard.query.tree import tree as tree_of
 from tests.support.statuses import address, condition, counts, ref, subject
 
 NOW = datetime(2030, 1, 1, 0, 5, tzinfo=UTC)
@@ -15,7 +18,7 @@ SET = subject("MachineSet", "ms", owners=[DEPLOYMENT])
 
 def drawn(*members, cluster=CLUSTER, provided=(), width=None):
     known = {address(PLANE): PLANE} | dict(provided)
-    return [line.plain for line in tree.lines(describe.tree(cluster, members, known), NOW, width)]
+    return [line.plain for line in tree.lines(tree_of(cluster, members, known), NOW, width)]
 
 
 def workers(count, *conditions, prefix="w"):
@@ -76,3 +79,31 @@ def test_a_providers_odd_conditions_and_a_hosts_output_stay_harmless_text():
     lines = drawn(odd, width=80)
     assert "Ready=False: [bold]word" in "\n".join(lines)
     assert max(map(len, lines)) <= 80
+
+
+def test_the_root_cause_is_told_first_and_once_with_what_to_do():
+    failure = "Bootstrap failed: unknown flag: --max-podz\nthe kubelet is not healthy"
+    in_ready = bullet("InfrastructureReady", failure)
+    in_parents = bullet("Machine w", in_ready)
+    host = condition("InfrastructureReady", "False", failure) | {"reason": "BootstrapFailed"}
+    spec, labels = {"clusterName": "c"}, {DEPLOYMENT_NAME: "md"}
+    deployment = subject("MachineDeployment", "md", condition("MachinesReady", "False", in_parents), spec=spec)
+    started = {"initialization": {"infrastructureProvisioned": True, "controlPlaneInitialized": True}}
+    stated = AVAILABLE, condition("ControlPlaneAvailable"), condition("WorkerMachinesReady", "False", in_parents)
+    set_ = subject("MachineSet", "ms", owners=[deployment], spec=spec)
+    machine = subject(
+        "Machine", "w", condition("Ready", "False", in_ready), host, spec=spec, labels=labels, owners=[set_]
+    )
+    found = described(subject("Cluster", "c", *stated, status=started), [deployment, set_, machine], {}, NOW)
+
+    summary = [line.plain for line in tree.summary_lines(found, NOW, None)]
+    assert summary[:4] == [
+        "Cluster ns/c is Failed.",
+        "",
+        "Root cause: Machine w, for 5m",
+        "            Bootstrap failed: unknown flag: --max-podz",
+    ]
+    assert summary[-1].startswith("What to do: Read `capyard logs machine w -n ns`")
+    below = "\n".join(line.plain for line in tree.lines(found.tree, NOW, None, found.told))
+    assert "Ready=False: see above" in below
+    assert not any(text in below for text in ("max-podz", "not healthy", "MachinesReady=False"))

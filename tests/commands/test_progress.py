@@ -1,6 +1,8 @@
+from datetime import UTC, datetime
+
 import pytest
 
-from capyard.api.keys import REVISION
+from capyard.api.keys import DEPLOYMENT_NAME, REVISION
 from capyard.commands import progress
 from capyard.commands.delete import Remains
 from capyard.query import waiting
@@ -99,3 +101,28 @@ def test_a_deletion_awaits_what_only_the_cluster_owns_even_after_its_owners_have
     assert state(root, plane, machine, secret) == (False, "1 Machine left")
     assert state(secret) == (False, "1 Secret left")
     assert state() == (True, "gone")
+
+
+def blockers(*changed, supplied=()):
+    started = {"initialization": {"infrastructureProvisioned": True, "controlPlaneInitialized": True}}
+    root = cluster(condition("Available"), condition("ControlPlaneAvailable"), status=started)
+    in_set = {"spec": {"clusterName": "c"}, "owners": [deployment()], "annotations": {REVISION: "1"}}
+    objects = {address(each): each for each in (root, subject("MachineSet", "ms", **in_set), *changed)}
+    now, name = datetime(2030, 1, 1, 0, 1, tzinfo=UTC), "MachineDeployment ns/md"
+    return progress.blockers_of([name], objects, now, supplied)[name]
+
+
+def test_a_failed_machine_ends_a_wait_unless_a_change_is_about_to_replace_it():
+    failure = condition("InfrastructureReady", "False", "no kubelet") | {"reason": "BootstrapFailed"}
+    place = {"spec": {"clusterName": "c"}, "labels": {DEPLOYMENT_NAME: "md"}, "owners": [subject("MachineSet", "ms")]}
+    failed = subject("Machine", "m", failure, **place)
+    assert "Machine m: no kubelet" in blockers(deployment(), failed)
+    assert blockers(deployment(generation=2), failed) == blockers(deployment(revision="2"), failed) == ""
+
+
+def test_a_missing_template_ends_a_wait_unless_it_has_just_been_applied():
+    lacking = deployment(
+        condition("ScalingUp", "True", "Scaling up, held up by:\n* SimMachineTemplate t does not exist")
+    )
+    assert "SimMachineTemplate t does not exist" in blockers(lacking, supplied=["SimMachineTemplate typo"])
+    assert blockers(lacking, supplied=["SimMachineTemplate t"]) == ""

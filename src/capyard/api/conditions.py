@@ -23,6 +23,7 @@ GOOD_WHEN_FALSE = frozenset(
         "ScalingDown",
         "Remediating",
         "RollingOut",
+        "RolloutPending",
         "Updating",
         "Upgrading",
         "Deleting",

@@ -34,7 +34,7 @@ async def backup(
     output: Output = None,
     target: Target = DEFAULT_TARGET,
 ) -> None:
-    """Save clusters, and all that they need, in one archive. Nothing is paused or changed.
+    """Save clusters, and all that they need, in one archive. No cluster is paused or changed.
 
     Parameters
     ----------
@@ -77,6 +77,7 @@ async def backup(
         recipients=recipients,
         connect=pinned.resolve,
         warn=warner(),
+        note=say,
     )
 
     def show(written: "Written") -> None:

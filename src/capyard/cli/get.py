@@ -2,15 +2,17 @@
 
 import sys
 from datetime import UTC, datetime
-from typing import Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
-from capyard.cli.flags import Namespace, Output
+from capyard.cli import fleet
+from capyard.cli.flags import AllNamespaces, Namespace, Output
 from capyard.cli.target import DEFAULT_TARGET, Target
 from capyard.cli.text import columns, print_data, say, span, warn, warner
 
-app = App(name="get", help="Print a cluster's kubeconfig, or certificates' expiry dates.")
+app = App(name="get", help="List clusters, Machines, providers or certificates, or print a kubeconfig.")
+app.command(fleet.clusters, alias="cluster")
+app.command(fleet.machines, alias="machine")
 app.command("capyard.cli.providers:get", name="providers")
 
 
@@ -36,17 +38,11 @@ async def kubeconfig(name: str, /, *, namespace: Namespace = None, target: Targe
 async def certificates(
     *,
     namespace: Namespace = None,
-    all_namespaces: Annotated[bool, Parameter(alias="-A")] = False,
+    all_namespaces: AllNamespaces = False,
     output: Output = None,
     target: Target = DEFAULT_TARGET,
 ) -> None:
-    """List when CAs, kubeconfigs and control-plane Machines' certificates expire, soonest first.
-
-    Parameters
-    ----------
-    all_namespaces
-        Look in every namespace.
-    """
+    """List when CAs, kubeconfigs and control-plane Machines' certificates expire, soonest first."""
     from capyard.kube.client import Client
     from capyard.query.certificates import SOON, read
 

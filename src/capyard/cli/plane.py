@@ -28,6 +28,7 @@ async def up(
     port: Annotated[int | None, Parameter(validator=validators.Number(gte=1024, lte=65535))] = None,
     binaries: Binaries = None,
     v1beta1: V1Beta1 = None,
+    diagnostics_listen: Annotated[str | None, Parameter(metavar="HOST:PORT")] = None,
 ) -> None:
     """Start the embedded management plane in the background, and return once it accepts manifests.
 
@@ -42,11 +43,14 @@ async def up(
         With `-f`, on a terminal: neither show the plan nor ask before a Machine is replaced or deleted.
     port
         The API's port on loopback. By default a free one is chosen once, and kept.
+    diagnostics_listen
+        Serve Prometheus metrics there, at `/metrics`, to anyone who connects. It is remembered, and `""` ends it.
     """
     read = given.read() if given else None  # First, so that a bad file starts nothing.
     home = Home(places.home())
+    overrides = lifecycle.Overrides(port, folder_of(binaries), v1beta1, diagnostics_listen)
     with download_progress() as progress:
-        runtime = await lifecycle.up(home, lifecycle.Overrides(port, folder_of(binaries), v1beta1), say, progress)
+        runtime = await lifecycle.up(home, overrides, say, progress)
     for provider, reason in runtime.unusable.items():
         say(f"The {provider} provider is off: {reason}")
     print(f"The plane is ready. To reach it with other tools:\n  export KUBECONFIG={shlex.quote(str(home.kubeconfig))}")
@@ -98,6 +102,7 @@ async def status(*, output: Output = None) -> None:
         "home": str(home.path),
         "kubeconfig": str(home.kubeconfig) if settings else None,
         "server": settings.server if settings else None,
+        "metrics": f"http://{settings.diagnostics}/metrics" if settings and settings.diagnostics else None,
         "running": runtime is not None,
         "ready": runtime is not None and all(ready.values()),
         "pid": runtime.pid if runtime else None,
@@ -131,6 +136,7 @@ def _as_text(report: Json) -> str:
     notes = [f"The {provider} provider is off: {reason}" for provider, reason in report["unusable"].items()]
     notes += report["problems"]
     heading = f"The plane in {report['home']} is running at {report['server']}."
+    heading += f" Its metrics are at {report['metrics']}." if report["metrics"] else ""
     return "\n\n".join(
         filter(None, (heading, columns([("PART", "PID", "READY", "RESTARTS"), *rows]), "\n".join(notes)))
     )

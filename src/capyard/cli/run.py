@@ -169,7 +169,7 @@ async def run(
         Address.of_url(webhook_url)
     options = parts.Options(
         shard=_shard(namespace, watch_filter),
-        diagnostics=_diagnostics(diagnostics_listen) if diagnostics_listen else None,
+        diagnostics=Address.listen(diagnostics_listen, "--diagnostics-listen") if diagnostics_listen else None,
         webhook_url=webhook_url,
         webhook_listen=Address.parse(webhook_listen, "--webhook-listen") if webhook_listen else None,
         webhook_client_ca=_authority(webhook_client_ca) if webhook_client_ca else None,
@@ -190,15 +190,6 @@ def _shard(namespace: str, watch_filter: str) -> "Shard":
     if keys.label_value(watch_filter) != watch_filter:
         raise BadInput(f"--watch-filter must be one value of the label {keys.WATCH_FILTER}, not {watch_filter!r}.")
     return Shard(namespace, watch_filter)
-
-
-def _diagnostics(address: str) -> socket.socket:
-    from capyard.install.address import Address
-
-    try:
-        return Address.parse(address, "--diagnostics-listen").bind()
-    except OSError as error:
-        raise Failure(f"--diagnostics-listen {address}: {str(error.strerror).partition(' (')[0]}.") from None
 
 
 def _authority(path: Path) -> bytes:

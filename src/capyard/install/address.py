@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from capyard.errors import BadInput
+from capyard.errors import BadInput, Failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,14 @@ class Address:
             if parts.port and parts.netloc == text and text.isascii():
                 return cls(parts.hostname or "", parts.port)
         raise BadInput(f"{flag} must look like HOST:PORT, not {text!r}.{_hint(text)}")
+
+    @classmethod
+    def listen(cls, text: str, flag: str) -> socket.socket:
+        """Opens a listening socket at a flag's address. Raises Failure, which names the flag."""
+        try:
+            return cls.parse(text, flag).bind()
+        except OSError as error:
+            raise Failure(f"{flag} {text}: {str(error.strerror).partition(' (')[0]}.") from None
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

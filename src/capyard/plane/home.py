@@ -39,6 +39,8 @@ class Settings(_Stored):
     """The user's folder of programs. Empty for the pinned ones."""
     made_home: bool = False
     """Whether capyard created the home itself, and so may remove it."""
+    diagnostics: str = ""
+    """Where the controllers serve their metrics, as HOST:PORT. Empty for nowhere."""
 
     @property
     def server(self) -> str:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from capyard import __version__, cache, places
 from capyard.errors import Failure
+from capyard.install.address import Address
 from capyard.plane import binaries, diagnosis, health, last_run, logs, migration
 from capyard.plane.home import FORMAT, Home, Runtime, Settings
 from capyard.plane.parts import PYTHON
@@ -32,6 +33,7 @@ class Overrides:
     port: int | None = None
     binaries: str | None = None
     v1beta1: bool | None = None
+    diagnostics: str | None = None
 
 
 async def up(home: Home, overrides: Overrides, say: Callable[[str], None], progress: cache.Progress) -> Runtime:
@@ -137,6 +139,7 @@ def _settings_for(earlier: Settings | None, overrides: Overrides, made_home: boo
         version=FORMAT,
         port=overrides.port or settings.port,
         binaries=settings.binaries if overrides.binaries is None else overrides.binaries,
+        diagnostics=settings.diagnostics if overrides.diagnostics is None else overrides.diagnostics,
         # Remembered, or every host would seem lost after an `up` from a shell that lacks the variable.
         hosts=str(places.hosts()) if os.environ.get("CAPYARD_HOSTS") else settings.hosts,
     )
@@ -145,6 +148,8 @@ def _settings_for(earlier: Settings | None, overrides: Overrides, made_home: boo
 async def _check_can_start(home: Home, settings: Settings, earlier: Settings | None, is_running: bool) -> None:
     if obstacle := diagnosis.lack_of_space(home) or (earlier and not is_running and diagnosis.damaged_data(home)):
         raise Failure(obstacle)
+    if settings.diagnostics and not (earlier and earlier.diagnostics == settings.diagnostics):
+        Address.listen(settings.diagnostics, "--diagnostics-listen").close()
     if is_running and earlier and earlier.port == settings.port:
         return
     # An API server that died with its supervisor a moment ago may not have let go yet.

@@ -2,31 +2,26 @@
 
 import asyncio
 import os
-import re
 import shutil
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
 from capyard.plane.home import Home
+from capyard.query.logs.lines import Line, parse
 
 LIMIT = 10 << 20
 _TAIL_BYTES = 1 << 20
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
+_NO_TIME = datetime.min.replace(tzinfo=UTC)
 
 
 class _EtcdEntry(msgspec.Struct):
     level: str
     msg: str = ""
     error: str = ""
-
-
-class Line(NamedTuple):
-    part: str
-    text: str
 
 
 def parts_with_logs(home: Home) -> list[str]:
@@ -79,22 +74,21 @@ class Reader:
     def __init__(self, home: Home, parts: Sequence[str]) -> None:
         self._home = home
         self._offsets = dict.fromkeys(parts, 0)
+        self._last: dict[str, Line] = {}
 
     def history(self) -> list[Line]:
         """All lines so far, in order of time. A line that begins with no time stays with the line before it."""
-        timed = []
+        lines = []
         for part in self._offsets:
-            older, time = _older(self._home.log(part)), ""
-            for line in _lines(part, (older.read_bytes() if older.exists() else b"") + self._unread(part)):
-                time = match[0] if (match := _TIME.match(line.text)) else time
-                timed.append((time, line))
-        return [line for _, line in sorted(timed, key=lambda entry: entry[0])]
+            older = _older(self._home.log(part))
+            lines += self._lines(part, (older.read_bytes() if older.exists() else b"") + self._unread(part))
+        return sorted(lines, key=lambda line: line.time or _NO_TIME)
 
     async def follow(self) -> AsyncIterator[Line]:
         """Yields new lines as they are written, until the home is gone."""
         while self._home.logs.exists():
             for part in self._offsets:
-                for line in _lines(part, self._unread(part)):
+                for line in self._lines(part, self._unread(part)):
                     yield line
             await asyncio.sleep(0.2)
 
@@ -108,9 +102,11 @@ class Reader:
         self._offsets[part] += len(complete)
         return complete
 
-
-def _lines(part: str, data: bytes) -> list[Line]:
-    return [Line(part, text.decode(errors="replace")) for text in data.splitlines()]
+    def _lines(self, part: str, data: bytes) -> list[Line]:
+        lines = parse(part, (text.decode(errors="replace") for text in data.splitlines()), self._last.get(part))
+        if lines:
+            self._last[part] = lines[-1]
+        return lines
 
 
 def _older(log: Path) -> Path:

@@ -91,6 +91,8 @@ def own_part(home: Home, part: str) -> Command:
         f"--kubeconfig={home.pki / 'capyard.kubeconfig'}",
         f"--webhook-client-ca={home.pki / 'webhook-client-ca.crt'}",
     ]
+    if part == "controllers" and (settings := home.settings()) and settings.diagnostics:
+        flags.append(f"--diagnostics-listen={settings.diagnostics}")
     return Command(part, (*PYTHON, "capyard", "run", *flags))
 
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from capyard.api.cluster import Cluster
 from capyard.kube import discovery
 from capyard.kube.api import Api, ApiError, NotFound
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Json, Key, Kind, group_of
-from capyard.ownership.links import CORE_GROUP, is_cluster_api
 from capyard.query import workload_cluster
 
 T = TypeVar("T")
@@ -91,13 +91,15 @@ class Catalog:
 
     async def refuse_workload_cluster(self) -> None:
         """Raises IsWorkloadCluster where that is why the server lacks Cluster API. Installing it would be no cure."""
-        if CORE_GROUP not in await self.groups() and (cluster := await workload_cluster.identify(self._client)):
+        if Cluster.KIND.group not in await self.groups() and (cluster := await workload_cluster.identify(self._client)):
             raise workload_cluster.IsWorkloadCluster(self._client, cluster)
 
     async def why_not_served(self, wanted: GroupKind) -> str:
         """Explains why the server has this kind at no version, and what to do about it."""
+        from capyard.ownership.links import is_cluster_api  # It imports every kind, which `get` starts without.
+
         groups = await self.groups()
-        if is_cluster_api(wanted.group) and CORE_GROUP not in groups:
+        if is_cluster_api(wanted.group) and Cluster.KIND.group not in groups:
             await self.refuse_workload_cluster()
             return f"the server does not know {wanted.kind}: {NOT_INSTALLED}"
         likely = [group for group in groups if group in ("", wanted.group) or is_cluster_api(group)]

@@ -12,6 +12,8 @@ from capyard.errors import Failure
 from capyard.files import explain
 from capyard.kube.api import KubeError, Unreachable
 from capyard.kube.kubeconfig import Config
+from capyard.kube.objects import Key
+from capyard.query.fleet import backups
 from capyard.snapshot import encryption, live
 from capyard.snapshot.scope import Scope
 from capyard.snapshot.storage import Storage
@@ -49,6 +51,7 @@ class Job:
     connect: Callable[[], Config]
     """Asked anew for each backup, since a kubeconfig may be renewed under a schedule."""
     warn: Callable[[str], None]
+    note: Callable[[str], None] = log.info
 
     async def run(self) -> Written:
         """Writes one archive, and then deletes old ones."""
@@ -61,6 +64,7 @@ class Job:
             # As when a timer fires on the empty plane that has replaced a lost one.
             raise Failure(f"There is no Cluster in {self.scope}, so {self.store.where(name)} was not overwritten.")
         self.store.put(name, backup.data)
+        await self._record(config, backup)
         return Written(
             self.store.where(name),
             f"{backup.taken:%Y-%m-%dT%H:%M:%SZ}",
@@ -95,6 +99,16 @@ class Job:
                 has_worked = True
                 done(written)
             await asyncio.sleep(max(0, started + wait - clock()))
+
+    async def _record(self, config: Config, backup: taking.Backup) -> None:
+        """Notes the backup on the server, for `get clusters` and the metrics. It is a backup even without that."""
+        if not backup.restorable:
+            return
+        try:
+            async with live.reader(config) as client:
+                await backups.record(client, Key(*self.scope), backup.restorable, backup.taken)
+        except KubeError as error:
+            self.note(f"`capyard get clusters` will not show this backup, since it could not be recorded: {error}")
 
     def _prune(self, series: Series, newest: str, keep: int) -> list[str]:
         """Deletes old archives. The new one is stored by now, so a failure here is only a warning."""

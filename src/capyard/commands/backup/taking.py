@@ -44,6 +44,8 @@ class Backup:
     clusters: int
     objects: int
     warnings: Sequence[str]
+    restorable: Sequence[str] = ()
+    """The UIDs of its Clusters. Empty if the user was refused something that they need."""
 
 
 async def make(api: Api, scope: Scope, origin: str, recipients: Sequence[encryption.Recipient] = ()) -> Backup:
@@ -58,13 +60,14 @@ async def make(api: Api, scope: Scope, origin: str, recipients: Sequence[encrypt
         raise Failure(
             f"No backup was written, as it could not be read back: {error} Choose less with -n or --cluster."
         ) from None
-    clusters = sum(saved.ref.kind == CLUSTER for saved in snapshot.objects)
+    clusters = [saved.head for saved in snapshot.objects if saved.ref.kind == CLUSTER]
     return Backup(
         encryption.encrypt(data, recipients) if recipients else data,
         snapshot.taken or datetime.now(UTC),
-        clusters,
+        len(clusters),
         len(snapshot.objects),
         [*([] if clusters else [f"there is no Cluster in {scope}"]), *_warnings(snapshot, found)],
+        [] if snapshot.unread else [cluster.metadata.uid for cluster in clusters],
     )
 
 

@@ -38,7 +38,8 @@ _ADVICE = {
     r" Retrying:": "Mend what the error names. capyard tries again at least once a minute.",
     r"^Machine ": f"{_LOGS} If the host is beyond repair, replace it with {_DELETE}.",
 }
-_HELD = "Supply what is missing, or run `capyard resume cluster {cluster} -n {namespace}`, which asks first."
+_HELD = "Take the way out that the message names. `capyard doctor --cluster {cluster} -n {namespace}` says more."
+_ADVICE_IN_A_MESSAGE = re.compile(r"[.\n] ?Delete the Machine to have it replaced(, once the cause is mended)?$")
 _OTHERWISE = "Read its conditions and Events with `kubectl describe {kind} {name} -n {namespace}`."
 
 
@@ -50,4 +51,4 @@ def added(cause: Cause, cluster: Key) -> Cause:
     matching = (advice for pattern, advice in _ADVICE.items() if re.search(pattern, text, re.DOTALL))
     advice = _HELD if cause.severity is Severity.HELD else next(matching, _OTHERWISE)
     names = {"kind": cause.kind.lower(), "name": cause.name, "namespace": cluster.namespace, "cluster": cluster.name}
-    return replace(cause, advice=advice.format(**names))
+    return replace(cause, message=_ADVICE_IN_A_MESSAGE.sub("", cause.message), advice=advice.format(**names))

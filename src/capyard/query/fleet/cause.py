@@ -8,6 +8,7 @@ import msgspec
 
 from capyard.api.common import Condition
 from capyard.kube.objects import Resource
+from capyard.query import object_status
 
 PATIENCE = timedelta(minutes=10)
 """How long a wait may take before it counts as stuck. A health check gives a new Node as long."""
@@ -76,7 +77,10 @@ def of(obj: Resource, condition: Condition, severity: Severity, *, final: bool =
 
 def waiting(obj: Resource, condition: Condition, now: datetime, since: datetime | None = None) -> Cause:
     """A wait, which is stuck once it has lasted too long. `since` is the last progress, if the condition is older."""
-    began = max(filter(None, (condition.last_transition_time, since)), default=obj.metadata.creation_timestamp)
+    unpaused = pause.last_transition_time if (pause := object_status.by_type(obj).get("Paused")) else None
+    began = max(
+        filter(None, (condition.last_transition_time, since, unpaused)), default=obj.metadata.creation_timestamp
+    )
     patience = BLOCKED_PATIENCE if _BLOCKED.search(condition.message) else PATIENCE
     severity = Severity.STUCK if began and now - began >= patience else Severity.WAITING
     return msgspec.structs.replace(of(obj, condition, severity), since=began)

@@ -27,6 +27,7 @@ _MISSING = re.compile(r"does not exist|do not exist|is not installed|template do
 _SKEW = re.compile(r"VersionSkew")
 _OBSTACLE = re.compile(r"(?:[Hh]eld up by|is blocked because):\s*(.+)", re.DOTALL)
 _UNDER_WAY = ("ScalingUp", "RollingOut", "ScalingDown", "Remediating")
+_BLOCKED = {"ScalingUp": "ScaleUpBlocked", "RollingOut": "RolloutBlocked", "ScalingDown": "ScaleDownBlocked"}
 _PASSING = re.compile(r"timed? ?out|deadline|connect|has been modified|unavailable", re.IGNORECASE)
 _PAUSED = conditions.true("Paused", "Paused")
 _NEEDS_A_PERSON = ("AnotherManager", "Drill", "Replaced", "CAMissing", "CAChanged")
@@ -35,7 +36,7 @@ _NEEDS_A_PERSON = ("AnotherManager", "Drill", "Replaced", "CAMissing", "CAChange
 def of_cluster(family: Family, now: datetime) -> list[Cause]:
     """Everything that is wrong with a cluster, or that it waits for. The root cause comes first."""
     found = [*_stops(family), *(_of_deletion(family, now) if family.cluster.deleting else _troubles(family, now))]
-    ranked = sorted(_merged(found), key=lambda each: list(Severity).index(each.severity))
+    ranked = sorted(_merged(found), key=lambda each: (list(Severity).index(each.severity), not each.final))
     return [advice.added(each, family.cluster.key) for each in ranked]
 
 
@@ -74,7 +75,7 @@ def _of_deletion(family: Family, now: datetime) -> Iterator[Cause]:
 def _troubles(family: Family, now: datetime) -> list[Cause]:
     cluster = family.cluster
     if "Available" not in family.conditions:
-        silence = conditions.unknown("Available", "NotReported", "No controller has reported on it")
+        silence = conditions.unknown("Available", "NotReported", "Waiting for its controller's first report")
         return [cause.waiting(cluster, silence, now)]
     found = list(_of_the_cluster_object(family, now))
     if not dig(cluster, "status", "initialization", "infrastructureProvisioned") and found:
@@ -189,11 +190,12 @@ def _of_parent(parent: Resource, members: Sequence[Resource], now: datetime) -> 
     progressed = _last_change(members)
     for condition in under_way:
         if found := _OBSTACLE.search(condition.message):
+            blocked = replace(condition, reason=_BLOCKED.get(condition.type, condition.reason), message=found[1])
             lines = [line.strip(" *") for line in found[1].splitlines()]
             lacking = next((line for line in lines if _MISSING.search(line) or _SKEW.search(line)), None)
             if lacking and object_status.is_current(parent):
-                return _lacking(parent, replace(condition, message=lacking.removeprefix("Held up by: ")), now)
-            return cause.waiting(parent, replace(condition, message=found[1]), now, progressed)
+                return _lacking(parent, replace(blocked, message=lacking.removeprefix("Held up by: ")), now)
+            return cause.waiting(parent, blocked, now, progressed)
     unwell = (stated[each] for each in ("Available", "MachinesReady") if each in stated)
     first = next(iter(under_way), None) or next((each for each in unwell if not object_status.is_well(each)), None)
     return cause.waiting(parent, first, now, progressed) if first else None
@@ -210,7 +212,9 @@ def _of_the_rest(family: Family, now: datetime) -> Iterator[Cause]:
     types = ["ControlPlaneMachinesReady", "WorkerMachinesReady", "Available", *_UNDER_WAY, "Upgrading", summaries.PARTS]
     for type_ in types if family.has(ROLLOUT_PENDING) else ["TopologyReconciled", *types]:
         if (condition := family.conditions.get(type_)) and not object_status.is_well(condition):
-            yield cause.waiting(family.cluster, condition, now, _last_change(family.machines))
+            is_wanted = condition.reason.endswith("Deferred")  # The user has put an upgrade off.
+            found = cause.waiting(family.cluster, condition, now, _last_change(family.machines))
+            yield replace(found, severity=Severity.WAITING) if is_wanted else found
             return
 
 

@@ -43,6 +43,11 @@ class Family:
         return condition if condition and condition.status == status else None
 
     @property
+    def lacks_expiry(self) -> bool:
+        """Whether it has certificates, and its Cluster does not say when they expire, as under upstream."""
+        return self.is_initialized and summaries.EXPIRY not in self.conditions
+
+    @cached_property
     def speaks_for_itself(self) -> bool:
         """Whether the Cluster says that all is well, in a status that would tell of a paused or failing part."""
         is_well = all(object_status.is_well(each) for each in self.conditions.values())

@@ -27,7 +27,7 @@ def cause_of(machine: Resource, now: datetime) -> Cause | None:
     if machine.deleting:
         return _of_deletion(machine, stated, now)
     if not stated:
-        silence = conditions.unknown("Ready", "NotReported", "No controller has reported on it")
+        silence = conditions.unknown("Ready", "NotReported", "Waiting for its controller's first report")
         return cause.waiting(machine, silence, now)
     if failure := _declared_failure(machine, stated):
         return failure

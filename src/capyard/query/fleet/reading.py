@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from difflib import get_close_matches
+from http import HTTPStatus
 from typing import NamedTuple
 
-from capyard.api import summaries
 from capyard.api.cluster import Cluster
 from capyard.api.machine import Machine
+from capyard.errors import BadInput, Failure
 from capyard.kube import decoding
-from capyard.kube.api import Forbidden, NotFound, Query
+from capyard.kube.api import ApiError, Forbidden, NotFound, Query
 from capyard.kube.client import Client
 from capyard.kube.objects import GroupKind, Key, Kind, Resource, Unstructured
 from capyard.query import lookup
@@ -23,6 +26,7 @@ PARTS = tuple(
     for kind in ("Machine", "MachineDeployment", "MachinePool", "MachineSet")
 )
 """The core kinds of a family. Their models are not imported, since that would slow the start of `get`."""
+_NAMES_SHOWN = 3
 
 
 class Selection(NamedTuple):
@@ -84,20 +88,37 @@ async def cluster_rows(client: Client, selection: Selection) -> Rows:
 
 
 async def machine_rows(client: Client, selection: Selection) -> Rows:
-    machines, owners, backed_up = await asyncio.gather(
-        _required(client, selection.query(Machine.KIND)),
+    found, owners, backed_up = await asyncio.gather(
+        machines(client, selection),
         _optional(client, Query(Cluster.KIND, selection.namespace)),
         backups.read(client, selection.namespace),
     )
-    return Rows(of_machines(selection.named(machines), owners, backed_up), backed_up.is_complete)
+    return Rows(of_machines(found, owners, backed_up), backed_up.is_complete)
 
 
-def of_machines(
-    machines: Iterable[Resource], owners: Iterable[Resource], backed_up: backups.Backups
-) -> list[MachineRow]:
+async def machines(client: Client, selection: Selection) -> list[Resource]:
+    """The selected Machines. Raises Failure if the server lacks one that is named, or the Cluster that is."""
+    listed = await _required(client, selection.query(Machine.KIND))
+    if selection.cluster and not listed:
+        await clusters(client, Selection(selection.namespace, names=(selection.cluster,)))
+    names = sorted({machine.name for machine in listed})
+    if absent := next((name for name in selection.names if name not in names), None):
+        where = f"namespace {selection.namespace}" if selection.namespace else "any namespace"
+        closest = get_close_matches(absent, names, n=_NAMES_SHOWN, cutoff=0.5)
+        hint = f"The closest are {', '.join(closest)}." if closest else "`capyard get machines -A` lists all."
+        raise Failure(f"There is no Machine {absent} in {where}. {hint}")
+    return selection.named(listed)
+
+
+async def check(client: Client, selection: Selection, kind: Kind) -> None:
+    """Raises now what a watch would go on trying for ever, such as a bad selector or a lack of rights."""
+    await _required(client, replace(selection.query(kind), fields="metadata.name=-"))
+
+
+def of_machines(found: Iterable[Resource], owners: Iterable[Resource], backed_up: backups.Backups) -> list[MachineRow]:
     """The Machines' rows, by cluster, with each control plane first."""
     known, now, made = {cluster.key: Family(cluster) for cluster in owners}, datetime.now(UTC), []
-    for machine in machines:
+    for machine in found:
         family = known.get(cluster_of(machine))
         made.append(rows.of_machine(machine, family, now, backed_up.last(family.cluster) if family else None))
     return sorted(made, key=lambda row: (row.namespace, row.cluster, row.role, row.name))
@@ -123,7 +144,7 @@ async def control_plane_kinds(catalog: Catalog, found: Iterable[Resource]) -> li
 
 async def secrets_expiry(client: Client, found: Iterable[Family]) -> dict[Key, datetime]:
     """When the Secrets of running clusters first expire, where the Cluster does not say and the user may read them."""
-    silent = [each.cluster for each in found if each.is_initialized and summaries.EXPIRY not in each.conditions]
+    silent = [each.cluster for each in found if each.lacks_expiry]
     if not silent:
         return {}
     from capyard.query import certificates  # Its cryptography is slow to import.
@@ -140,6 +161,10 @@ async def _required(client: Client, query: Query) -> list[Resource]:
         return await _listed(client, query)
     except NotFound:
         await lookup.require_clusters(client)
+        raise
+    except ApiError as error:
+        if error.code == HTTPStatus.BAD_REQUEST and query.labels:
+            raise BadInput(f"-l {query.labels!r} is no label selector: {error}") from None
         raise
 
 

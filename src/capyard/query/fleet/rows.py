@@ -176,11 +176,9 @@ def of_machine(
 
 
 def _is_left_alone(family: Family) -> bool:
-    """Whether the Cluster is not being deleted, and nothing holds its changes back."""
+    """Whether the Cluster is not being deleted, paused or held. Its metadata shows that before its status does."""
     cluster = family.cluster
-    return not (
-        cluster.deleting or causes.is_paused(cluster) or causes.is_held(family) or family.has(causes.ROLLOUT_PENDING)
-    )
+    return not (cluster.deleting or causes.is_paused(cluster) or causes.is_held(family))
 
 
 def _health(family: Family, found: Sequence[Cause]) -> Health:

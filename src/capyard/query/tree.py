@@ -1,7 +1,10 @@
-"""A cluster as a tree of its objects with their conditions. `Node` is what `describe -o json` prints."""
+"""A cluster as a tree of its objects with their conditions. `describe` and the dashboard show it."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,12 +18,18 @@ from capyard.api.pool import MachinePool
 from capyard.kube import deep_json
 from capyard.kube.api import ApiError, NotFound, Query
 from capyard.kube.client import Client
-from capyard.kube.objects import GroupKind, Key, Unstructured, dig
+from capyard.kube.objects import GroupKind, Json, Key, Resource, Unstructured, dig, to_json
 from capyard.query import lookup, object_status
 from capyard.query.catalog import Catalog, each
+from capyard.query.fleet import causes, reading, rows
+from capyard.query.fleet.cause import Cause
+from capyard.query.fleet.family import cluster_of, families
+from capyard.query.fleet.reading import Selection
+from capyard.query.fleet.rows import ClusterRow
 from capyard.query.lookup import Address
 from capyard.query.object_status import Replicas
 
+_CAUSES_TOLD = 4
 _MEMBERS = (MachineDeployment.KIND, MachinePool.KIND, MachineSet.KIND, Machine.KIND)
 _MACHINE_REFERENCES = (("bootstrap", "configRef"), ("infrastructureRef",))
 _REFERENCES = {
@@ -50,25 +59,66 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return own and all(child.well for child in self.children)
 
 
-async def describe(client: Client, key: Key) -> Node:
-    """Reads a Cluster, its Machines and their parents, and the providers' objects that they refer to."""
-    cluster = ProviderObject(await lookup.cluster(client, key), Cluster.KIND, CONTRACTS[0])
-    labelled = lookup.labelled(key.name)
-    catalog = Catalog(client)
+class Description(NamedTuple):
+    """All that is known of how one cluster is doing."""
+
+    row: ClusterRow
+    causes: Sequence[Cause]
+    """The root cause first."""
+    tree: Node
+
+    @property
+    def told(self) -> Sequence[Cause]:
+        """The causes that are worth a paragraph: the root cause, and a few more that are no mere waits."""
+        return [*self.causes[:1], *(each for each in self.causes[1:_CAUSES_TOLD] if each.advice)]
+
+    def as_data(self) -> Json:
+        """What `describe -o json` prints: the tree's root, with the cluster's health and causes."""
+        row = self.row
+        summary = {"health": row.health, "cause": row.cause, "otherCauses": self.causes[1:], "rollout": row.rollout}
+        data: Json = to_json(summary | {"paused": row.paused, "held": row.held}) | to_json(self.tree)
+        return data
+
+
+async def describe(client: Client, selection: Selection, catalog: Catalog | None = None) -> list[Description]:
+    """Reads Clusters, their Machines and those Machines' parents, and the providers' objects that they refer to."""
+    catalog, by_namespace = catalog or Catalog(client), dict[str, list[Resource]]()
+    for cluster in await reading.clusters(client, selection):
+        by_namespace.setdefault(cluster.namespace, []).append(cluster)
+    found = await each(by_namespace.values(), lambda clusters: _in_one_namespace(client, catalog, clusters))
+    return [description for descriptions in found for description in descriptions]
+
+
+async def _in_one_namespace(client: Client, catalog: Catalog, found: Sequence[Resource]) -> list[Description]:
+    namespace, labelled = found[0].namespace, lookup.labelled_any([cluster.name for cluster in found])
+    clusters = [ProviderObject(cluster, Cluster.KIND, CONTRACTS[0]) for cluster in found]
     served = [kind for kind in _MEMBERS if await catalog.exact(kind.api_version, kind.kind)]
-    lists = await each(served, lambda kind: lookup.listed(client, Query(kind, key.namespace, labelled)))
-    members = [
-        ProviderObject(obj, kind, CONTRACTS[0]) for kind, objs in zip(served, lists, strict=True) for obj in objs
-    ]
+    lists = await each(served, lambda kind: lookup.listed(client, Query(kind, namespace, labelled)))
+    members: dict[Key, list[ProviderObject]] = {cluster.key: [] for cluster in found}
+    for kind, objs in zip(served, lists, strict=True):
+        for obj in objs:
+            members.get(cluster_of(obj), []).append(ProviderObject(obj, kind, CONTRACTS[0]))
 
     wanted: dict[GroupKind, list[Key]] = {}
-    for subject in (cluster, *members):
-        for kind, target in _references(subject):
-            wanted.setdefault(kind, []).append(target)
+    for subject in itertools.chain(clusters, *members.values()):
+        for referenced, target in _references(subject):
+            wanted.setdefault(referenced, []).append(target)
     provided: dict[Address, ProviderObject | Missing] = {}
-    for found in await each(wanted, lambda kind: _provided(client, catalog, kind, wanted[kind], labelled)):
-        provided |= found
-    return tree(cluster, members, provided)
+    for of_a_kind in await each(wanted, lambda kind: _provided(client, catalog, kind, wanted[kind], labelled)):
+        provided |= of_a_kind
+    return [described(cluster, members[cluster.obj.key], provided, datetime.now(UTC)) for cluster in clusters]
+
+
+def described(
+    cluster: ProviderObject,
+    members: Sequence[ProviderObject],
+    provided: Mapping[Address, ProviderObject | Missing],
+    now: datetime,
+) -> Description:
+    referenced = (provided[address] for address in _references(cluster))
+    parts = (subject.obj for subject in (*members, *referenced) if isinstance(subject, ProviderObject))
+    (family,) = families([cluster.obj], parts)
+    return Description(rows.of_cluster(family, now), causes.of_cluster(family, now), tree(cluster, members, provided))
 
 
 def tree(
