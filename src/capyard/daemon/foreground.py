@@ -21,6 +21,13 @@ class _Text(logging.Formatter):
     def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
         return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03d}Z"
 
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        """Ends the first line with the cluster that it is about, as controller-runtime does."""
+        fields = getattr(record, "fields", {})
+        first, line_break, rest = super().formatMessage(record).partition("\n")
+        about = f' cluster="{fields["namespace"]}/{fields["cluster"]}"' if fields.get("cluster") else ""
+        return first + about + line_break + rest
+
 
 class _Json(_Text):
     def format(self, record: logging.LogRecord) -> str:

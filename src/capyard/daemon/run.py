@@ -17,6 +17,8 @@ from capyard.api.kinds import ALL_MODELS
 from capyard.api.machine import Machine
 from capyard.daemon import probes
 from capyard.daemon.fencing import Fence
+from capyard.daemon.fleet_metrics import FleetGauges
+from capyard.daemon.fleet_monitor import FleetMonitor
 from capyard.daemon.leader_tasks import LeaderTask, Work
 from capyard.daemon.metrics import Gauges, Metrics
 from capyard.daemon.plane_id.check import PlaneId
@@ -105,7 +107,9 @@ class _Replica:
         self._elections: list[asyncio.Task[Any]] = []
         self._managers: dict[str, Manager] = {}
         self._is_serving = False
+        self._fleet_gauges = FleetGauges()
         metrics.registry.register(Gauges(self._leader_tasks, self._managers))
+        metrics.registry.register(self._fleet_gauges)
 
     async def start(self) -> None:
         """Starts every selected part, and returns once each leads or stands by."""
@@ -216,7 +220,7 @@ class _Replica:
                 async with asyncio.TaskGroup() as tasks:
                     jobs = [manager.run(), _relay(manager.ready, ready)]
                     if name == CONTROLLERS:
-                        jobs.append(self._plane.keep_nodes_listed(api))
+                        jobs += [self._plane.keep_nodes_listed(api), self._monitor_fleet(api, manager)]
                     started = [tasks.create_task(job) for job in jobs]
                     await self._plane.outdated(plane)
                     for task in started:
@@ -226,6 +230,13 @@ class _Replica:
             return "the plane's ID has changed"
 
         self._start_leader_task(name, manage, shard)
+
+    async def _monitor_fleet(self, api: Api, manager: Manager) -> None:
+        self._fleet_gauges.monitor = monitor = FleetMonitor(api, manager, self._environment.now)
+        try:
+            await monitor.run()
+        finally:
+            self._fleet_gauges.monitor = None
 
 
 async def _relay(source: asyncio.Event, target: asyncio.Event) -> None:

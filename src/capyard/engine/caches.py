@@ -199,7 +199,9 @@ class Caches:
             watch.failure = self._unknown(failure, watch.failure)
         if (watch.listed.is_set(), watch.failure) != before:
             if failure:
-                log.warning("%s: %s", spec.target.cluster if spec.target else "management cluster", failure)
+                log.warning(
+                    "%s: %s", f"Cluster {spec.target.cluster}" if spec.target else "management cluster", failure
+                )
             self.dependencies.changed(spec)
 
     def _on_change(self, spec: WatchSpec, old: Resource | None, new: Resource | None) -> None:

@@ -1,11 +1,13 @@
 """Records Events in the background. Nothing waits for them, and they are dropped when there are too many."""
 
 import asyncio
+import hashlib
 import logging
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NoReturn
 
+from capyard.api.contract import cluster_name
 from capyard.engine.controller import Event
 from capyard.kube.api import Api, KubeError
 from capyard.kube.core import EVENT
@@ -18,6 +20,12 @@ _REMEMBERED = 4096
 _NO_REPEAT_FOR = timedelta(minutes=10)
 
 
+def log_fields(subject: Resource, **more: str) -> dict[str, dict[str, str]]:
+    """The `extra` of a log line about an object. With it, `capyard logs --cluster` finds the line."""
+    names = {"kind": subject.kind, "namespace": subject.namespace, "name": subject.name}
+    return {"fields": names | {"cluster": cluster_name(subject)} | more}
+
+
 class Recorder:
     def __init__(self, api: Api, clock: Callable[[], datetime]) -> None:
         self._api, self._clock = api, clock
@@ -25,8 +33,11 @@ class Recorder:
         self._recent: dict[tuple[str, Event], datetime] = {}
         self._count = 0
 
-    def record(self, component: str, obj: Resource, event: Event) -> None:
-        """Queues an Event, unless the same one was recorded on the object in the last ten minutes."""
+    def record(self, component: str, obj: Resource, event: Event, occasion: str = "") -> None:
+        """Queues an Event, unless the same one was recorded on the object in the last ten minutes.
+
+        An object gets only one Event for an `occasion`, even from a process that has forgotten the first.
+        """
         now = self._clock()
         identity = obj.metadata.uid, event
         if self._queue.full() or (identity in self._recent and now - self._recent[identity] < _NO_REPEAT_FOR):
@@ -35,7 +46,10 @@ class Recorder:
         if len(self._recent) > _REMEMBERED:
             del self._recent[next(iter(self._recent))]
         self._count += 1
-        name = f"{obj.name[:200].rstrip('.-')}.{int(now.timestamp() * 1e6):x}{self._count:x}"
+        suffix = f"{int(now.timestamp() * 1e6):x}{self._count:x}"
+        if occasion:
+            suffix = hashlib.sha256(f"{obj.metadata.uid} {occasion}".encode()).hexdigest()[:16]
+        name = f"{obj.name[:200].rstrip('.-')}.{suffix}"
         involved = {"apiVersion": obj.api_version, "kind": obj.kind, "uid": obj.metadata.uid}
         time = to_json(now.replace(microsecond=0))
         self._queue.put_nowait(

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from capyard.api.contract import cluster_name
 from capyard.engine.context import Stale, StepContext
 from capyard.engine.controller import Event
+from capyard.engine.events import log_fields
 from capyard.engine.gate import Denied
 from capyard.engine.steps import Independent, Step, Steps
 from capyard.errors import Failure
@@ -29,8 +29,7 @@ def log_step(subject: Resource, step: Step) -> None:
 
 def _log_fields(subject: Resource, step: Step) -> dict[str, dict[str, str]]:
     """The extra fields of a JSON log line."""
-    names = {"kind": subject.kind, "namespace": subject.namespace, "name": subject.name}
-    return {"fields": names | {"cluster": cluster_name(subject), "step": type(step).__name__, "reason": step.why}}
+    return log_fields(subject, step=type(step).__name__, reason=step.why)
 
 
 class Result(StrEnum):

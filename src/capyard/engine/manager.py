@@ -18,7 +18,7 @@ from capyard.engine.connections import Connections
 from capyard.engine.context import StepContext
 from capyard.engine.controller import Controller, Event, Outcome
 from capyard.engine.environment import Environment
-from capyard.engine.events import Recorder
+from capyard.engine.events import Recorder, log_fields
 from capyard.engine.executor import Executor, Journal, Report, Result, log_step
 from capyard.engine.gate import Denied, Gate
 from capyard.engine.observations import NotLoaded, Observation, Unreadable
@@ -119,6 +119,10 @@ class Manager:
     def view(self) -> View:
         """A view for a reader outside the loop, such as the metrics. Its reads wake nobody."""
         return View(self._caches)
+
+    def record(self, component: str, obj: Resource, event: Event, occasion: str = "") -> None:
+        """Records an Event that belongs to no status and no step."""
+        self._recorder.record(component, obj, event, occasion)
 
     async def drain(self, seconds: float) -> None:
         """Stops deciding, and waits up to `seconds` for the steps that are under way."""
@@ -248,7 +252,9 @@ class Manager:
                 self._queue.stall(item)
             return None
         except Exception as error:
-            log.error("%s: cannot decide: %s", obj, error, exc_info=not isinstance(error, Unreadable | Undecodable))
+            is_a_bug = not isinstance(error, Unreadable | Undecodable)
+            log.error("%s: cannot decide: %s", obj, error, exc_info=is_a_bug, extra=log_fields(obj))
+            self.record(item.controller.name, obj, Event("CannotDecide", str(error), warning=True))
             decision = _Decision(Outcome(), failure=f"Cannot decide what to do: {error}")
         self._caches.dependencies.record(item, view.reads)
         self._idle_at_start.discard(item)

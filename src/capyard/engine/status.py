@@ -8,6 +8,7 @@ from typing import Any
 from capyard.engine.caches import Caches
 from capyard.engine.context import Stale, Writer
 from capyard.engine.controller import Event
+from capyard.engine.events import log_fields
 from capyard.engine.status_queue import StatusQueue
 from capyard.kube.api import KubeError
 from capyard.kube.objects import Json, Model, Resource, dig, to_json
@@ -67,7 +68,7 @@ class StatusWriter:
         except Stale:
             self._retry()
         except KubeError as error:
-            log.warning("%s: cannot write its status: %s", current, error)
+            log.warning("%s: cannot write its status: %s", current, error, extra=log_fields(current))
             self._record(current, Event("StatusNotWritten", str(error), warning=True))
             self._retry()
         else:
