@@ -33,9 +33,10 @@ GROUPS = {
         Command("delete", "delete:app", "Delete a cluster or a provider"),
     ),
     "Inspect clusters": (
-        Command("get", "get:app", "Print a kubeconfig, or certificates' expiry dates"),
-        Command("describe", "describe:app", "Show a cluster as a tree"),
-        Command("logs", "logs:logs", "Print the embedded plane's logs"),
+        Command("get", "get:app", "List clusters, Machines or certificates; print a kubeconfig"),
+        Command("describe", "describe:app", "Show a cluster's root cause, what to do, and its tree"),
+        Command("logs", "logs:app", "Print the controllers' logs, or a Machine's"),
+        Command("dashboard", "dashboard:dashboard", "Serve a live page of the fleet on this computer"),
         Command("doctor", "doctor:doctor", "Find what could cost a cluster its machines or its keys"),
         Command("kubectl", "kubectl:kubectl", "Run kubectl against the management cluster"),
     ),

@@ -1,0 +1,1 @@
+"""`capyard dashboard`: a live, read-only page of the fleet, which a small server on loopback feeds."""
