@@ -24,3 +24,10 @@ def definitions_of(cluster_class: ClusterClass) -> dict[str, VariableDefinition]
     }
     found.update((variable.name, variable) for variable in cluster_class.spec.variables)
     return dict(sorted(found.items()))
+
+
+def errors(variables: Sequence[ClassVariable], path: str) -> list[FieldError]:
+    """What is wrong with the definitions. Runs users' rules, so call it in a sandbox."""
+    from capyard.topology.variables import structure  # On a plane, only the workers need CEL.
+
+    return structure.definition_errors(variables, path)
