@@ -30,6 +30,7 @@ BUILTIN = "builtin"
 INLINE_SOURCE = "inline"
 """Where the status says that a variable of the class's own spec comes from."""
 VARIABLES_READY = "VariablesReady"
+RULE_REASONS = ("FieldValueInvalid", "FieldValueForbidden", "FieldValueRequired", "FieldValueDuplicate")
 
 _ClassName = Annotated[Text256, Schema("The name by which a topology asks for this class.")]
 _VariableName = Annotated[Text256, Schema("The variable's name.")]
@@ -189,7 +190,7 @@ class ValidationRule(Model):
         str,
         Schema(
             "The sort of error to report.",
-            enum=("FieldValueInvalid", "FieldValueForbidden", "FieldValueRequired", "FieldValueDuplicate"),
+            enum=RULE_REASONS,
             default="FieldValueInvalid",
         ),
     ] = ""

@@ -81,7 +81,7 @@ class ControlPlaneRollout(NonEmpty):
     strategy: ControlPlaneStrategy = ControlPlaneStrategy()
 
 
-class _ControlPlaneSettings(Model):
+class ControlPlaneSettings(Model):
     """What a control plane and its template have in common."""
 
     kubeadm_config_spec: KubeadmConfigSpec = KubeadmConfigSpec()
@@ -89,8 +89,16 @@ class _ControlPlaneSettings(Model):
     remediation: ControlPlaneRemediation = ControlPlaneRemediation()
     machine_naming: MachineNaming = MachineNaming()
 
+    @property
+    def surge(self) -> int:
+        """`maxSurge` as Cluster API reads it: text that is no number, a percentage included, is 0."""
+        written = self.rollout.strategy.rolling_update.max_surge
+        if isinstance(written, str):
+            return int(written) if re.fullmatch(r"[-+]?[0-9]{1,18}", written) else 0
+        return 1 if written is None else written
 
-class KubeadmControlPlaneSpec(_ControlPlaneSettings):
+
+class KubeadmControlPlaneSpec(ControlPlaneSettings):
     """The control plane that there should be."""
 
     replicas: Annotated[
@@ -105,14 +113,6 @@ class KubeadmControlPlaneSpec(_ControlPlaneSettings):
     def has_stacked_etcd(self) -> bool:
         """Whether etcd runs on the control plane's own hosts, and is not external."""
         return self.kubeadm_config_spec.cluster_configuration.etcd.external is None
-
-    @property
-    def surge(self) -> int:
-        """`maxSurge` as Cluster API reads it: text that is no number, a percentage included, is 0."""
-        written = self.rollout.strategy.rolling_update.max_surge
-        if isinstance(written, str):
-            return int(written) if re.fullmatch(r"[-+]?[0-9]{1,18}", written) else 0
-        return 1 if written is None else written
 
 
 class OldKubeadmControlPlaneStatus(OldStatus):
@@ -176,7 +176,7 @@ class TemplateMachineTemplate(NonEmpty):
     spec: TemplateMachineSpec = TemplateMachineSpec()
 
 
-class TemplateControlPlaneSpec(_ControlPlaneSettings, NonEmpty):
+class TemplateControlPlaneSpec(ControlPlaneSettings, NonEmpty):
     """A KubeadmControlPlane's spec, without what a Cluster's topology gives."""
 
     machine_template: TemplateMachineTemplate = TemplateMachineTemplate()
@@ -196,7 +196,7 @@ class KubeadmControlPlaneTemplateSpec(Model):
 
 
 class KubeadmControlPlaneTemplate(Resource):
-    """The control plane of a ClusterClass. capyard does not act on this kind yet, and refuses it."""
+    """The control plane of a ClusterClass. To change it, create another, and refer to that in the class."""
 
     KIND = Kind(_GROUP, "v1beta2", "KubeadmControlPlaneTemplate", "kubeadmcontrolplanetemplates")
 

@@ -3,6 +3,8 @@
 import base64
 import re
 
+from capyard.api.common import DNS_SUBDOMAIN
+
 # Labels
 CLUSTER_NAME = "cluster.x-k8s.io/cluster-name"
 CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
@@ -71,6 +73,7 @@ RELEASED = f"{OURS}released"
 CREATING = f"{OURS}creating"
 UPGRADE_PATH = f"{OURS}upgrade-path"
 REMAKE = f"{OURS}remake"
+APPLIED_WITH = f"{OURS}applied-with"
 BORN = f"{OURS}born"
 MADE_AFTER = f"{OURS}made-after"
 HAS_RELEASE = f"{OURS}has-release"
@@ -123,6 +126,13 @@ def is_label_value(text: str) -> bool:
 
 def is_dns_label(text: str) -> bool:
     return bool(re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text))
+def is_label_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    return bool(name) and is_label_value(name) and (not slash or is_subdomain(prefix))
+
+
+def is_subdomain(text: str) -> bool:
+    return len(text) <= 253 and bool(re.fullmatch(DNS_SUBDOMAIN, text))
 
 
 def label_value(name: str) -> str:

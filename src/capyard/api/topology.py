@@ -37,12 +37,20 @@ class ControlPlaneHealthCheck(NonEmpty):
     checks: Checks = Checks()
     remediation: Remediation = Remediation()
 
+    @property
+    def is_defined(self) -> bool:
+        return self.checks != Checks() or self.remediation != Remediation()
+
 
 class WorkerHealthCheck(NonEmpty):
     """A MachineHealthCheck for the workers."""
 
     checks: Checks = Checks()
     remediation: WorkerRemediation = WorkerRemediation()
+
+    @property
+    def is_defined(self) -> bool:
+        return self.checks != Checks() or self.remediation != WorkerRemediation()
 
 
 class MachineSettings(Model):

@@ -154,10 +154,10 @@ class _Replica:
         return leader_task
 
     async def _start_webhooks(self, *, alone: bool) -> None:
-        from capyard.api import admission  # A provider's process does without these.
-        from capyard.install import serving
+        from capyard.install import serving  # A provider's process does without these.
         from capyard.install.guarding import Guards
         from capyard.install.providers.renewing import Renewer
+        from capyard.topology.admission import webhooks as admission
 
         api, options = self._api, self._options
         stored = await webhooks.load(api, webhooks.GUARDS_ALONE if alone else webhooks.ALL)

@@ -12,6 +12,7 @@ _LEADS = {
     "FieldValueInvalid": "Invalid value",
     "FieldValueRequired": "Required value",
     "FieldValueForbidden": "Forbidden",
+    "FieldValueDuplicate": "Duplicate value",
 }
 
 
@@ -29,6 +30,7 @@ class Request(Model):
     user_info: UserInfo = UserInfo()
     object: Json | None = None
     old_object: Json | None = None
+    dry_run: bool = False
     options: Json | None = None
     """The request's CreateOptions, UpdateOptions or DeleteOptions."""
 

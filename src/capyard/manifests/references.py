@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from capyard.api.rollout_policy import RolloutPolicy
 from capyard.kube.core import CustomResourceDefinition, Namespace
-from capyard.kube.objects import GroupKind, Key, dig, group_of
+from capyard.kube.objects import FieldPath, GroupKind, Key, dig, group_of
 from capyard.manifests.reading import Manifest
 from capyard.ownership.links import CLUSTER, CORE_GROUP, is_cluster_api
 
 NAMESPACE, DEFINITION = Namespace.KIND.group_kind, CustomResourceDefinition.KIND.group_kind
+CLASS = GroupKind(CORE_GROUP, "ClusterClass")
 
 # In v1beta2 and v1beta1.
 _REFERENCE_FIELDS = (
@@ -47,7 +48,7 @@ _STAGES = {
 class Reference(NamedTuple):
     """A field of a manifest, and the object that it names."""
 
-    path: tuple[str, ...]
+    path: FieldPath
     kind: GroupKind
     key: Key
 
@@ -56,13 +57,32 @@ def references(manifest: Manifest) -> Iterator[Reference]:
     """The references to templates and providers' objects. A malformed one is left for the server to refuse."""
     if not is_cluster_api(manifest.group_kind.group):
         return
-    for field in _REFERENCE_FIELDS:
-        path = tuple(field.split("."))
-        ref = dig(manifest.body, *path)
+    if reference := class_of(manifest):
+        yield reference
+    stated = [(path := tuple(field.split(".")), dig(manifest.body, *path)) for field in _REFERENCE_FIELDS]
+    for path, ref in _class_templates(manifest.body.get("spec"), ("spec",)) if manifest.group_kind == CLASS else stated:
         group = dig(ref, "apiGroup") or group_of(str(dig(ref, "apiVersion")))
         kind, name = dig(ref, "kind"), dig(ref, "name")
         if all(isinstance(part, str) and part and "/" not in part for part in (group, kind, name)):
             yield Reference(path, GroupKind(group, kind), Key(manifest.key.namespace, name))
+
+
+def class_of(manifest: Manifest) -> Reference | None:
+    """The class of a Cluster with a topology."""
+    path = ("spec", "topology", "classRef")
+    name, namespace = (dig(manifest.body, *path, field) for field in ("name", "namespace"))
+    if manifest.group_kind == CLUSTER and isinstance(name, str) and name and "/" not in f"{name}{namespace}":
+        return Reference(path, CLASS, Key(str(namespace or manifest.key.namespace), name))
+    return None
+
+
+def _class_templates(value: object, path: FieldPath) -> Iterator[tuple[FieldPath, object]]:
+    """The templates that a class copies. That of a health check is looked for beside each Cluster."""
+    if path[-1] == "templateRef":
+        yield path, value
+    elif isinstance(value, dict | list) and path[-1] not in ("variables", "patches", "healthCheck"):
+        for step, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _class_templates(part, (*path, step))
 
 
 def cluster_of(manifest: Manifest) -> Reference | None:

@@ -1,10 +1,11 @@
 """Turns a server's refusal of a manifest into problems that name a line and a field."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
+from capyard.kube.admission import FieldError
 from capyard.kube.api import ApiError, NotFound
 from capyard.kube.objects import FieldPath, Json, dig
 from capyard.manifests.reading import Manifest, Problem
@@ -40,6 +41,11 @@ def is_about_values(error: ApiError) -> bool:
 def problems(manifest: Manifest, error: ApiError) -> list[Problem]:
     """One problem for each field that the server's error names."""
     return [manifest.problem(path, text) for path, text in _causes(manifest, error)]
+
+
+def of_fields(manifest: Manifest, errors: Iterable[FieldError]) -> list[Problem]:
+    """The same for errors that admission's rules have found without a server."""
+    return [manifest.problem(_locate(manifest.body, error.field), error.message) for error in errors]
 
 
 def unknown_fields(manifest: Manifest, definition: Json) -> list[Problem]:
@@ -137,11 +143,12 @@ def _locate(value: Any, field: str) -> FieldPath:
 
 
 def _item(value: Any, selector: str) -> str | int:
-    """The index that `[0]` or `[name="x"]` selects in a list, or the key that `[key]` selects in a mapping."""
+    """The index that `[0]`, `[x]` or `[name="x"]` selects in a list, or the key that `[key]` selects in a mapping."""
     if not isinstance(value, list):
         return selector
     if selector.isdecimal():
         return int(selector)
-    wanted = re.findall(r'(\w+)="?([^",]*)', selector)
+    has_names = any(dig(item, "name") for item in value)
+    wanted = re.findall(r'(\w+)="?([^",]*)', selector) or [("name" if has_names else "class", selector)]
     matches = (index for index, item in enumerate(value) if all(str(dig(item, k)) == v for k, v in wanted))
     return next(matches, selector)

@@ -150,14 +150,16 @@ class Connection:
         else:
             obj = _with_status_of(old, obj) if served.has_status else obj
             obj = obj if how == "apply" else track_update(old, obj, manager, schema)
-            request = self._request("UPDATE", key, obj, old, {"fieldManager": manager})
+            request = self._request("UPDATE", key, obj, old, {"fieldManager": manager}, dry_run)
             obj = await self._server.webhooks.mutate(kind, request, self._warn)
             obj = with_fields(obj, "metadata", **{name: old["metadata"].get(name) for name in _KEPT})
         obj = self._conformed(kind, key, obj, old, strict)
         if not subresource:
             rest.refuse_forbidden_changes(kind, old, obj)
             obj = _with_generation(old, obj)
-        await self._server.webhooks.validate(kind, subresource, self._request("UPDATE", key, obj, old), self._warn)
+        await self._server.webhooks.validate(
+            kind, subresource, self._request("UPDATE", key, obj, old, dry_run=dry_run), self._warn
+        )
         if dry_run or obj == old:
             return obj
         released = "deletionTimestamp" in obj["metadata"] and "finalizers" not in obj["metadata"]
@@ -171,7 +173,7 @@ class Connection:
             self._existing(kinds.NAMESPACE, Key("", key.namespace)), "metadata", "deletionTimestamp"
         ):
             raise refusals.forbidden(kind, key.name, f"namespace {key.namespace} is being terminated")
-        request = self._request("CREATE", key, obj, None, {"fieldManager": manager})
+        request = self._request("CREATE", key, obj, None, {"fieldManager": manager}, dry_run)
         obj = await self._server.webhooks.mutate(kind, request, self._warn)
         if not key.name and (prefix := metadata.get("generateName")):
             key = Key(key.namespace, self._server.store.generated_name(prefix))
@@ -180,7 +182,9 @@ class Connection:
         obj = self._conformed(kind, key, obj, None, strict)
         if status := rest.first_status(kind, obj):
             obj = obj | {"status": status}
-        await self._server.webhooks.validate(kind, "", self._request("CREATE", key, obj, None), self._warn)
+        await self._server.webhooks.validate(
+            kind, "", self._request("CREATE", key, obj, None, dry_run=dry_run), self._warn
+        )
         if self._server.store.get(kind, key):
             raise _ConcurrentWrite
         return obj if dry_run else self._commit("create", kind, key, None, obj) or obj
@@ -239,6 +243,7 @@ class Connection:
         obj: Json | None,
         old: Json | None,
         options: Json | None = None,
+        dry_run: bool = False,
     ) -> Request:
         return Request(
             operation=operation,
@@ -247,6 +252,7 @@ class Connection:
             user_info=self._user,
             object=obj,
             old_object=old,
+            dry_run=dry_run,
             options=options,
         )
 

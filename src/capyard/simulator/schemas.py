@@ -9,21 +9,8 @@ from typing import Any
 
 from capyard.kube.admission import FieldError, invalid, required
 from capyard.kube.objects import Json
+from capyard.topology.variables.schemas import TYPES, limit_problems, type_name
 
-_TYPES = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-}
-_SIZES: dict[type, tuple[str, str, str]] = {
-    str: ("minLength", "maxLength", "characters"),
-    list: ("minItems", "maxItems", "items"),
-    dict: ("minProperties", "maxProperties", "fields"),
-}
-_INT32 = 2**31
 _ANYTHING: Json = {"x-kubernetes-preserve-unknown-fields": True}
 _OBJECT_FIELDS = ("apiVersion", "kind", "metadata")
 
@@ -41,12 +28,11 @@ class Conformed:
 
     def _value(self, value: Any, old: Any, schema: Json, path: str) -> Any:
         wanted = schema.get("type")
-        types = _TYPES[wanted] if wanted else (int, str) if "x-kubernetes-int-or-string" in schema else None
+        types = TYPES[wanted] if wanted else (int, str) if "x-kubernetes-int-or-string" in schema else None
         if types is None:
             return value
         if type(value) not in types:
-            shown = next((name for name, each in _TYPES.items() if type(value) in each), "null")
-            self.errors.append(invalid(path, shown, f"must be of type {wanted or 'integer or string'}"))
+            self.errors.append(invalid(path, type_name(value), f"must be of type {wanted or 'integer or string'}"))
             return value
         if isinstance(value, dict):
             value = self._fields(value, old if isinstance(old, dict) else {}, schema, f"{path}.")
@@ -87,20 +73,7 @@ class Conformed:
 
 
 def _problems(value: Any, schema: Json) -> Iterator[str]:
-    if "enum" in schema and value not in schema["enum"]:
-        yield f"must be one of {', '.join(map(str, schema['enum']))}"
-    if sized := _SIZES.get(type(value)):
-        minimum, maximum, unit = sized
-        if len(value) < (least := schema.get(minimum, 0)):
-            yield f"must have {least} or more {unit}"
-        if len(value) > (most := schema.get(maximum, len(value))):
-            yield f"must have at most {most} {unit}"
-    else:
-        narrow = schema.get("format") == "int32"
-        if value < (least := schema.get("minimum", -_INT32 if narrow else value)):
-            yield f"must be at least {least}"
-        if value > (most := schema.get("maximum", _INT32 - 1 if narrow else value)):
-            yield f"must be at most {most}"
+    yield from limit_problems(value, schema)
     if "pattern" in schema and isinstance(value, str) and not _matches(schema["pattern"], value):
         yield f"must match {schema['pattern']}"
     if keys := schema.get("x-kubernetes-list-map-keys"):

@@ -30,6 +30,8 @@ from capyard.simulator.extensions import Extensions
 from capyard.simulator.hosts import Hosts
 from capyard.simulator.provider import WorldSim
 from capyard.simulator.server import Server
+from capyard.topology.admission.webhooks import handlers
+from capyard.topology.sandbox import INLINE
 
 USER = "capyard"
 
@@ -56,13 +58,13 @@ class World:
         api, crds = self.api(USER), self.server.definitions.values()
         self.server.admit(
             lambda: [*admission.webhook_configurations(at_path), *guards.configurations(at_path, crds, USER)],
-            {**admission.handlers(api), **guards.handlers(api, crds, USER, lambda: self.plane)},
+            {**handlers(api, INLINE), **guards.handlers(api, crds, USER, lambda: self.plane)},
         )
 
     def admit_with_defaults_only(self) -> None:
         """From now on, no webhook refuses anything."""
         mutating = [each for each in admission.webhook_configurations(at_path) if each["kind"].startswith("Mutating")]
-        self.server.admit(lambda: mutating, admission.handlers(self.api(USER)))
+        self.server.admit(lambda: mutating, handlers(self.api(USER), INLINE))
 
     def api(self, user: str = "admin", term: Term | None = None) -> Connection:
         """Returns a client that acts as this user."""

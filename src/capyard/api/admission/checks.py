@@ -1,12 +1,13 @@
 """Checks of the fields that several kinds have. Each takes the field's path, and yields errors and warnings."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from capyard.api import keys, versions
 from capyard.api.amounts import scaled
-from capyard.api.common import DNS_SUBDOMAIN, LabelSelector, LabelSelectorRequirement, TemplateMetadata
+from capyard.api.common import LabelSelector, LabelSelectorRequirement, TemplateMetadata
+from capyard.api.deployment import RollingUpdate
+from capyard.api.health import Checks, Remediation
 from capyard.api.machine import MachineNaming, MachineTaint
 from capyard.api.naming import Owner, machine_name
 from capyard.api.templates import TemplateError
@@ -16,6 +17,7 @@ from capyard.kube.objects import MAX_ANNOTATION_BYTES
 _WORD_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 _KEY_RULE = f"a key must be {_WORD_RULE}, after an optional DNS name and '/'"
 _VALUE_RULE = f"a label value must be {_WORD_RULE}"
+_MIN_STARTUP_SECONDS = 30
 _OUR_TAINTS = (keys.UNINITIALIZED_TAINT, keys.OUTDATED_TAINT)
 
 
@@ -30,15 +32,6 @@ class FieldWarning(NamedTuple):
 
 
 Findings = Iterator[FieldError | FieldWarning]
-
-
-def _is_subdomain(text: str) -> bool:
-    return len(text) <= 253 and bool(re.fullmatch(DNS_SUBDOMAIN, text))
-
-
-def _is_key(text: str) -> bool:
-    prefix, slash, name = text.rpartition("/")
-    return bool(name) and keys.is_label_value(name) and (not slash or _is_subdomain(prefix))
 
 
 def name_fits_a_label(name: str) -> Findings:
@@ -68,15 +61,30 @@ def amount(path: str, value: int | str | None) -> Findings:
         yield invalid(path, value, str(error))
 
 
-def metadata(path: str, template: TemplateMetadata) -> Findings:
+def rolling_update(path: str, rolling: RollingUpdate) -> Findings:
+    yield from amount(f"{path}.maxUnavailable", rolling.max_unavailable)
+    yield from amount(f"{path}.maxSurge", rolling.max_surge)
+    if rolling.max_surge == rolling.max_unavailable == 0:
+        yield invalid(path, rolling, "maxUnavailable and maxSurge cannot both be 0, or no Machine could be replaced")
+
+
+def health(path: str, signs: Checks, remediation: Remediation) -> Findings:
+    if (timeout := signs.node_startup_timeout_seconds) and timeout < _MIN_STARTUP_SECONDS:
+        detail = f"must be at least {_MIN_STARTUP_SECONDS}, or 0 for no limit"
+        yield invalid(f"{path}.checks.nodeStartupTimeoutSeconds", timeout, detail)
+    threshold = remediation.trigger_if.unhealthy_less_than_or_equal_to
+    yield from amount(f"{path}.remediation.triggerIf.unhealthyLessThanOrEqualTo", threshold)
+
+
+def metadata(path: str, template: TemplateMetadata) -> Iterator[FieldError]:
     """Checks a template's labels and annotations. The API server would otherwise refuse only the copies."""
     for key, value in template.labels.items():
-        if not _is_key(key):
+        if not keys.is_label_key(key):
             yield invalid(f"{path}.labels", key, _KEY_RULE)
         if not keys.is_label_value(value):
             yield invalid(f"{path}.labels", value, _VALUE_RULE)
     for key in template.annotations:
-        if not _is_key(key.lower()):
+        if not keys.is_label_key(key.lower()):
             yield invalid(f"{path}.annotations", key, _KEY_RULE)
     if sum(len((key + value).encode()) for key, value in template.annotations.items()) > MAX_ANNOTATION_BYTES:
         yield forbidden(f"{path}.annotations", f"must have at most {MAX_ANNOTATION_BYTES} bytes in all")
@@ -89,7 +97,7 @@ def selector(path: str, spec: LabelSelector | None) -> Findings:
         LabelSelectorRequirement(key=key, operator="In", values=(value,)) for key, value in spec.match_labels.items()
     )
     for requirement in (*equalities, *spec.match_expressions):
-        if not _is_key(requirement.key):
+        if not keys.is_label_key(requirement.key):
             yield invalid(path, requirement.key, _KEY_RULE)
         yield from (invalid(path, value, _VALUE_RULE) for value in requirement.values if not keys.is_label_value(value))
         if requirement.operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
@@ -117,7 +125,7 @@ def _objection_to_taint(key: str, worker: bool) -> str | None:
         return "Kubernetes has replaced this taint with node-role.kubernetes.io/control-plane"
     if worker and key == keys.CONTROL_PLANE_ROLE:
         return "only control-plane Machines may have this taint"
-    return None if _is_key(key) else _KEY_RULE
+    return None if keys.is_label_key(key) else _KEY_RULE
 
 
 def naming(spec: MachineNaming, owner: Owner) -> Findings:
@@ -132,6 +140,6 @@ def naming(spec: MachineNaming, owner: Owner) -> Findings:
     except TemplateError as error:
         yield invalid(path, spec.template, f"{error}; it can use .cluster.name, .{owner}.name and .random")
     else:
-        if not _is_subdomain(example):
+        if not keys.is_subdomain(example):
             detail = f"gives names such as {example!r}; a name has lowercase letters and digits, joined by '-' or '.'"
             yield invalid(path, spec.template, detail)

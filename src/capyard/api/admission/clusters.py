@@ -4,7 +4,7 @@ import ipaddress
 import re
 
 from capyard.api.addons import ClusterResourceSet, ClusterResourceSetBinding
-from capyard.api.admission import checks
+from capyard.api.admission import checks, topologies
 from capyard.api.admission.checks import Findings
 from capyard.api.cluster import Cluster
 from capyard.api.ipam import IPAddress, IPAddressClaim
@@ -13,19 +13,17 @@ from capyard.kube.objects import dig
 from capyard.kube.selectors import selector_of
 
 _PARTS = ("infrastructureRef", "controlPlaneRef", "topology")
-_UNSAFE_NEW_CLASS = "unsafe.topology.cluster.x-k8s.io/disable-update-class-name-check"
 _IMMUTABLE = "field is immutable; create a new object instead"
 
 
 def cluster(new: Cluster, old: Cluster | None) -> Findings:
     yield from checks.name_fits_a_label(new.name)
     if not any(dig(new.spec, part) for part in _PARTS):
-        yield forbidden("spec", "set spec.infrastructureRef, spec.controlPlaneRef, or both")
+        yield forbidden("spec", "set spec.topology, or spec.infrastructureRef, spec.controlPlaneRef or both")
     for part in _PARTS:
         if dig(old, "spec", part) and not dig(new.spec, part):
             yield forbidden(f"spec.{part}", "cannot be removed once it is set")
-    if new.spec.topology and old and not old.spec.topology and _UNSAFE_NEW_CLASS not in new.annotations:
-        yield forbidden("spec.topology", "cannot be set on an existing Cluster, whose objects no class has made")
+    yield from topologies.topology(new, old)
     for network in ("pods", "services"):
         for index, block in enumerate(dig(new.spec.cluster_network, network, "cidrBlocks")):
             if not _is_cidr(block):

@@ -7,12 +7,20 @@ from capyard.api import conditions, coredns, downgrades, versions
 from capyard.api.admission import bootstrap, checks
 from capyard.api.admission.checks import FieldWarning, Findings
 from capyard.api.bootstrap import KubeadmConfigSpec
-from capyard.api.controlplane import KubeadmControlPlane, KubeadmControlPlaneSpec
+from capyard.api.controlplane import (
+    ControlPlaneSettings,
+    KubeadmControlPlane,
+    KubeadmControlPlaneSpec,
+    KubeadmControlPlaneTemplate,
+    TemplateControlPlaneSpec,
+)
 from capyard.api.keys import SKIP_COREDNS
 from capyard.api.kubeadm import ClusterConfiguration, LocalEtcd
 from capyard.api.machine import Machine
 from capyard.kube.admission import forbidden, invalid, required
-from capyard.kube.objects import dig
+from capyard.kube.objects import dig, to_json
+from capyard.kube.patches import diff
+from capyard.api.admission.defaults import former_kubeadm_defaults
 
 _CONFIG = "spec.kubeadmConfigSpec"
 _CLUSTER = f"{_CONFIG}.clusterConfiguration"
@@ -27,19 +35,35 @@ def control_plane(new: KubeadmControlPlane, old: KubeadmControlPlane | None) -> 
     if spec.replicas is not None:
         yield from _replicas(spec, spec.replicas)
     yield from checks.version("spec.version", spec.version)
-    yield from checks.metadata("spec.machineTemplate.metadata", spec.machine_template.metadata)
-    yield from checks.taints("spec.machineTemplate.spec.taints", spec.machine_template.spec.taints, worker=False)
-    yield from checks.naming(spec.machine_naming, "kubeadmControlPlane")
-    yield from _rolling_update(spec)
-    yield from _certificate_validity(spec)
-    yield from _components(config.cluster_configuration)
-    yield from _timeouts(config)
-    yield from bootstrap.config_spec(_CONFIG, config, old.spec.kubeadm_config_spec if old else None)
+    yield from _settings(spec)
     if old:
         yield from _config_change(config, old.spec.kubeadm_config_spec)
         if SKIP_COREDNS not in new.annotations:
             before = old.spec.kubeadm_config_spec.cluster_configuration
             yield from _coredns_upgrade(config.cluster_configuration.dns.image_tag, before.dns.image_tag)
+
+
+def template(new: KubeadmControlPlaneTemplate, old: KubeadmControlPlaneTemplate | None) -> Findings:
+    yield from checks.metadata("spec.template.metadata", new.spec.template.metadata)
+    for finding in _settings(new.spec.template.spec):
+        yield finding._replace(field=f"spec.template.{finding.field}")
+    if old:
+        after, before = (former_kubeadm_defaults(to_json(each)).object["spec"]["template"] for each in (new, old))
+        if changed := ", ".join(diff(before["spec"], after["spec"])):
+            remedy = "create a new template, and refer to it in the ClusterClass"
+            yield forbidden("spec.template.spec", f"field is immutable, but {changed} has changed; {remedy}")
+
+
+def _settings(spec: KubeadmControlPlaneSpec | TemplateControlPlaneSpec) -> Findings:
+    """The rules that a control plane shares with its template."""
+    yield from checks.metadata("spec.machineTemplate.metadata", spec.machine_template.metadata)
+    yield from checks.taints("spec.machineTemplate.spec.taints", spec.machine_template.spec.taints, worker=False)
+    yield from checks.naming(spec.machine_naming, "kubeadmControlPlane")
+    yield from _rolling_update(spec)
+    yield from _certificate_validity(spec)
+    yield from _components(spec.kubeadm_config_spec.cluster_configuration)
+    yield from _timeouts(spec.kubeadm_config_spec)
+    yield from bootstrap.config_spec(_CONFIG, spec.kubeadm_config_spec, old.spec.kubeadm_config_spec if old else None)
 
 
 def version_change(new: KubeadmControlPlane, old: KubeadmControlPlane, machines: Sequence[Machine]) -> Findings:
@@ -85,17 +109,17 @@ def _replicas(spec: KubeadmControlPlaneSpec, replicas: int) -> Findings:
         yield forbidden("spec.replicas", detail)
 
 
-def _rolling_update(spec: KubeadmControlPlaneSpec) -> Findings:
+def _rolling_update(spec: ControlPlaneSettings) -> Findings:
     surge, written = spec.surge, spec.rollout.strategy.rolling_update.max_surge
     if surge not in (0, 1):
         yield required(f"{_ROLLING_UPDATE}.maxSurge", "must be 1 or 0: etcd members are changed one at a time")
-    elif surge == 0 and spec.replicas is not None and spec.replicas < 3:
+    elif surge == 0 and dig(spec, "replicas") in range(3):
         yield required(_ROLLING_UPDATE, _SURGE_0_NEEDS)
     if surge == 0 and written not in (0, "0"):
         yield FieldWarning(f"{_ROLLING_UPDATE}.maxSurge", f'"{written}" counts as 0; write 0 or 1')
 
 
-def _certificate_validity(spec: KubeadmControlPlaneSpec) -> Findings:
+def _certificate_validity(spec: ControlPlaneSettings) -> Findings:
     cluster = spec.kubeadm_config_spec.cluster_configuration
     margin = spec.rollout.before.certificates_expiry_days or 0
     margin_path = "spec.rollout.before.certificatesExpiryDays"

@@ -119,6 +119,27 @@ def _replicas(obj: Json, old: Json | None) -> _Settings:
         yield from _if_absent(obj, _REPLICAS, within_bounds)
 
 
+def _cluster(obj: Json, old: Json | None) -> _Settings:
+    yield from _version(obj, ("spec", "topology"))
+
+
+def former_kubeadm_defaults(template: Json) -> Defaulted:
+    """A kubeadm template with the defaults that Cluster API used to store, so that old and new ones compare equal."""
+    config = (*_MACHINE, "kubeadmConfigSpec") if template["kind"] == "KubeadmControlPlaneTemplate" else _MACHINE
+    former: dict[_Path, object] = {(*config, "format"): "cloud-config"}
+    for section in ("initConfiguration", "joinConfiguration"):
+        former[*config, section, "nodeRegistration", "imagePullPolicy"] = "IfNotPresent"
+    command = (*config, "joinConfiguration", "discovery", "file", "kubeConfig", "user", "exec")
+    if dig(template, *command):
+        former[*command, "apiVersion"] = "client.authentication.k8s.io/v1"
+    if config != _MACHINE:
+        strategy = (*_MACHINE, *_STRATEGY[1:])
+        former |= {(*strategy, "type"): "RollingUpdate", (*strategy, "rollingUpdate", "maxSurge"): 1}
+    return with_settings(
+        template, (each for path, value in former.items() for each in _if_absent(template, path, value))
+    )
+
+
 def _machine(obj: Json, old: Json | None) -> _Settings:
     yield from _cluster_label(obj)
     yield from _version(obj, ("spec",))
@@ -178,6 +199,7 @@ def _extension_config(obj: Json, old: Json | None) -> _Settings:
 
 
 DEFAULTERS: Mapping[str, Callable[[Json, Json | None], _Settings]] = {
+    "Cluster": _cluster,
     "Machine": _machine,
     "MachineSet": _machine_set,
     "MachineDeployment": _deployment,

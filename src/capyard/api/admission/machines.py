@@ -20,7 +20,6 @@ _PREFLIGHT_CHECKS = (
     "KubeadmVersionSkew",
     "KubernetesVersionSkew",
 )
-_MIN_STARTUP_SECONDS = 30
 
 _Workers = MachineSet | MachineDeployment | MachinePool
 
@@ -45,11 +44,7 @@ def deployment(new: MachineDeployment, old: MachineDeployment | None) -> Finding
     yield from checks.name_fits_a_label(new.name)
     yield from _workers(new, old)
     yield from _selected_machines(new)
-    path, rolling = "spec.rollout.strategy.rollingUpdate", new.spec.rollout.strategy.rolling_update
-    yield from checks.amount(f"{path}.maxUnavailable", rolling.max_unavailable)
-    yield from checks.amount(f"{path}.maxSurge", rolling.max_surge)
-    if rolling.max_surge == rolling.max_unavailable == 0:
-        yield invalid(path, rolling, "maxUnavailable and maxSurge cannot both be 0, or no Machine could be replaced")
+    yield from checks.rolling_update("spec.rollout.strategy.rollingUpdate", new.spec.rollout.strategy.rolling_update)
     yield from checks.amount("spec.remediation.maxInFlight", new.spec.remediation.max_in_flight)
 
 
@@ -72,11 +67,7 @@ def health_check(new: MachineHealthCheck, old: MachineHealthCheck | None) -> Fin
         yield invalid(
             "spec.selector", selected, f'selects another cluster than spec.clusterName, "{spec.cluster_name}"'
         )
-    if (timeout := spec.checks.node_startup_timeout_seconds) and timeout < _MIN_STARTUP_SECONDS:
-        detail = f"must be at least {_MIN_STARTUP_SECONDS}, or 0 for no limit"
-        yield invalid("spec.checks.nodeStartupTimeoutSeconds", timeout, detail)
-    threshold = spec.remediation.trigger_if.unhealthy_less_than_or_equal_to
-    yield from checks.amount("spec.remediation.triggerIf.unhealthyLessThanOrEqualTo", threshold)
+    yield from checks.health("spec", spec.checks, spec.remediation)
 
 
 def drain_rule(new: MachineDrainRule, old: MachineDrainRule | None) -> Findings:

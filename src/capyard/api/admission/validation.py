@@ -28,6 +28,7 @@ _RULES: Mapping[str, Callable[[Any, Any], Findings]] = {
     "KubeadmConfig": bootstrap.config,
     "KubeadmConfigTemplate": bootstrap.config_template,
     "KubeadmControlPlane": controlplane.control_plane,
+    "KubeadmControlPlaneTemplate": controlplane.template,
     "ClusterResourceSet": clusters.resource_set,
     "ClusterResourceSetBinding": clusters.binding,
     "IPAddress": clusters.address,

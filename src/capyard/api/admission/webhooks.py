@@ -12,9 +12,11 @@ import msgspec
 
 from capyard.api import keys
 from capyard.api.admission import clusters, controlplane, pausing, policies
-from capyard.api.admission.defaults import DEFAULTERS, default, noting_change
+from capyard.api.admission.defaults import DEFAULTERS, default, former_kubeadm_defaults, noting_change
 from capyard.api.admission.validation import Report, changes_control_plane_version, validate
+from capyard.api.bootstrap import KubeadmConfigTemplate
 from capyard.api.cluster import Cluster
+from capyard.api.clusterclass import ClusterClass
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.conversion import admission as old_version
 from capyard.api.ipam import IPAddress, IPAddressClaim
@@ -33,6 +35,7 @@ class _Purpose(Enum):
     """What a webhook does, as its path and its name say it. Both are upstream's."""
 
     DEFAULT = "mutate", "default"
+    DEFAULT_TOPOLOGY = "mutate-topology", "default-topology"
     VALIDATE = "validate", "validation"
     VALIDATE_SCALE = "validate-scale", "validation-scale"
 
@@ -51,10 +54,11 @@ class _Webhook(NamedTuple):
 
     def registration(self, client_config: Json) -> Json:
         is_scale = self.purpose is _Purpose.VALIDATE_SCALE
+        deletion = ["DELETE"] if self.kind == ClusterClass.KIND else []
         rule = {
             "apiGroups": [self.kind.group],
             "apiVersions": [self.kind.version],
-            "operations": ["UPDATE"] if is_scale else ["CREATE", "UPDATE"],
+            "operations": ["UPDATE"] if is_scale else ["CREATE", "UPDATE", *deletion],
             "resources": [f"{self.kind.plural}/scale" if is_scale else self.kind.plural],
         }
         return {
@@ -68,10 +72,27 @@ class _Webhook(NamedTuple):
         }
 
 
-_MUTATING = [_Webhook(model.KIND, _Purpose.DEFAULT) for model in MODELS if model.KIND.kind in DEFAULTERS]
+_MUTATING = [
+    _Webhook(model.KIND, _Purpose.DEFAULT) for model in MODELS if model.KIND.kind in DEFAULTERS.keys() - {"Cluster"}
+]
 _VALIDATING = [*(_Webhook(model.KIND) for model in MODELS), _Webhook(RolloutPolicy.KIND)]
 _SCALE = _Webhook(KubeadmControlPlane.KIND, _Purpose.VALIDATE_SCALE)
 _PAUSING = _Webhook(Cluster.KIND, _Purpose.DEFAULT)
+_TOPOLOGY = _Webhook(Cluster.KIND, _Purpose.DEFAULT_TOPOLOGY)
+_TOPOLOGY_DRY_RUN = _Webhook(KubeadmConfigTemplate.KIND, _Purpose.DEFAULT)
+_CONDITIONS = {
+    _PAUSING: ("held", pausing.CONDITION),
+    _TOPOLOGY: (
+        "new-topology",
+        "object.?spec.?topology.hasValue() && (oldObject == null || object.?spec.?topology != oldObject.?spec.?topology)",
+    ),
+    _TOPOLOGY_DRY_RUN: ("dry-run", f"'{keys.TOPOLOGY_DRY_RUN}' in object.metadata.?annotations.orValue({{}})"),
+}
+"""The webhooks that few requests concern, with the name and the expression of their match condition."""
+
+# The paths to which `capyard.topology.admission` adds the rules that need a class.
+TOPOLOGY_DEFAULTS = _TOPOLOGY.path
+CLUSTER_VALIDATION, CLASS_VALIDATION = _Webhook(Cluster.KIND).path, _Webhook(ClusterClass.KIND).path
 
 
 def webhook_configurations(client_config: Callable[[str], Json]) -> list[Json]:
@@ -82,7 +103,10 @@ def webhook_configurations(client_config: Callable[[str], Json]) -> list[Json]:
 
     # First, since it must see a write before the API server has converted it for another webhook.
     first = old_version.registration(client_config(old_version.PATH))
-    for_holds = registered(_PAUSING)[0] | {"matchConditions": [{"name": "held", "expression": pausing.CONDITION}]}
+    conditional = [
+        registered(webhook)[0] | {"matchConditions": [{"name": name, "expression": expression}]}
+        for webhook, (name, expression) in _CONDITIONS.items()
+    ]
     return [
         {
             "apiVersion": "admissionregistration.k8s.io/v1",
@@ -91,7 +115,7 @@ def webhook_configurations(client_config: Callable[[str], Json]) -> list[Json]:
             "webhooks": webhooks,
         }
         for kind, name, webhooks in (
-            ("MutatingWebhookConfiguration", "capyard-defaults", [first, *registered(*_MUTATING), for_holds]),
+            ("MutatingWebhookConfiguration", "capyard-defaults", [first, *registered(*_MUTATING), *conditional]),
             ("ValidatingWebhookConfiguration", "capyard-validation", registered(*_VALIDATING, _SCALE)),
         )
     ]
@@ -100,7 +124,8 @@ def webhook_configurations(client_config: Callable[[str], Json]) -> list[Json]:
 def handlers(api: Api) -> dict[str, Handler]:
     """Every webhook's handler, by path. They read live, so they can serve before any cache is filled."""
     return {
-        **{webhook.path: _default for webhook in _MUTATING},
+        **{webhook.path: _default for webhook in (*_MUTATING, _TOPOLOGY)},
+        _TOPOLOGY_DRY_RUN.path: _default_in_a_dry_run,
         **{webhook.path: partial(_validate, webhook.kind) for webhook in _VALIDATING},
         _Webhook(IPAddress.KIND).path: partial(_validate_address, api),
         _Webhook(KubeadmControlPlane.KIND).path: partial(_validate_control_plane, api),
@@ -114,8 +139,20 @@ async def _default(request: Request) -> Verdict:
     return Verdict(patches=noting_change(default(_object(request), request.old_object), request.old_object).patches)
 
 
+async def _default_in_a_dry_run(request: Request) -> Verdict:
+    return Verdict(patches=former_kubeadm_defaults(_object(request)).patches if _is_topology_dry_run(request) else ())
+
+
 async def _validate(kind: Kind, request: Request) -> Verdict:
-    return _verdict(kind, request, validate(_object(request), request.old_object))
+    if request.object is None:  # A class's deletion, which none of these rules concerns.
+        return Verdict()
+    is_trial = kind.kind.endswith("Template") and _is_topology_dry_run(request)
+    return _verdict(kind, request, validate(request.object, None if is_trial else request.old_object))
+
+
+def _is_topology_dry_run(request: Request) -> bool:
+    """A topology tries a change out on a template, even an immutable one, to see whether it needs a new one."""
+    return request.dry_run and dig(request.object, "metadata", "annotations", keys.TOPOLOGY_DRY_RUN) is not None
 
 
 async def _validate_address(api: Api, request: Request) -> Verdict:

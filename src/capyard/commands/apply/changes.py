@@ -1,9 +1,11 @@
 """What `apply` has found out about each manifest before it writes any."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from capyard.api import keys
 from capyard.kube.objects import Json, Kind
+from capyard.kube.patches import merge_patch
 from capyard.manifests.reading import Manifest, Problem
 from capyard.ownership.links import Ref
 
@@ -27,10 +29,17 @@ class Change:
     """The apply alone would keep what the manifest replaces, so a patch must go before it."""
     previous: Json | None = None
     """The manifest that this one replaces, whose other fields go. Only `plan --base` has one."""
+    applied_with: str = ""
+    """The Clusters of the same input that an edit of their class would break, did they not change too."""
 
     @property
     def ref(self) -> Ref:
         return Ref(self.kind.group_kind, self.manifest.key)
+
+    def marked(self, partners: str) -> "Change":
+        """The change with the annotation that names the objects which are applied with it."""
+        body = merge_patch(self.manifest.body, {"metadata": {"annotations": {keys.APPLIED_WITH: partners}}})
+        return replace(self, manifest=Manifest(body, self.manifest.document), applied_with="")
 
 
 @dataclass(frozen=True, slots=True)

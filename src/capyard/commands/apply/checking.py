@@ -15,7 +15,7 @@ from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Key, Kind
 from capyard.manifests import references, refusals
 from capyard.manifests.reading import Manifest, Problem, Rejected
-from capyard.manifests.references import DEFINITION, NAMESPACE, Reference
+from capyard.manifests.references import CLASS, DEFINITION, NAMESPACE, Reference
 from capyard.query.catalog import Catalog, each
 
 _PROVIDED = re.compile(r"(\w+?)(Cluster|Machine|MachinePool)(Template)?\.infrastructure\.cluster\.x-k8s\.io")
@@ -74,18 +74,25 @@ class _Check:
             if change.kind.group_kind == NAMESPACE and change.outcome == "created"
         }
 
-        async def check_one(change: Change) -> None:
-            await self._check_references(change.manifest)
+        async def judged(change: Change) -> list[Problem]:
             definition, _ = self._definitions.get(change.kind.group_kind, (None, None))
             if definition and self._given[DEFINITION, Key("", definition.key.name)] in pending:
                 change.deferred = True
-                found = refusals.unknown_fields(change.manifest, definition.body)
-            else:
-                is_new = change.manifest.key.namespace in new_namespaces
-                found = await dry_run(self._client, self._catalog, change, has_new_namespace=is_new)
-            self._problems += found
+                return refusals.unknown_fields(change.manifest, definition.body)
+            is_new = change.manifest.key.namespace in new_namespaces
+            return await dry_run(self._client, self._catalog, change, has_new_namespace=is_new)
 
-        await each((change for change in changes if change.kind.group_kind not in (NAMESPACE, DEFINITION)), check_one)
+        rest = [change for change in changes if change.kind.group_kind not in (NAMESPACE, DEFINITION)]
+        classes = [change for change in rest if change.kind.group_kind == CLASS]
+        clusters = [change for change in rest if classes and references.class_of(change.manifest)]
+        together = {change.manifest for change in (*classes, *clusters)}
+        await each(rest, lambda change: self._check_references(change.manifest))
+        for problems in await each((change for change in rest if change.manifest not in together), judged):
+            self._problems += problems
+        if classes:
+            from capyard.commands.apply.classes import check_together  # Slow to import, and most inputs have no class.
+
+            self._problems += await check_together(self._client, classes, clusters, judged)
         if self._problems:
             raise Rejected(self._problems)
         return Checked(changes, sorted(self._warnings), list(earlier.values()))

@@ -33,7 +33,9 @@ from capyard.topology.sandbox import INLINE
 DryRun = Callable[[Change], Awaitable[list[Problem]]]
 
 
-async def check(api: Api, classes: Sequence[Change], clusters: Sequence[Change], dry_run: DryRun) -> list[Problem]:
+async def check_together(
+    api: Api, classes: Sequence[Change], clusters: Sequence[Change], dry_run: DryRun
+) -> list[Problem]:
     """Fills in the changes, or returns their problems."""
     users = ",".join(str(change.manifest.key) for change in clusters)
     problems: list[Problem] = []
@@ -50,10 +52,10 @@ async def check(api: Api, classes: Sequence[Change], clusters: Sequence[Change],
     reviewer = Reviewer(Reader(api, coming), INLINE)
 
     async def check_cluster(change: Change) -> list[Problem]:
-        key = references.class_of(change.manifest)
-        if key is None or key.key not in coming:
+        its_class = references.class_of(change.manifest)
+        if its_class is None or its_class.key not in coming:
             return await dry_run(change)
-        return await _dry_run_with(str(key.key), change, dry_run) or await _review(change, reviewer)
+        return await _dry_run_with(str(its_class.key), change, dry_run) or await _review(change, reviewer)
 
     return [problem for found in await each(clusters, check_cluster) for problem in found]
 

@@ -65,11 +65,11 @@ async def _predict(client: Client, change: Change) -> None:
     if applied is None or leftovers.are_in(applied, live, manifest, change.previous):
         patched = await replace_leftovers(client, change, dry_run=True)
         # A default or a webhook may put back what looked like a leftover.
-        if applied is None or _content(patched) != _content(applied):
+        if applied is None or not is_same(patched, applied):
             change.result, change.replaces_leftovers = patched, True
     assert change.result
     change.live = live
-    change.outcome = "unchanged" if _content(live) == _content(change.result) else "configured"
+    change.outcome = "unchanged" if is_same(live, change.result) else "configured"
     change.needs_write = change.outcome != "unchanged" or _our_fields(live) != _our_fields(change.result)
 
 
@@ -120,6 +120,10 @@ def _in_stand_in_namespace(value: Any, namespace: str) -> Any:
         moved = {name: _in_stand_in_namespace(item, namespace) for name, item in value.items()}
         return moved | {"namespace": _STAND_IN_NAMESPACE} if value.get("namespace") == namespace else moved
     return value
+
+
+def is_same(one: Json, other: Json) -> bool:
+    return _content(one) == _content(other)
 
 
 def _content(obj: Json) -> Json:

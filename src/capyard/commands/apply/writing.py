@@ -14,6 +14,7 @@ from capyard.kube.api import ApiError, KubeError, Query
 from capyard.kube.client import Client
 from capyard.kube.objects import Key, Kind
 from capyard.manifests import references, refusals
+from capyard.manifests.leftovers import MANAGER
 from capyard.manifests.reading import Rejected
 from capyard.query.catalog import Catalog, each
 
@@ -32,9 +33,7 @@ async def write(client: Client, changes: Sequence[Change], written: Callable[[Ch
     async def write_one(change: Change) -> None:
         if change.needs_write:
             try:
-                if change.replaces_leftovers:
-                    await replace_leftovers(client, change)
-                await server_side_apply(client, change)
+                await _write(client, change)
             except KubeError as error:
                 refused = isinstance(error, ApiError) and refusals.problems(change.manifest, error)[0]
                 raise Failure(
@@ -55,6 +54,16 @@ async def write(client: Client, changes: Sequence[Change], written: Callable[[Ch
             if problems := [problem for problems in found for problem in problems]:
                 raise Rejected(problems, "Only the input's CRDs and Namespaces were applied.")
             unchecked = []
+
+
+async def _write(client: Client, change: Change) -> None:
+    written = change.marked(change.applied_with) if change.applied_with else change
+    if change.replaces_leftovers:
+        await replace_leftovers(client, written)
+    await server_side_apply(client, written)
+    if change.applied_with:
+        removal = {"metadata": {"annotations": {keys.APPLIED_WITH: None}}}
+        await client.patch(change.kind, change.manifest.key, removal, manager=MANAGER)
 
 
 async def _until_served(client: Client, kind: Kind) -> None:

@@ -81,7 +81,10 @@ def _merged(by_source: Mapping[str, Sequence[ClassVariable]]) -> tuple[FoundVari
         for each in variables:
             by_name[each.name].append(
                 FoundDefinition(
-                    source=source, required=each.required, schema=each.schema, deprecated_metadata=each.deprecated_metadata
+                    source=source,
+                    required=each.required,
+                    schema=each.schema,
+                    deprecated_metadata=each.deprecated_metadata,
                 )
             )
     return tuple(

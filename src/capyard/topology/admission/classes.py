@@ -15,20 +15,19 @@ from capyard.kube.objects import GroupKind, group_kind_of
 from capyard.topology import names
 from capyard.topology.admission import patches
 from capyard.topology.sandbox import blaming
+from capyard.topology.variables import definitions
 
 _HOSTS = "spec.controlPlane.machineInfrastructure.templateRef"
 
 
 def findings(cluster_class: ClusterClass) -> list[FieldError | FieldWarning]:
     """Runs users' templates and rules, so call it in a sandbox."""
-    from capyard.topology.variables import structure  # On a plane, only the workers need CEL.
-
     return [
         *_templates(cluster_class),
         *_settings(cluster_class),
         *_naming(cluster_class),
         *_versions(cluster_class.spec.kubernetes_versions),
-        *structure.definition_errors(cluster_class.spec.variables, "spec.variables"),
+        *definitions.errors(cluster_class.spec.variables, "spec.variables"),
         *patches.errors(cluster_class),
     ]
 
@@ -72,7 +71,10 @@ def _settings(cluster_class: ClusterClass) -> Findings:
 def _naming(cluster_class: ClusterClass) -> Findings:
     """Tries each naming template on an example."""
     spec = cluster_class.spec
-    named = [("spec.infrastructure", spec.infrastructure.naming, ""), ("spec.controlPlane", spec.control_plane.naming, "")]
+    named = [
+        ("spec.infrastructure", spec.infrastructure.naming, ""),
+        ("spec.controlPlane", spec.control_plane.naming, ""),
+    ]
     for path, each in cluster_class.worker_classes().items():
         named.append((path, each.naming, "machineDeployment" if isinstance(each, DeploymentClass) else "machinePool"))
     for path, naming, role in named:

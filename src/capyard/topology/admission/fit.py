@@ -17,13 +17,21 @@ class Misfit(NamedTuple):
     error: FieldError
     class_field: str
 
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.error.field, self.class_field
 
-def misfits(cluster_class: ClusterClass, topology: Topology, old: Topology | None, with_variables: bool) -> list[Misfit]:
+
+def misfits(
+    cluster_class: ClusterClass, topology: Topology, old: Topology | None, with_variables: bool
+) -> list[Misfit]:
     """Runs users' rules if `with_variables`, so call it in a sandbox. `old` is for the rules that use `oldSelf`."""
     found = list(_version(cluster_class, topology.version))
     for path, part in topology.parts():
-        is_control_plane = isinstance(part, ControlPlaneTopology)
-        found += _control_plane(cluster_class, path, part) if is_control_plane else _workers(cluster_class, path, part)
+        if isinstance(part, ControlPlaneTopology):
+            found += _control_plane(cluster_class, path, part)
+        else:
+            found += _workers(cluster_class, path, part)
     if with_variables:
         errors = values.check(definitions_of(cluster_class), topology, old).errors
         found += [Misfit(error, f"spec.variables[{name}]") for name, each in errors.items() for error in each]
@@ -37,8 +45,8 @@ def new_misfits(
 
     def broken(topology: Topology) -> list[Misfit]:
         after = misfits(new, topology, None, with_variables)
-        before = {each.error.field for each in misfits(old, topology, None, with_variables)} if after else set()
-        return [each for each in after if each.error.field not in before]
+        before = {each.place for each in misfits(old, topology, None, with_variables)} if after else set()
+        return [each for each in after if each.place not in before]
 
     return [broken(topology) for topology in topologies]
 

@@ -79,7 +79,10 @@ def _selector_errors(path: str, selector: PatchSelector, cluster_class: ClusterC
     if targets.control_plane:
         holders = (spec.control_plane, spec.control_plane.machine_infrastructure)
         chosen["controlPlane"] = True, [holder.template_ref for holder in holders if holder]
-    workers = {"machineDeploymentClass": spec.workers.machine_deployments, "machinePoolClass": spec.workers.machine_pools}
+    workers = {
+        "machineDeploymentClass": spec.workers.machine_deployments,
+        "machinePoolClass": spec.workers.machine_pools,
+    }
     for field, classes in workers.items():
         for index, name in enumerate(dig(targets, field, "names") or ()):
             chosen[f"{field}.names[{index}]"] = name, _templates_of(name, classes)
@@ -100,7 +103,9 @@ def _templates_of(pattern: str, classes: Sequence[DeploymentClass | PoolClass]) 
 
 
 def _is_class_pattern(name: str) -> bool:
-    return "*" not in name or (bool(re.fullmatch(r"\*[^*]*|[^*]*\*", name)) and keys.is_label_key(name.replace("*", "a")))
+    return "*" not in name or (
+        bool(re.fullmatch(r"\*[^*]*|[^*]*\*", name)) and keys.is_label_key(name.replace("*", "a"))
+    )
 
 
 def _objection_to_path(change: JSONPatch) -> str | None:
@@ -138,7 +143,11 @@ def _objection_to_variable(reference: str, variables: Sequence[str]) -> str | No
         name = variable_path(reference)[0]
     except Rejected as error:
         return str(error)
-    return None if name in variables else f'variable "{name}" cannot be found; the class has {first_names(variables, 20) or "none"}'
+    return (
+        None
+        if name in variables
+        else f'variable "{name}" cannot be found; the class has {first_names(variables, 20) or "none"}'
+    )
 
 
 def _template_errors(path: str, source: str) -> _Errors:

@@ -43,13 +43,16 @@ class Reviewer:
                     return await self._sandbox.run(str(key), values.with_defaults, definitions, topology)
         return topology
 
-    async def cluster(self, new: Cluster, old: Cluster | None) -> Found:
+    async def cluster(self, new: Cluster, old: Cluster | None, *, has_new_class: bool = False) -> Found:
+        """`has_new_class` is for a class that changes together with the Cluster."""
         topology, key, before = new.spec.topology, new.class_key, old.spec.topology if old else None
-        if topology is None or key is None or new.deleting or _is_same(topology, before):
+        if topology is None or key is None or new.deleting or (_is_same(topology, before) and not has_new_class):
             return []
         found: Found = []
         if cls := await self._reader.cluster_class(key):
-            found += await self._fit(cls, topology, before, is_rebase=old is not None and old.class_key != key)
+            found += await self._fit(
+                cls, topology, before, is_new=has_new_class or (old is not None and old.class_key != key)
+            )
         else:
             detail = f"ClusterClass {key} does not exist, so the topology has not been fully validated"
             found.append(FieldWarning(_CLASS_REF, f"{detail}; nothing is made or changed until you create the class"))
@@ -87,12 +90,15 @@ class Reviewer:
         except Rejected as error:
             return [forbidden("spec", str(error))]
 
-    async def _fit(self, cls: ClusterClass, topology: Topology, old: Topology | None, *, is_rebase: bool) -> Found:
+    async def _fit(self, cls: ClusterClass, topology: Topology, old: Topology | None, *, is_new: bool) -> Found:
+        """If the class `is_new` to the Cluster, no fault is one that it has already."""
         account, is_known = str(cls.key), is_ready(cls)
         try:
             found = [each.error for each in await self._sandbox.run(account, fit.misfits, cls, topology, old, is_known)]
-            if found and old and not is_rebase:
-                stored = {each.error for each in await self._sandbox.run(account, fit.misfits, cls, old, None, is_known)}
+            if found and old and not is_new:
+                stored = {
+                    each.error for each in await self._sandbox.run(account, fit.misfits, cls, old, None, is_known)
+                }
                 found = [each for each in found if each not in stored]
         except Rejected as error:
             return [forbidden(values.VARIABLES, str(error))]
@@ -104,7 +110,10 @@ class Reviewer:
             return [forbidden(_CLASS_REF, "cannot be changed to a ClusterClass that does not exist")]
         previous = await self._reader.cluster_class(old.class_key) if old.class_key else None
         errors = classes.incompatibilities(previous, cls) if previous else _incompatibilities_with_refs(old, cls)
-        return [forbidden(_CLASS_REF, f"ClusterClass {cls.name} does not fit: {each.field} {each.detail}") for each in errors]
+        return [
+            forbidden(_CLASS_REF, f"ClusterClass {cls.name} does not fit: {each.field} {each.detail}")
+            for each in errors
+        ]
 
     async def _version_change(self, new: Cluster, old: Cluster, cls: ClusterClass | None) -> Found:
         assert new.spec.topology and old.spec.topology
@@ -144,10 +153,15 @@ def _is_same(topology: Topology, old: Topology | None) -> bool:
 
 def _incompatibilities_with_refs(cluster: Cluster, cls: ClusterClass) -> Findings:
     """Where the old class is gone, the Cluster's references show its providers."""
-    for part, ref in (("infrastructure", cluster.spec.infrastructure_ref), ("controlPlane", cluster.spec.control_plane_ref)):
+    for part, ref in (
+        ("infrastructure", cluster.spec.infrastructure_ref),
+        ("controlPlane", cluster.spec.control_plane_ref),
+    ):
         if ref:
             path, (group, kind) = f"spec.{part}.templateRef", contract.group_kind(ref)
-            yield from classes.kind_change(path, GroupKind(group, f"{kind}Template"), classes.kind_of(cls.template_refs()[path]))
+            yield from classes.kind_change(
+                path, GroupKind(group, f"{kind}Template"), classes.kind_of(cls.template_refs()[path])
+            )
 
 
 def _by_class_field(broken: Iterable[tuple[Cluster, Misfit]], old: ClusterClass, new: ClusterClass) -> Findings:

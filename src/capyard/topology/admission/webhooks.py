@@ -38,7 +38,12 @@ def handlers(api: Api, sandbox: "Sandbox | None" = None) -> dict[str, Handler]:
 
 def with_variables(obj: Json, defaulted: Json) -> Defaulted:
     """A Cluster with the variables and the workers of its defaulted topology, which differ only by their defaults."""
-    paths = (("variables",), ("controlPlane", "variables"), ("workers", "machineDeployments"), ("workers", "machinePools"))
+    paths = (
+        ("variables",),
+        ("controlPlane", "variables"),
+        ("workers", "machineDeployments"),
+        ("workers", "machinePools"),
+    )
     stated = to_json(msgspec.convert(obj["spec"]["topology"], Topology))
     changed = (path for path in paths if dig(stated, *path) != dig(defaulted, *path))
     return with_settings(obj, ((("spec", "topology", *path), dig(defaulted, *path)) for path in changed))
@@ -87,7 +92,9 @@ def _needs_its_class(request: Request) -> bool:
 
 def _applied_with(request: Request) -> str:
     """The annotation counts only in the write that sets it, so one that was left behind exempts nothing."""
-    new, old = (dig(each, "metadata", "annotations", keys.APPLIED_WITH) for each in (request.object, request.old_object))
+    new, old = (
+        dig(each, "metadata", "annotations", keys.APPLIED_WITH) for each in (request.object, request.old_object)
+    )
     return str(new) if new and new != old else ""
 
 

@@ -13,7 +13,7 @@ from capyard.topology.sandbox import OutOfTime, Rejected
 
 MEMORY_BYTES = 1 << 30
 LENGTH_BYTES = 4
-_PRELOADED = ("capyard.topology.patches.templates",)
+_PRELOADED = ("capyard.topology.patches.templates", "capyard.topology.variables.structure", "re2")
 
 
 class Reply(NamedTuple):

@@ -1,7 +1,10 @@
 """Which variables a class has. Its own come from its spec, so a status that a restore has dropped stops nothing."""
 
+from collections.abc import Sequence
+
 from capyard.api import conditions
-from capyard.api.clusterclass import VARIABLES_READY, ClusterClass, VariableDefinition
+from capyard.api.clusterclass import VARIABLES_READY, ClassVariable, ClusterClass, VariableDefinition
+from capyard.kube.admission import FieldError
 
 
 def is_ready(cluster_class: ClusterClass) -> bool:

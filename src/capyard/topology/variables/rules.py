@@ -79,7 +79,9 @@ def _errors(value: Any, old: Any, schema: Json, path: str, evaluator: Evaluator)
             yield from _errors(item, None, schema.get("items") or {}, f"{path}[{index}]", evaluator)
     elif isinstance(value, dict):
         for name, part in value.items():
-            yield from _errors(part, dig(old, name), schemas.field_schema(schema, name) or {}, f"{path}.{name}", evaluator)
+            yield from _errors(
+                part, dig(old, name), schemas.field_schema(schema, name) or {}, f"{path}.{name}", evaluator
+            )
 
 
 def _broken(

@@ -55,7 +55,9 @@ def definition_errors(variables: Sequence[ClassVariable], path: str) -> list[Fie
         seen.add(variable.name)
         errors += checks.metadata(f"{own}.deprecatedV1Beta1Metadata", variable.deprecated_metadata)
         with blaming(f'variable "{variable.name}"'):
-            errors += _schema_errors(_Place(to_json(variable.schema.open_api_v3_schema), f"{own}.schema.openAPIV3Schema"))
+            errors += _schema_errors(
+                _Place(to_json(variable.schema.open_api_v3_schema), f"{own}.schema.openAPIV3Schema")
+            )
     return errors
 
 
@@ -84,7 +86,10 @@ def _places(place: _Place) -> Iterator[_Place]:
         detail, _, field = str(error).partition(" - at `$")
         raise _Malformed(FieldError(path + field.removesuffix("`"), "FieldValueInvalid", detail)) from None
     yield place
-    inner = [place._replace(schema=each, path=f"{path}.properties[{name}]") for name, each in (nested.properties or {}).items()]
+    inner = [
+        place._replace(schema=each, path=f"{path}.properties[{name}]")
+        for name, each in (nested.properties or {}).items()
+    ]
     if nested.additional_properties is not None:
         inner.append(place._replace(schema=nested.additional_properties, path=f"{path}.additionalProperties"))
     if nested.items is not None:

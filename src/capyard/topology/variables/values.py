@@ -1,6 +1,7 @@
 """Fills in and checks the values that a topology gives to the variables of its class."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -19,13 +20,15 @@ _Variables = tuple[Variable, ...]
 _Part = TypeVar("_Part", ControlPlaneTopology, DeploymentTopology, PoolTopology)
 
 VARIABLES = "spec.topology.variables"
+_MOST_ERRORS = 20
 
 
 class Resolved(NamedTuple):
     """A topology with its defaults, and what is wrong with its values."""
 
     topology: Topology
-    errors: list[FieldError]
+    errors: dict[str, list[FieldError]]
+    """By the variable's name."""
 
 
 async def resolve(cluster_class: ClusterClass, topology: Topology, sandbox: Sandbox) -> Topology:
@@ -34,8 +37,8 @@ async def resolve(cluster_class: ClusterClass, topology: Topology, sandbox: Sand
     if not definitions and not any(variables for _, variables in places(topology)):
         return topology
     resolved = await sandbox.run(str(cluster_class.key), check, definitions, topology, None)
-    if resolved.errors:
-        raise Rejected("; ".join(first_lines([str(error) for error in resolved.errors], 5)))
+    if errors := [str(error) for listed in resolved.errors.values() for error in listed]:
+        raise Rejected("; ".join(first_lines(errors, 5)))
     return resolved.topology
 
 
@@ -45,25 +48,29 @@ def check(definitions: Definitions, topology: Topology, old: Topology | None) ->
     schema_of = _schemas(definitions)
     old_values = {(path, each.name): each.value for path, variables in places(old) for each in variables}
     given = {each.name for each in topology.variables}
-    errors = [
-        required(VARIABLES, f'required variable "{name}" must be set')
-        for name, definition in definitions.items()
-        if definition.required and name not in given
-    ]
-    for path, variables in places(topology):
+    errors = {name: list[FieldError]() for name in definitions}
+    for name, definition in definitions.items():
+        if definition.required and name not in given:
+            errors[name].append(required(VARIABLES, f'required variable "{name}" must be set'))
+    for place, variables in places(topology):
         for each in variables:
-            if each.name not in definitions:
+            name, path = each.name, f"{place}[{each.name}]"
+            if name in definitions:
+                with blaming(f'variable "{name}"'):
+                    errors[name] += _errors(each.value, old_values.get((place, name)), schema_of[name], f"{path}.value")
+            else:
                 known = first_names(list(definitions), 20) or "none"
-                errors.append(forbidden(f"{path}[{each.name}]", f"variable is not defined; the class has {known}"))
-                continue
-            with blaming(f'variable "{each.name}"'):
-                before = old_values.get((path, each.name))
-                errors += value_errors(each.value, before, schema_of[each.name], f"{path}[{each.name}].value")
+                errors.setdefault(name, []).append(forbidden(path, f"variable is not defined; the class has {known}"))
     return Resolved(topology, errors)
 
 
-def value_errors(value: object, old: object, schema: Json, path: str) -> list[FieldError]:
-    return list(schemas.errors(value, schema, path))
+def _errors(value: object, old: object, schema: Json, path: str) -> list[FieldError]:
+    from capyard.topology.variables import rules  # On a plane, only the workers need CEL.
+
+    return (
+        list(islice(schemas.errors(value, schema, path), _MOST_ERRORS))
+        or rules.errors(value, old, schema, path)[:_MOST_ERRORS]
+    )
 
 
 def with_defaults(definitions: Definitions, topology: Topology) -> Topology:
