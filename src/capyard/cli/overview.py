@@ -22,6 +22,7 @@ GROUPS = {
     "Add providers": (Command("init", "providers:init", "Install providers, such as a cloud's"),),
     "Write manifests": (
         Command("generate", "generate:app", "Fill in a cluster template"),
+        Command("render", "render:render", "Print the objects that a ClusterClass gives a Cluster"),
         Command("convert", "convert:convert", "Print manifests of older API versions as v1beta2"),
     ),
     "Change clusters": (

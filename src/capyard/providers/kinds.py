@@ -169,7 +169,7 @@ def _models_of(provider: Any) -> Models:
     provider_id = ("provider_id", _ProviderId, msgspec.field(default="", name="providerID"))
     machine_spec = _subclass(host_spec, "MachineSpec", host_spec.__doc__, [provider_id])
     templates = [
-        _template(f"{prefix}Cluster", site_spec),
+        _template(f"{prefix}Cluster", _subclass(site_spec, "ClusterTemplateSpec", site_spec.__doc__, [endpoint])),
         _template(f"{prefix}Machine", host_spec, getattr(provider, "capacity", None)),
     ]
     if getattr(provider, "pools", False):

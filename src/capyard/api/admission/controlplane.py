@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from capyard.api import conditions, coredns, downgrades, versions
 from capyard.api.admission import bootstrap, checks
 from capyard.api.admission.checks import FieldWarning, Findings
+from capyard.api.admission.defaults import former_kubeadm_defaults
 from capyard.api.bootstrap import KubeadmConfigSpec
 from capyard.api.controlplane import (
     ControlPlaneSettings,
@@ -20,7 +21,6 @@ from capyard.api.machine import Machine
 from capyard.kube.admission import forbidden, invalid, required
 from capyard.kube.objects import dig, to_json
 from capyard.kube.patches import diff
-from capyard.api.admission.defaults import former_kubeadm_defaults
 
 _CONFIG = "spec.kubeadmConfigSpec"
 _CLUSTER = f"{_CONFIG}.clusterConfiguration"

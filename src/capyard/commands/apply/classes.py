@@ -8,7 +8,6 @@ to leave such pairs out, and they are checked here, by the same rules.
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-
 import msgspec
 
 from capyard.api import keys

@@ -21,7 +21,7 @@ from capyard.simulator.world import World
 from capyard.snapshot.model import Snapshot
 
 
-class _Client(Connection):
+class OfflineClient(Connection):
     """A connection to the simulator, with as much of a Client as `apply.check` uses."""
 
     config: Config
@@ -53,7 +53,7 @@ async def against_backup(
     for _, obj in loading.linked(objects):
         world.server.load(obj)
     warnings: list[str] = []
-    client = _Client(world.server, "admin", warnings.append)
+    client = OfflineClient(world.server, "admin", warnings.append)
     client.config = Config(server=snapshot.origin, namespace=fallback)
     found = await proposal.of_manifests(cast(Client, client), manifests, base, namespace, {})
     return replace(found, warnings=[*found.warnings, *proposal.admission_notices(warnings)])

@@ -43,7 +43,7 @@ def built_in(provider: str, flavor: str = "") -> Template:
         raise BadInput(f"The {provider} provider has no flavor {flavor!r}. Its flavors are: {known}.")
     text = flavors[flavor].read_text(encoding="utf-8")
     prefix, site_spec = _BUILT_IN[provider]
-    text = text.replace("${PROVIDER}", prefix).replace("${SITE_SPEC}", site_spec)
+    text = text.replace("${PROVIDER}", prefix).replace("${CLASS}", provider).replace("${SITE_SPEC}", site_spec)
     return Template.parse(text, f"<{provider} template>")
 
 

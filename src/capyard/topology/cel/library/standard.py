@@ -11,8 +11,8 @@ from capyard.topology.cel.values import NONE, CelError, Optional, TypeValue, UIn
 
 NUMBERS = ("int", "uint", "double")
 ORDERED = (*NUMBERS, "bool", "string", "bytes", "duration", "timestamp")
-_BOOLEANS = {word: True for word in ("1", "t", "T", "true", "True", "TRUE")}
-_BOOLEANS |= {word: False for word in ("0", "f", "F", "false", "False", "FALSE")}
+_BOOLEANS = dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True)
+_BOOLEANS |= dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False)
 
 
 def signed(number: float) -> int:
