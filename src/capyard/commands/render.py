@@ -139,9 +139,7 @@ class _Render:
         is_old = is_old_class or version != new or (isinstance(machines, dict) and machines.keys() - {"metadata"})
         guess = old if is_old and dig(machines, "spec") is None else new
         if cls.spec.control_plane.machine_infrastructure:
-            self._warnings.append(
-                f"{kind} is taken to follow the contract {guess}; add its CRD to the input to be sure"
-            )
+            self._warnings.append(f"{kind} is taken to follow the contract {guess}; to be sure, give its CRD too")
         return guess
 
 

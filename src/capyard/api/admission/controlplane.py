@@ -35,7 +35,7 @@ def control_plane(new: KubeadmControlPlane, old: KubeadmControlPlane | None) -> 
     if spec.replicas is not None:
         yield from _replicas(spec, spec.replicas)
     yield from checks.version("spec.version", spec.version)
-    yield from _settings(spec)
+    yield from _settings(spec, old.spec.kubeadm_config_spec if old else None)
     if old:
         yield from _config_change(config, old.spec.kubeadm_config_spec)
         if SKIP_COREDNS not in new.annotations:
@@ -45,7 +45,7 @@ def control_plane(new: KubeadmControlPlane, old: KubeadmControlPlane | None) -> 
 
 def template(new: KubeadmControlPlaneTemplate, old: KubeadmControlPlaneTemplate | None) -> Findings:
     yield from checks.metadata("spec.template.metadata", new.spec.template.metadata)
-    for finding in _settings(new.spec.template.spec):
+    for finding in _settings(new.spec.template.spec, old.spec.template.spec.kubeadm_config_spec if old else None):
         yield finding._replace(field=f"spec.template.{finding.field}")
     if old:
         after, before = (former_kubeadm_defaults(to_json(each)).object["spec"]["template"] for each in (new, old))
@@ -54,7 +54,9 @@ def template(new: KubeadmControlPlaneTemplate, old: KubeadmControlPlaneTemplate 
             yield forbidden("spec.template.spec", f"field is immutable, but {changed} has changed; {remedy}")
 
 
-def _settings(spec: KubeadmControlPlaneSpec | TemplateControlPlaneSpec) -> Findings:
+def _settings(
+    spec: KubeadmControlPlaneSpec | TemplateControlPlaneSpec, old_config: KubeadmConfigSpec | None
+) -> Findings:
     """The rules that a control plane shares with its template."""
     yield from checks.metadata("spec.machineTemplate.metadata", spec.machine_template.metadata)
     yield from checks.taints("spec.machineTemplate.spec.taints", spec.machine_template.spec.taints, worker=False)
@@ -63,7 +65,7 @@ def _settings(spec: KubeadmControlPlaneSpec | TemplateControlPlaneSpec) -> Findi
     yield from _certificate_validity(spec)
     yield from _components(spec.kubeadm_config_spec.cluster_configuration)
     yield from _timeouts(spec.kubeadm_config_spec)
-    yield from bootstrap.config_spec(_CONFIG, spec.kubeadm_config_spec, old.spec.kubeadm_config_spec if old else None)
+    yield from bootstrap.config_spec(_CONFIG, spec.kubeadm_config_spec, old_config)
 
 
 def version_change(new: KubeadmControlPlane, old: KubeadmControlPlane, machines: Sequence[Machine]) -> Findings:

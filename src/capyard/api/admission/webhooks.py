@@ -84,7 +84,8 @@ _CONDITIONS = {
     _PAUSING: ("held", pausing.CONDITION),
     _TOPOLOGY: (
         "new-topology",
-        "object.?spec.?topology.hasValue() && (oldObject == null || object.?spec.?topology != oldObject.?spec.?topology)",
+        "object.?spec.?topology.hasValue() && "
+        "(oldObject == null || oldObject.?spec.?topology != object.?spec.?topology)",
     ),
     _TOPOLOGY_DRY_RUN: ("dry-run", f"'{keys.TOPOLOGY_DRY_RUN}' in object.metadata.?annotations.orValue({{}})"),
 }

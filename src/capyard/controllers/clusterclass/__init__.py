@@ -5,4 +5,4 @@ from capyard.controllers.clusterclass.decide import decide
 from capyard.engine.controller import Controller
 
 # Clusters wait for the variables, so every change of the status is written at once.
-CONTROLLERS = (Controller(ClusterClass, decide, milestone=lambda status: repr(status)),)
+CONTROLLERS = (Controller(ClusterClass, decide, milestone=repr),)

@@ -1,0 +1,80 @@
+"""Schemas and CEL rules get the verdicts that a real API server gives them in a CRD."""
+
+import re
+
+import pytest
+
+from capyard.topology.cel.types import BOOL
+from capyard.topology.cel.values import CelError
+from capyard.topology.variables import rules, schemas
+from tests.support.kube import Refused
+from tests.topology.variables.cases import RULES, SCHEMA, VALUE, VALUES
+
+
+def verdict_on(rule):
+    try:
+        rules.compiled(rule, SCHEMA, BOOL)
+    except CelError:
+        return "refused"
+    errors = rules.errors(VALUE, None, SCHEMA | {rules.RULES: [{"rule": rule}]}, "value")
+    return "holds" if not errors else "fails" if "evaluating rule" in errors[0].detail else "false"
+
+
+def test_each_rule_gets_its_verdict():
+    assert {rule: verdict_on(rule) for rule in RULES if verdict_on(rule) != RULES[rule]} == {}
+
+
+def test_each_value_gets_its_verdict():
+    assert [(schema, value) for schema, value, fits in VALUES if fits == any(schemas.errors(value, schema, "v"))] == []
+
+
+def definition(kind, spec):
+    root = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.lower()}s.oracle.test"},
+        "spec": {
+            "group": "oracle.test",
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "scope": "Namespaced",
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": root}],
+        },
+    }
+
+
+def refusal(kube, obj):
+    try:
+        kube.create(obj, dry_run=True)
+    except Refused as refused:
+        return refused.message
+    return ""
+
+
+def serving(kube, kind, spec):
+    """Installs a CRD, and returns a function that says why a spec is refused."""
+    kube.create(definition(kind, spec))
+    kube.wait(lambda: kube.list(f"oracle.test/v1/{kind}") == [])
+    return lambda value: refusal(
+        kube, {"apiVersion": "oracle.test/v1", "kind": kind, "metadata": {"name": "a"}, "spec": value}
+    )
+
+
+@pytest.mark.e2e
+def test_the_api_server_gives_the_rules_the_same_verdicts(bare):
+    def with_rules(listed):
+        return SCHEMA | {rules.RULES: [{"rule": rule, "message": f"<{list(RULES).index(rule)}>"} for rule in listed]}
+
+    kube = bare.kube()
+    verdicts = {rule: "refused" for rule in RULES if refusal(kube, definition("Ruled", with_rules([rule])))}
+    message = serving(kube, "Ruled", with_rules(RULES.keys() - verdicts))(VALUE)
+    for failure, index in re.findall(r"(rule: )?<(\d+)>", message):
+        verdicts[list(RULES)[int(index)]] = "fails" if failure else "false"
+    assert {rule: verdicts.get(rule, "holds") for rule in RULES if verdicts.get(rule, "holds") != RULES[rule]} == {}
+
+
+@pytest.mark.e2e
+def test_the_api_server_gives_the_values_the_same_verdicts(bare):
+    fields = {f"f{index}": schema for index, (schema, _, _) in enumerate(VALUES)}
+    why_not = serving(bare.kube(), "Shaped", {"type": "object", "properties": fields})
+    assert [case for index, case in enumerate(VALUES) if case[2] == bool(why_not({f"f{index}": case[1]}))] == []
