@@ -126,6 +126,8 @@ def is_label_value(text: str) -> bool:
 
 def is_dns_label(text: str) -> bool:
     return bool(re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text))
+
+
 def is_label_key(text: str) -> bool:
     prefix, slash, name = text.rpartition("/")
     return bool(name) and is_label_value(name) and (not slash or is_subdomain(prefix))

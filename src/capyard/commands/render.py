@@ -131,6 +131,8 @@ class _Render:
         """The contract of the control plane, which only its CRD states. Without that, the input gives a hint."""
         ref, (new, old) = cls.spec.control_plane.template_ref, contract.CONTRACTS
         kind, version = ref.kind.removesuffix("Template"), ref.api_version.rpartition("/")[2]
+        if kind in MODEL_OF:
+            return version
         definition = self._definitions.get(group_kind_of(ref.api_version, kind))
         if definition and (served := contract.provider_kind_at(definition, version)):
             return served.contract
@@ -173,8 +175,8 @@ async def _faults(client: OfflineClient, obj: Json) -> list[str]:
     subject, current = f"its {obj['kind']} would be refused", converted.obj
     if remarks := [*converted.unknown, *converted.invalid]:
         return [f"{subject}: {spelled(path)}: {text}" for path, text in remarks]
-    kind = next(each for each in await client.kinds(current["apiVersion"]) if each.kind == current["kind"])
     try:
+        kind = await client.discover(current["apiVersion"], current["kind"])
         await client.patch(kind, key_of(current), current, how="apply", manager="render", dry_run=True)
     except ApiError as error:
         return [f"{subject}: {error}"]

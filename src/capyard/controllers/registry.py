@@ -37,7 +37,18 @@ GATE: Gate = _gate
 
 
 def controllers() -> list[Controller[Any]]:
-    packages = (clusterclass, machine, machineset, deployment, pool, health, addons, bootstrap, controlplane, extensions)
+    packages = (
+        clusterclass,
+        machine,
+        machineset,
+        deployment,
+        pool,
+        health,
+        addons,
+        bootstrap,
+        controlplane,
+        extensions,
+    )
     of_packages = (each for package in packages for each in package.CONTROLLERS)
     with_topologies = (*cluster.controllers(topology.decide), *release.controllers(topology_reading.as_asked))
     return [*map(with_common_steps, (*with_topologies, *of_packages)), relinking.CONTROLLER, upgrade.CONTROLLER]

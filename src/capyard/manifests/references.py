@@ -59,7 +59,7 @@ def references(manifest: Manifest) -> Iterator[Reference]:
         return
     if reference := class_of(manifest):
         yield reference
-    stated = [(path := tuple(field.split(".")), dig(manifest.body, *path)) for field in _REFERENCE_FIELDS]
+    stated = [(tuple(field.split(".")), dig(manifest.body, *field.split("."))) for field in _REFERENCE_FIELDS]
     for path, ref in _class_templates(manifest.body.get("spec"), ("spec",)) if manifest.group_kind == CLASS else stated:
         group = dig(ref, "apiGroup") or group_of(str(dig(ref, "apiVersion")))
         kind, name = dig(ref, "kind"), dig(ref, "name")

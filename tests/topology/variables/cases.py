@@ -49,16 +49,13 @@ self.tags.all(k, k.size() > 0) && self.tags.all(k, v, v in ['1', '2']) && self.i
 self.ints.transformList(i, v, i + v) == [3, 2, 4] && self.ints.transformList(i, v, i > 0, v) == [1, 2]
 self.tags.transformMap(k, v, v + v)['a'] == '11' && self.tags.transformMapEntry(k, v, {v: k})['1'] == 'a'
 self.?absent.orValue('x') == 'x' && self.?s.hasValue() && self.?s.value() == self.s
-self.tags[?'z'].or(self.tags[?'a']) == optional.of('1') && !self.ints[?5].hasValue()
+self.tags[?'z'].or(self.tags[?'a']).value() == '1' && !self.ints[?5].hasValue()
 self.?disks[0].name.orValue('') == 'a' && self.?n.optMap(x, x + 1).value() == 8
-!self.?n.optFlatMap(x, optional.ofNonZeroValue(x - 7)).hasValue() && optional.none() == self.?absent
+!self.?n.optFlatMap(x, optional.ofNonZeroValue(x - 7)).hasValue() && optional.none().orValue(1) == 1
 [?self.?absent, ?self.?s].size() == 1 && {?'a': self.?absent}.size() == 0
 self.ints.first().value() == 3 && self.ints.last().value() == 2
 self.ints.sum() == 6 && self.ints.min() == 1 && self.ints.max() == 3 && !self.ints.isSorted()
 self.names.indexOf('a') == 0 && self.names.lastIndexOf('a') == 2 && self.names.indexOf('z') == -1
-self.ints.sort() == [1, 2, 3] && self.ints.reverse() == [2, 1, 3] && self.names.distinct() == ['a', 'b']
-self.ints.slice(1, 2) == [1] && [[1], [2]].flatten() == [1, 2] && lists.range(2) == [0, 1]
-self.ints.sortBy(x, -x) == [3, 2, 1] && self.ints + [4] == [3, 1, 2, 4]
 sets.contains(self.ints, [1, 2]) && sets.equivalent(self.names, ['b', 'a']) && !sets.intersects(self.ints, [9])
 self.s.contains('llo') && self.s.startsWith('Hé') && self.s.endsWith('ld') && self.s.charAt(1) == 'é'
 self.s.indexOf('l') == 2 && self.s.indexOf('l', 4) == 10 && self.s.lastIndexOf('l') == 10
@@ -72,7 +69,7 @@ strings.quote('a"\n') == '"a\\"\\n"'
 self.s.matches('^H\\pL+,') && matches(self.s, 'w.r') && !'a\n'.matches('^a$')
 'a1b22'.find('[0-9]+') == '1' && 'a1b22'.findAll('[0-9]+') == ['1', '22'] && 'a1b2'.findAll('[0-9]', 1) == ['1']
 int('-12') == -12 && int(2.9) == 2 && uint(3) == 3u && double('1.5') == 1.5 && bool('true')
-string(1) + string(true) + string(2.5) + string(2u) + string(b'x') + string(2.0) == '1true2.52x2'
+string(1) == '1' && string(true) == 'true' && string(2.5) == '2.5' && string(b'x') == 'x' && string(2.0) == '2'
 string(1000000.0) == '1e+06' && string(0.00001) == '1e-05'
 self.wait == duration('90m') && self.wait.getMinutes() == 90 && string(self.wait) == '5400s'
 self.at - self.day > duration('4h') && self.at + self.wait == timestamp('2030-02-03T05:35:06Z')
@@ -88,7 +85,7 @@ isCIDR('10.0.0.1/8') && !isCIDR('10.0.0.0') && !isCIDR('10.0.0.0/33') && !isCIDR
 cidr('10.0.0.0/8').containsIP('10.1.2.3') && !cidr('10.0.0.0/8').containsIP(ip('::1'))
 cidr('10.0.0.0/8').containsCIDR('10.1.0.0/16') && !cidr('10.0.0.0/16').containsCIDR(cidr('10.0.0.0/8'))
 cidr('10.1.2.3/8').masked() == cidr('10.0.0.0/8') && cidr('10.1.2.3/8').ip() == ip('10.1.2.3')
-cidr('10.1.2.3/8') != cidr('10.0.0.0/8') && cidr('::/0').prefixLength() == 0 && string(cidr('::1/64')) == '::1/64'
+!(cidr('1.2.3.4/8') == cidr('1.0.0.0/8')) && cidr('::/0').prefixLength() == 0 && string(cidr('::1/64')) == '::1/64'
 isURL('https://a.test:80/x') && isURL('/path') && !isURL('a.test') && !isURL('https://a:b:c') && !isURL('')
 url('https://u:p@A.test:80/a b?k=1&k=2').getHost() == 'A.test:80' && url('https://[::1]/').getHostname() == '::1'
 url('https://a.test:80/a b').getEscapedPath() == '/a%20b' && url('https://a.test:80').getPort() == '80'
@@ -107,6 +104,12 @@ format.labelValue().validate('-').value().size() > 0 && format.uuid().validate('
 self.disks[0] != self.disks[1] && [1, 2,] == [1, 2] && {'a': [1]} == {'a': [1]} && dyn(1) == 1.0
 self.many.all(x, x > 0) // A comment.
 """
+RECENT_RULES = """
+self.ints.sort() == [1, 2, 3] && self.ints.reverse() == [2, 1, 3] && self.names.distinct() == ['a', 'b']
+self.ints.slice(1, 2) == [1] && [[1], [2]].flatten() == [1, 2] && lists.range(2) == [0, 1]
+self.ints.sortBy(x, -x) == [3, 2, 1] && self.ints + [4] == [3, 1, 2, 4]
+""".strip().splitlines()
+"""These hold too, but an API server allows them only from v1.35 on."""
 _IS_FALSE = """
 self.n == 8
 self.names.all(a, self.names.exists_one(b, a == b))
@@ -189,8 +192,6 @@ _FORMATS = {
     "creditcard": (["4111 1111 1111 1111"], ["4111 1111 1111 1112"]),
     "ssn": (["111-22-3333"], ["11-22-3333"]),
     "bsonobjectid": (["507f1f77bcf86cd799439011"], ["507f"]),
-    "k8s-short-name": (["a-1"], ["a.b", "A"]),
-    "k8s-long-name": (["a.b"], ["a..b"]),
     "made-up": (["anything"], []),
 }
 _ONE_OF = {"properties": {"a": TEXT, "b": TEXT}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]}
@@ -200,7 +201,6 @@ _SCHEMAS = [
     ({"type": "string", "pattern": r"^\pL[[:digit:]]+$"}, ["é12"], ["a", "a1\n", "a٣"]),
     ({"type": "string", "pattern": "b"}, ["abc"], ["ac"]),
     ({"type": "integer", "minimum": 1, "maximum": 3, "exclusiveMaximum": True}, [1, 2], [0, 3, 1.5, "1", True]),
-    ({"type": "integer", "format": "int32"}, [2**31 - 1], [2**31]),
     ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, [0.5, 1], [0, "1"]),
     ({"type": "integer", "enum": [0, 1]}, [1], [2, True]),
     ({"type": "boolean"}, [False], [0, "true"]),
@@ -220,3 +220,13 @@ VALUES = [
     for fits, each in zip((True, False), both, strict=True)
     for value in each
 ]
+RECENT_VALUES = [
+    ({"type": "string", "format": "k8s-short-name"}, "a-1", True),
+    ({"type": "string", "format": "k8s-short-name"}, "a.b", False),
+    ({"type": "string", "format": "k8s-long-name"}, "a..b", False),
+    ({"type": "integer", "format": "int32"}, 2**31 - 1, True),
+    ({"type": "integer", "format": "int32"}, 2**31, False),
+    ({"type": "array", "items": {"type": "integer"}, "uniqueItems": True}, [1, 2], True),
+    ({"type": "array", "items": {"type": "integer"}, "uniqueItems": True}, [1, 1], False),
+]
+"""A class can have these schemas, but a CRD cannot, or only on a later API server."""

@@ -8,7 +8,7 @@ from capyard.topology.cel.types import BOOL
 from capyard.topology.cel.values import CelError
 from capyard.topology.variables import rules, schemas
 from tests.support.kube import Refused
-from tests.topology.variables.cases import RULES, SCHEMA, VALUE, VALUES
+from tests.topology.variables.cases import RECENT_RULES, RECENT_VALUES, RULES, SCHEMA, VALUE, VALUES
 
 
 def verdict_on(rule):
@@ -22,10 +22,12 @@ def verdict_on(rule):
 
 def test_each_rule_gets_its_verdict():
     assert {rule: verdict_on(rule) for rule in RULES if verdict_on(rule) != RULES[rule]} == {}
+    assert {verdict_on(rule) for rule in RECENT_RULES} == {"holds"}
 
 
 def test_each_value_gets_its_verdict():
-    assert [(schema, value) for schema, value, fits in VALUES if fits == any(schemas.errors(value, schema, "v"))] == []
+    cases = VALUES + RECENT_VALUES
+    assert [(schema, value) for schema, value, fits in cases if fits == any(schemas.errors(value, schema, "v"))] == []
 
 
 def definition(kind, spec):

@@ -22,7 +22,8 @@ def decide(cluster_class: ClusterClass, view: View, now: datetime, seed: int) ->
         return Outcome()
     status, generation = cluster_class.status, cluster_class.metadata.generation
     found = variables.found(cluster_class, view)
-    new, old = zip(_of_variables(found.failure), _of_references(cluster_class, view), strict=True)
+    both = _of_variables(found.failure), _of_references(cluster_class, view)
+    new, old = [pair[0] for pair in both], [pair[1] for pair in both]
     old_conditions = conditions.merge_old(status.deprecated.v1beta1.conditions, old, now)
     return Outcome(
         status=replace(

@@ -79,7 +79,7 @@ def _selector_errors(path: str, selector: PatchSelector, cluster_class: ClusterC
     if targets.control_plane:
         holders = (spec.control_plane, spec.control_plane.machine_infrastructure)
         chosen["controlPlane"] = True, [holder.template_ref for holder in holders if holder]
-    workers = {
+    workers: dict[str, Sequence[DeploymentClass | PoolClass]] = {
         "machineDeploymentClass": spec.workers.machine_deployments,
         "machinePoolClass": spec.workers.machine_pools,
     }

@@ -29,7 +29,7 @@ UNSTABLE = frozenset(
 """Sprig calls these hermetic, but they depend on chance or on the time."""
 
 # Work is counted in characters. A call, and each part of a list or a map, count as several.
-_MAX_WORK, _CALL_WORK, _PART_WORK = 10 * MAX_SIZE, 100, 8
+_MAX_WORK, _CALL_WORK, _PART_WORK = 10 * MAX_SIZE, 200, 8
 _work_left: ContextVar[int] = ContextVar("work_left")
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import pickle
 import resource
 import signal
@@ -9,6 +10,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import msgspec
+
+from capyard.kube.objects import Model
 from capyard.topology.sandbox import OutOfTime, Rejected
 
 MEMORY_BYTES = 1 << 30
@@ -21,10 +25,20 @@ class Reply(NamedTuple):
     error: BaseException | None = None
 
 
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        """Models travel as JSON. That is faster, and a pickled model would no longer leave its defaults out."""
+        return (_model, (type(value), msgspec.json.encode(value))) if isinstance(value, Model) else NotImplemented
+
+
+def _model(model: type[Model], data: bytes) -> Model:
+    return msgspec.json.decode(data, type=model)
+
+
 def framed(message: object) -> bytes:
     """A message with its length in front."""
-    data = pickle.dumps(message)
-    return len(data).to_bytes(LENGTH_BYTES) + data
+    _Pickler(buffer := io.BytesIO()).dump(message)
+    return buffer.tell().to_bytes(LENGTH_BYTES) + buffer.getvalue()
 
 
 def main() -> None:

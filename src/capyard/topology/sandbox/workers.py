@@ -22,7 +22,7 @@ _PROGRAM = "from capyard.topology.sandbox.worker import main; main()"
 class Workers:
     """A `Sandbox`. The limits are in seconds of CPU time, for one call."""
 
-    def __init__(self, short_limit: float = 0.2, limit: float = 4) -> None:
+    def __init__(self, short_limit: float = 0.25, limit: float = 4) -> None:
         self._quick, self._slow = _Worker(short_limit, niceness=0), _Worker(limit, niceness=19)
 
     async def run(self, account: str, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:

@@ -2,16 +2,17 @@
 
 import ipaddress
 import re
+import string
 from collections.abc import Callable
 from datetime import date
+from unicodedata import category
 from urllib.parse import SplitResult, urlsplit
 
 from capyard.api.common import DNS_LABEL, DNS_SUBDOMAIN
 from capyard.kube import durations
-from capyard.topology.variables import patterns
 
-_LETTER = r"[a-zA-Z0-9\pS\pL]"
-_HOSTNAME = rf"^{_LETTER}(-?{_LETTER}{{0,62}}|{_LETTER}(([-a-zA-Z0-9\pS\pL]*{_LETTER})?\.)+\pL{{2,63}})$"
+_HOSTNAME = r"[a0]-?[a0]{0,62}|([a0]([-a0]*[a0])?\.)+a{2,63}"
+"""Here `a` stands for any letter, and `0` for any digit or symbol."""
 _CARD = r"4\d{12}(\d{3})?|5[1-5]\d{14}|6(011|5\d\d)\d{12}|3[47]\d{13}|3(0[0-5]|[68]\d)\d{11}|(2131|1800|35\d{3})\d{11}"
 _ATOMS = r"[-\w!#$%&'*+/=?^`{|}~\x80-\U0010ffff]++(\.[-\w!#$%&'*+/=?^`{|}~\x80-\U0010ffff]++)*+"
 _MAILBOX = rf'({_ATOMS}|"[^"]++")@({_ATOMS}|\[[0-9a-fA-F.:]++\])'
@@ -82,7 +83,8 @@ def _cidr(text: str) -> bool:
 
 def _hostname(text: str) -> bool:
     is_short = len(text.encode()) <= 255 and all(len(label.encode()) <= 63 for label in text.split("."))
-    return is_short and bool(patterns.compiled(_HOSTNAME).search(text))
+    sorts = ("0" if each in string.digits else {"L": "a", "S": "0"}.get(category(each)[0], each) for each in text)
+    return is_short and bool(re.fullmatch(_HOSTNAME, "".join(sorts)))
 
 
 def _date(text: str) -> bool:

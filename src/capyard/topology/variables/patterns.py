@@ -13,7 +13,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
     import re2  # On a plane, only the workers need it.
 
     options = re2.Options()
-    options.log_errors, options.max_mem = False, 2 << 20
+    options.log_errors, options.max_mem = False, 64 << 20
     try:
         return cast(re.Pattern[str], re2.compile(pattern, options))
     except re2.error as error:

@@ -7,7 +7,15 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from capyard.api.clusterclass import ClusterClass, VariableDefinition
-from capyard.api.topology import ControlPlaneTopology, DeploymentTopology, PoolTopology, Topology, Variable
+from capyard.api.topology import (
+    ControlPlaneTopology,
+    DeploymentTopology,
+    PoolTopology,
+    Topology,
+    Variable,
+    VariableOverrides,
+    WorkersTopology,
+)
 from capyard.kube.admission import FieldError, forbidden, required
 from capyard.kube.objects import Json, to_json
 from capyard.messages import first_lines, first_names
@@ -99,16 +107,20 @@ def places(topology: Topology | None) -> Iterator[tuple[str, _Variables]]:
 
 
 def _with_variables(topology: Topology, change: Callable[[_Variables], _Variables]) -> Topology:
-    def changed(part: _Part) -> _Part:
-        return replace(part, variables=replace(part.variables, overrides=change(part.variables.overrides)))
+    """Empty parts stay the same objects, since an equal copy would be encoded as `{}`, which the schema refuses."""
 
-    workers = replace(
-        topology.workers,
-        machine_deployments=tuple(changed(each) for each in topology.workers.machine_deployments),
-        machine_pools=tuple(changed(each) for each in topology.workers.machine_pools),
-    )
-    control_plane = changed(topology.control_plane)
-    return replace(topology, variables=change(topology.variables), control_plane=control_plane, workers=workers)
+    def changed(part: _Part) -> _Part:
+        overrides = part.variables.overrides
+        return replace(part, variables=VariableOverrides(overrides=change(overrides))) if overrides else part
+
+    deployments, pools = topology.workers.machine_deployments, topology.workers.machine_pools
+    if deployments or pools:
+        workers = WorkersTopology(
+            machine_deployments=tuple(changed(each) for each in deployments),
+            machine_pools=tuple(changed(each) for each in pools),
+        )
+        topology = replace(topology, workers=workers)
+    return replace(topology, variables=change(topology.variables), control_plane=changed(topology.control_plane))
 
 
 def _schemas(definitions: Definitions) -> dict[str, Json]:
