@@ -129,7 +129,8 @@ CLASS = cluster_class(
         variable("region", required=True, **TEXT, enum=["eu", "us"]),
         variable("zone", **TEXT, default="a", format="k8s-short-name"),
         variable("port", type="integer", format="int32"),
-        variable("disks", **ruled("self.size() < 3", type="array", items=_DISK, uniqueItems=True)),
+        variable("disks", **ruled("self.size() < 3", type="array", items=_DISK)),
+        variable("unique", type="array", items=_DISK, uniqueItems=True),
     ],
 )
 _ENTRY, _VALUES = "spec.topology.workers.machineDeployments[a]", "spec.topology.variables"
@@ -146,7 +147,7 @@ _CLUSTERS = [
     ({"variables": values(region="eu", zone="a.b")}, f"{_VALUES}[zone].value"),
     ({"variables": values(region="eu", port=2**31)}, f"{_VALUES}[port].value"),
     ({"variables": values(region="eu", disks=[{"sise": 1}])}, f"{_VALUES}[disks].value[0].sise"),
-    ({"variables": values(region="eu", disks=[{}, {"size": 10}])}, f"{_VALUES}[disks].value"),
+    ({"variables": values(region="eu", unique=[{}, {"size": 10}])}, f"{_VALUES}[unique].value"),
     ({"variables": values(region="eu", disks=[{"name": name} for name in "abc"])}, f"{_VALUES}[disks].value"),
     ({"controlPlane": {"variables": _OVERRIDDEN}}, "spec.topology.controlPlane.variables.overrides[region].value"),
     ({"deployments": [entry(variables=_OVERRIDDEN)]}, f"{_ENTRY}.variables.overrides[region].value"),
