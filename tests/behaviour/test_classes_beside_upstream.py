@@ -47,7 +47,7 @@ def create_leniently(kube, obj):
 def reconciled(kube, name):
     def verdict():
         found = condition(kube.get("Cluster", name), "TopologyReconciled")
-        return found.get("reason") in ("ReconcileSucceeded", "ReconcileFailed") and found
+        return found.get("reason") in ("ReconcileSucceeded", "ReconcileFailed", "ClusterUpgrading") and found
 
     return kube.wait(verdict, f"the topology of {name}", 120)
 

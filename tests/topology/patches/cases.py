@@ -42,14 +42,16 @@ RENDERED = {
     "{{ range $i, $n := .names }}{{ if eq $i 1 }}{{ continue }}{{ end }}{{ $n }}{{ end }}": "bb",
     "{{ with .empty }}a{{ else with .text }}{{ len . }}{{ end }}": 12,
     '{{ $a := "x" }}{{ if .on }}{{ $a = "z" }}{{ end }}{{ $a }}{{/* a comment */}}': "z",
-    '{{ define "t" }}<{{ . }}>{{ end }}{{ template "t" .text | lower }}{{ template "t" }}': "<hello, world><<no value>>",
+    '{{ define "t" }}<{{ . }}>{{ end }}{{ template "t" .text | lower }}{{ template "t" }}': (
+        "<hello, world><<no value>>"
+    ),
     '[{{ eq .missing "a" }}, {{ ne .nested.null "" }}, {{ eq .port 6443.0 }}, {{ eq "b" "a" "b" }}]': [
         False,
         True,
         True,
         True,
     ],
-    '[{{ .missing | empty }}, {{ .missing | not }}, {{ .missing | eq "a" }}, {{ .missing | toJson }}]': [
+    '[{{ .missing | empty }}, {{ .missing | not }}, {{ .missing | eq "a" }}, {{ .no | toJson }}]': [
         True,
         True,
         False,
@@ -78,7 +80,9 @@ RENDERED = {
     ),
     '|\n{{ list .text .text | join "\\n" | indent 2 }}': "Hello, World\nHello, World",
     '{{ .text | replace "l" "L" | trimPrefix "He" | trunc -5 | upper | repeat 2 }}': "WORLDWORLD",
-    '{{ .text | kebabcase }} {{ snakecase "aB" }} {{ camelcase "a_b" }} {{ abbrev 6 .text }}': "hello,-world a_b AB Hel...",
+    '{{ .text | kebabcase }} {{ snakecase "aB" }} {{ camelcase "a_b" }} {{ abbrev 6 .text }}': (
+        "hello,-world a_b AB Hel..."
+    ),
     '{{ regexReplaceAll "v(\\\\d+)\\\\.(\\\\d+).*" .version "${2}-$1" }}': "34-1",
     '{{ regexFindAll "[0-9]+" .version 2 | toJson }}': ["1", "34"],
     '{{ (split "." .version)._1 }}x{{ splitList "+" .version | last }}': "34xrke2r1",
@@ -109,7 +113,9 @@ RENDERED = {
         "inner": {"a": 1, "b": 2},
     },
     '{{ dig "inner" "b" "none" .nested }} {{ coalesce .missing .empty "c" }} {{ ternary "y" "n" .on }}': "none c y",
-    "{{ .text | b64enc }} {{ .text | sha256sum | trunc 8 }} {{ until 3 }} {{ seq 2 4 }}": "SGVsbG8sIFdvcmxk 03675ac5 [0 1 2] 2 3 4",
+    "{{ .text | b64enc }} {{ .text | sha256sum | trunc 8 }} {{ until 3 }} {{ seq 2 4 }}": (
+        "SGVsbG8sIFdvcmxk 03675ac5 [0 1 2] 2 3 4"
+    ),
     '{{ (urlParse "https://a.test:80/b").host }} {{ base "/a/b" }} {{ urlquery .text }}': "a.test:80 b Hello%2C+World",
     "{{ .builtin.cluster.name }}": "c",
 }

@@ -9,7 +9,7 @@ import msgspec
 
 from capyard.api import admission, keys
 from capyard.api.admission import webhooks
-from capyard.api.admission.defaults import Defaulted, default, with_settings
+from capyard.api.admission.defaults import Defaulted, default, noting_change, with_settings
 from capyard.api.admission.validation import Report
 from capyard.api.cluster import Cluster
 from capyard.api.clusterclass import ClusterClass
@@ -65,8 +65,9 @@ class _Classes:
     async def default_cluster(self, request: Request) -> Verdict:
         obj, patches = default(request.object or {})
         if _needs_its_class(request) and (cluster := _decoded(obj, Cluster, request)):
-            patches += with_variables(obj, to_json(await self._reviewer.with_defaults(cluster))).patches
-        return Verdict(patches=patches)
+            obj, more = with_variables(obj, to_json(await self._reviewer.with_defaults(cluster)))
+            patches += more
+        return Verdict(patches=noting_change(Defaulted(obj, patches), request.old_object).patches)
 
     async def validate_cluster(self, request: Request) -> Verdict:
         verdict = await self._plain[webhooks.CLUSTER_VALIDATION](request)
