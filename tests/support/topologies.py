@@ -179,3 +179,15 @@ async def plane(*objects, hosts=None, seed=0):
 
 def tell(story):
     clock.run(story(), datetime.now(UTC) - timedelta(hours=6))
+
+
+def grown(*objects):
+    """What a plane stores once it has made these, and the templates."""
+    saved = []
+
+    async def story():
+        async with plane(*objects) as operated:
+            saved.extend(obj for obj in operated.world.server.everything() if obj["metadata"].get("namespace"))
+
+    tell(story)
+    return [obj for obj in saved if obj["kind"] != "Event"]

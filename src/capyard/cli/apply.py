@@ -73,7 +73,7 @@ async def apply_manifests(
 async def _name_lost_objects(client: "Client", checked: "Checked") -> None:
     from capyard.commands.apply import lost
 
-    for ref in await lost.on_server(client, checked.changes):
+    for ref in await lost.on_server(client.config, checked.changes):
         warn(f"{ref}: {lost.ADVICE}")
 
 

@@ -11,12 +11,14 @@ from capyard.commands.plan.proposal import Proposal
 from capyard.errors import Failure
 from capyard.kube.api import KubeError
 from capyard.kube.client import Client
+from capyard.snapshot import live
 
 
 async def shown_plan(client: Client, changes: Sequence[Change]) -> Plan | None:
     """Prints the plan of checked changes to stderr. None, after a warning, if none can be made."""
     try:
-        plan = await preview.of_proposal(client, Proposal(changes))
+        async with live.reader(client.config) as reader:
+            plan = await preview.of_proposal(reader, Proposal(changes))
     except (Failure, KubeError) as error:
         warn(f"cannot tell what this would do to Machines: {error}")
         return None

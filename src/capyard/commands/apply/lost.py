@@ -1,9 +1,11 @@
 """Objects that `apply` wrote for a cluster earlier, and that the input no longer has. `apply` deletes nothing."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from capyard.commands.apply.changes import Change
-from capyard.kube.api import Api, Forbidden
+from capyard.kube.api import Forbidden
+from capyard.kube.kubeconfig import Config
 from capyard.kube.objects import dig
 from capyard.manifests.leftovers import MANAGER
 from capyard.ownership.links import CLUSTER, Ref
@@ -23,13 +25,14 @@ def among(snapshot: Snapshot, changes: Sequence[Change]) -> Iterator[Ref]:
             yield from (saved.ref for saved in members.own if saved.ref not in given and _was_applied(saved))
 
 
-async def on_server(api: Api, changes: Sequence[Change]) -> list[Ref]:
+async def on_server(config: Config, changes: Sequence[Change]) -> list[Ref]:
     """Empty for a user who may not list the clusters' objects."""
     namespaces = {ref.key.namespace for ref in _existing_clusters(changes)}
-    try:
-        return list(among(await live.take_namespaces(api, namespaces), changes)) if namespaces else []
-    except Forbidden:
-        return []
+    if namespaces:
+        with suppress(Forbidden):
+            async with live.reader(config) as api:
+                return list(among(await live.take_namespaces(api, namespaces), changes))
+    return []
 
 
 def _existing_clusters(changes: Sequence[Change]) -> list[Ref]:

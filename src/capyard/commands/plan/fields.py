@@ -33,7 +33,7 @@ def reason(field: str, old: Any, new: Any) -> Reason:
 def changed(old: Json, new: Json) -> list[Reason]:
     """The fields that differ between two versions of an object. Of a kind with no spec, only labels show values."""
     found = []
-    for path, before, after in _differences((), _intent(old), _intent(new)):
+    for path, before, after in differences((), _intent(old), _intent(new)):
         field = spelled(path)
         is_open = path[:2] == ("metadata", "labels") or (path[0] in ("metadata", "spec") and "spec" in new)
         found.append(reason(field, before, after) if is_open else Reason(field=field, message=f"{field} changes"))
@@ -49,14 +49,28 @@ def _intent(obj: Json) -> Json:
     return obj | {"metadata": metadata, "status": None, "apiVersion": None}
 
 
-def _differences(path: FieldPath, old: Any, new: Any) -> Iterator[tuple[FieldPath, Any, Any]]:
+def differences(path: FieldPath, old: Any, new: Any) -> Iterator[tuple[FieldPath, Any, Any]]:
+    """Each field with its two values. A list is one value, but for those of classes and topologies."""
     if old == new:
         return
+    if (entries := _entries(path, old, new)) and entries[0] != entries[1]:
+        old, new = entries
     if isinstance(old, dict | None) and isinstance(new, dict | None) and (old or new):
         for name in sorted({*(old or ()), *(new or ())}):
-            yield from _differences((*path, name), dig(old, name), dig(new, name))
+            yield from differences((*path, name), (old or {}).get(name), (new or {}).get(name))
     else:
         yield path, old, new
+
+
+def _entries(path: FieldPath, *lists: Any) -> list[dict[Any, Any]] | None:
+    """Lists of workers, worker classes or patches, as mappings by name or position. None for any other value."""
+    if not all(isinstance(each, list | None) for each in lists):
+        return None
+    if path[:2] == ("spec", "patches") and path[-1] in ("definitions", "jsonPatches"):
+        return [dict(enumerate(each or ())) for each in lists]
+    if path == ("spec", "patches") or path[:-1] in (("spec", "topology", "workers"), ("spec", "workers")):
+        return [{str(dig(x, "name") or dig(x, "class")): x for x in each or ()} for each in lists]
+    return None
 
 
 def _shown(name: str, value: Any, depth: int = 0) -> Any:

@@ -1,9 +1,9 @@
 """What a simulation starts from: one cluster's objects just after the apply, before any controller has acted."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -73,6 +73,10 @@ class InitialState:
     namespace_labels: Mapping[str, str] = field(default_factory=dict)
     extensions: Ask | None = None
     """Asks a real runtime extension. None in a plan from a backup."""
+    snapshot: Mapping[Ref, Saved] = field(default_factory=dict)
+    """Everything that was read, before any edit. It also has what the edits make the cluster stop using."""
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    """What has been worked out for one cluster of a plan, and holds for others too."""
 
     @property
     def ref(self) -> Ref:
@@ -112,8 +116,10 @@ def per_cluster(
 ) -> Iterator[InitialState]:
     """A state for each cluster that the edits and deletions have a bearing on, or with None for every cluster."""
     by_ref = {edit.ref: edit for edit in edits or ()}
-    saved = {each.ref: each for each in snapshot.objects} | {ref: Saved.of(edit.new) for ref, edit in by_ref.items()}
+    unedited = {each.ref: each for each in snapshot.objects}
+    saved = unedited | {ref: Saved.of(edit.new) for ref, edit in by_ref.items()}
     servers = [each for each in saved.values() if each.ref.kind == SSH_HOST]
+    shared: dict[Hashable, Any] = {}
     namespaces = {**snapshot.namespaces, **{ref.key.name: saved[ref] for ref in by_ref if ref.kind == NAMESPACE}}
     for key, members in scope.clusters(replace(snapshot, objects=list(saved.values()), namespaces=namespaces)).items():
         own = {each.ref: by_ref[each.ref] for each in members.objects if each.ref in by_ref}
@@ -136,6 +142,8 @@ def per_cluster(
                 pruned=going,
                 namespace_labels=namespaces[key.namespace].head.labels if key.namespace in namespaces else {},
                 extensions=ask,
+                snapshot=unedited,
+                shared=shared,
             )
 
 

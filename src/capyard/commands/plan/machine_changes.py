@@ -98,7 +98,7 @@ def _creations_and_deletions(
     gone = sorted(deleted, key=lambda key: not is_surplus(key))
     lost, replaced = gone[: max(0, -growth)], gone[max(0, -growth) :]
     if lost:
-        is_resized = resized.field and parent in trace.end and _replicas(state, parent) == trace.sizes[parent]
+        is_resized = resized.field and _replicas(trace, parent) == trace.sizes[parent]
         why = [resized] if is_resized else reasons(lost)
         yield _Entry(min(deleted[key] for key in lost), parent, "delete", len(lost), lost, why)
     if replaced:
@@ -111,7 +111,7 @@ def _creations_and_deletions(
 def _resized(state: InitialState, trace: Trace, parent: Ref, growth: int) -> Reason:
     if parent.kind == MACHINE:
         return Reason(message="it is in the input")
-    asked, size = _replicas(state, parent), trace.sizes[parent]
+    asked, size = _replicas(trace, parent), trace.sizes[parent]
     if asked is None or (growth > 0 and size > asked):
         return Reason(message="a successor comes first, and the rollout does not end")
     if (old := dig(state.before(parent), "spec", "replicas")) != asked:
@@ -120,8 +120,9 @@ def _resized(state: InitialState, trace: Trace, parent: Ref, growth: int) -> Rea
     return Reason(field=REPLICAS.field, old=had, new=asked, message=f"{REPLICAS.field} is {asked}, and it has {had}")
 
 
-def _replicas(state: InitialState, parent: Ref) -> int | None:
-    return dig(state.objects.get(parent), "spec", "replicas")  # type: ignore[no-any-return]
+def _replicas(trace: Trace, parent: Ref) -> int | None:
+    """What it asks for in the end, since a topology sets that only as the simulation runs."""
+    return dig(trace.end.get(parent), "spec", "replicas")  # type: ignore[no-any-return]
 
 
 def _by_parent(events: dict[Key, MachineEvent]) -> defaultdict[Ref, dict[Key, float]]:

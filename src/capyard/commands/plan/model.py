@@ -21,6 +21,7 @@ Code = Literal[
     "later",
     "assumed",
     "admission",
+    "unstable-input",
     "lost",
     "not-synced",
     "not-pruned",
@@ -46,6 +47,10 @@ class Reason(Model, omit_defaults=False):
     """Empty where no field is the cause, as with an unhealthy Machine."""
     old: Any = None
     new: Any = None
+    template: str = ""
+    """For a Cluster with a topology, the class's template that has the field, as kind and name."""
+    patches: tuple[str, ...] = ()
+    """The class's patches through which the field changes."""
     message: str
 
 

@@ -42,7 +42,7 @@ def of_run(state: InitialState, trace: Trace, changes: Sequence[MachineChange]) 
     yield from trace.about_extensions
     yield from _never_settling(trace) if trace.never_settled else _unfinished(trace)
     yield from _later(state, trace)
-    yield from _unfinished_upgrade(state, trace)
+    yield from _of_the_cluster(state, trace)
 
 
 def held(state: InitialState) -> Iterator[Notice]:
@@ -182,10 +182,12 @@ def _never_settling(trace: Trace) -> Iterator[Notice]:
         yield _notice("never-settles", ref, f"it never settles: {cause}. The counts are those of the first round")
 
 
-def _unfinished_upgrade(state: InitialState, trace: Trace) -> Iterator[Notice]:
+def _of_the_cluster(state: InitialState, trace: Trace) -> Iterator[Notice]:
     for each in dig(trace.end.get(state.ref), "status", "conditions") or ():
         if (each["type"], each.get("reason")) == (upgrade.CONDITION, upgrade.HALTED):
             yield _notice("blocked", state.ref, f"its upgrade halts. {each['message']}")
+        elif (each["type"], each.get("reason")) == ("TopologyReconciled", "ReconcileFailed"):
+            yield _notice("blocked", state.ref, f"its topology cannot be applied.\n{each['message']}")
 
 
 def _later(state: InitialState, trace: Trace) -> Iterator[Notice]:

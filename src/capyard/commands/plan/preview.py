@@ -27,6 +27,7 @@ from capyard.commands.plan import (
     sampling,
     turns,
 )
+from capyard.commands.plan.classes import reasons, records, renders, twins, unstable_inputs
 from capyard.commands.plan.failures import Failures
 from capyard.commands.plan.initial_state import Ask, Edit, InitialState, name_of, per_cluster
 from capyard.commands.plan.model import ClusterPlan, MachineChange, Notice, ObjectChange, Plan
@@ -121,6 +122,7 @@ def _of_edits(
         warnings=(
             *proposal.warnings,
             *pruned.warnings,
+            *unstable_inputs.notices(edits),
             *(Notice(code="lost", object=name_of(ref), message=lost.ADVICE) for ref in missing),
         ),
     )
@@ -188,12 +190,27 @@ def _resumed(state: InitialState) -> InitialState:
 
 
 def _plan(state: InitialState, abandoned: threading.Event, *, is_released: bool) -> Plan:
-    trace = _trace(state, abandoned)
+    """Of the clusters of a class that are twins, only the first is simulated."""
+    rendered = renders.of(state)
+    shape = twins.shape_of(state, rendered) if rendered and not is_released else None
+    if rendered and shape and (twin := state.shared.get(shape.key)):
+        return reasons.explained(twins.transferred(twin, state, shape), rendered)[0]
+    trace = _trace(records.added(state, rendered) if rendered else state, abandoned)
+    plan = _of_trace(state, trace, is_released=is_released)
+    if not rendered:
+        return plan
+    explained, is_complete = reasons.explained(plan, rendered)
+    if shape and is_complete and twins.is_transferable(twin := twins.Simulated(shape, plan)):
+        state.shared[shape.key] = twin
+    return reasons.with_template_fields(explained, state, trace.end)
+
+
+def _of_trace(state: InitialState, trace: Trace, *, is_released: bool) -> Plan:
     changes = machine_changes.of_trace(state, trace)
     return Plan(
         summary=machine_changes.summary(changes),
         changes=tuple(changes),
-        provider_decisions=tuple(provider_decisions.find(state, trace.foreign, is_released=is_released)),
+        provider_decisions=tuple(provider_decisions.find(state, trace, is_released=is_released)),
         warnings=(*notices.held(state), *notices.of_run(state, trace, changes)),
     )
 

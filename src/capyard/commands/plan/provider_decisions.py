@@ -1,4 +1,4 @@
-"""The changes that a plan cannot simulate: those to another provider's control plane or pool, or to a topology."""
+"""The changes that a plan cannot simulate: those to another provider's control plane or pool."""
 
 from collections.abc import Collection, Iterator
 
@@ -6,24 +6,27 @@ from capyard.api.pool import MachinePool
 from capyard.commands.plan import fields
 from capyard.commands.plan.initial_state import InitialState, name_of, of_kind, ref_of, referred
 from capyard.commands.plan.model import ProviderDecision, Reason
-from capyard.kube.objects import GroupKind, dig
+from capyard.commands.plan.simulation import Trace
+from capyard.kube.objects import GroupKind
 from capyard.ownership.links import Ref
 from capyard.snapshot.model import Saved
 
+_REPORTED = ("spec.controlPlaneEndpoint", "spec.providerID", "spec.template.spec.bootstrap.dataSecretName")
+"""Fields that only repeat what a provider has said."""
 
-def find(state: InitialState, foreign: Collection[GroupKind], *, is_released: bool) -> Iterator[ProviderDecision]:
+
+def find(state: InitialState, trace: Trace, *, is_released: bool) -> Iterator[ProviderDecision]:
     """The objects whose provider has something to act on. `is_released` says that a pause or a hold ends."""
-    for subject in _subjects(state, foreign):
+    for subject in _subjects(state, trace.foreign):
         reasons = [reason for ref in _read_for(state, subject) for reason in _edited(state, ref, subject)]
+        reasons += _written(state, trace, subject)
         reasons += [Reason(message="the cluster is no longer paused or held")] * is_released
-        reasons += [Reason(message="it is deleted")] * (subject in state.pruned or state.ref in state.pruned)
+        reasons += [Reason(message="it is deleted")] * (subject not in trace.end)
         if reasons:
             yield ProviderDecision(object=name_of(subject), reasons=tuple(reasons))
 
 
 def _subjects(state: InitialState, foreign: Collection[GroupKind]) -> Iterator[Ref]:
-    if dig(state.objects[state.ref], "spec", "topology"):
-        yield state.ref
     control_plane = state.target(state.ref, "spec", "controlPlaneRef")
     if control_plane and ref_of(control_plane).kind in foreign:
         yield ref_of(control_plane)
@@ -34,12 +37,11 @@ def _subjects(state: InitialState, foreign: Collection[GroupKind]) -> Iterator[R
 
 
 def _read_for(state: InitialState, subject: Ref) -> list[Ref]:
-    """The object and everything that it refers to. For a Cluster, that is only its class."""
+    """The object and everything that it refers to."""
     found = [subject]
     for ref in found:
         for link in Saved.of(state.objects[ref]).links:
-            is_followed = ref != state.ref or "topology" in link.path
-            if is_followed and link.target in state.objects and link.target not in (*found, state.ref):
+            if link.target in state.objects and link.target not in (*found, state.ref):
                 found.append(link.target)
     return found
 
@@ -49,7 +51,18 @@ def _edited(state: InitialState, ref: Ref, subject: Ref) -> Iterator[Reason]:
     whose = "" if ref == subject else f"{ref.kind.kind} {ref.key.name}: "
     if edit and edit.old:
         for each in fields.changed(edit.old, edit.new):
-            if each.field.startswith("spec.topology" if ref == state.ref else "spec"):
+            if each.field.startswith("spec"):
                 yield Reason(field=each.field, old=each.old, new=each.new, message=whose + each.message)
     elif edit and ref == subject:
         yield Reason(message="it is new")
+
+
+def _written(state: InitialState, trace: Trace, subject: Ref) -> list[Reason]:
+    """What a topology or a recorded upgrade sets in the object, and in a pool's own objects, as the simulation runs."""
+    return [
+        each
+        for ref in _read_for(state, subject)
+        if ref in trace.end
+        for each in fields.changed(state.objects[ref], trace.end[ref])
+        if each.field.startswith("spec") and not each.field.startswith(_REPORTED)
+    ]

@@ -12,16 +12,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from capyard.api import conditions, contract, keys
+from capyard.api import conditions, contract, keys, last_change
+from capyard.api.clusterclass import ClusterClass
 from capyard.api.deployment import MachineDeployment
 from capyard.api.health import MachineHealthCheck, RemediationTrigger
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
-from capyard.commands.plan.initial_state import InitialState, Objects, controller_of, typed
+from capyard.commands.plan.initial_state import InitialState, Objects, controller_of, of_kind, typed
 from capyard.commands.plan.setup import may_be_unhealthy
 from capyard.commands.plan.simulation import MachineOutcome, Trace
 from capyard.fakeapi.store import with_fields
-from capyard.kube.objects import Key, dig
+from capyard.kube.objects import Json, Key, dig
 from capyard.lifecycle import scale_down
 from capyard.ownership.links import MACHINE, Ref, ref_of
 
@@ -68,8 +69,13 @@ def sample(
         # Which set shrinks for these depends on how far the replicas have been lowered, and sampling changes that.
         if len(own) > 1 and any(keys.DELETE_MACHINE in each.annotations for _, some in members for each in some):
             continue
-        if ref_of(parent) not in excluded and (found := _sample_parent(objects, parent, members, failed)):
+        if ref_of(parent) in excluded or _is_sized_by_class(state, parent):
+            continue
+        if found := _sample_parent(objects, parent, members, failed):
             samples.append(found)
+            objects[state.ref] = _with_replicas_of(
+                objects[state.ref], parent, objects[found.parent]["spec"]["replicas"]
+            )
     left_out = [key for each in samples for group in each.groups for key in group.left_out]
     return replace(state, objects=_without(objects, left_out)), samples
 
@@ -93,8 +99,32 @@ def extrapolate(trace: Trace, sampled: Sample) -> bool:
     trace.created |= {Key("", f"{sampled.parent}/{number}"): creations[-1] for number in range(missing)}
     for (parent, _), steps in trace.upgraded_again.items():
         steps.extend(steps[:1] * missing if parent == sampled.parent else ())
+    if end:
+        trace.end[sampled.parent] = with_fields(end, "spec", replicas=sampled.replicas)
     trace.sizes += Counter({sampled.parent: staying + missing})
     return True
+
+
+def _entry(cluster: Json, parent: Parent) -> Json:
+    """What the Cluster's topology says of a deployment. Empty if it says nothing."""
+    entries = dig(cluster, "spec", "topology", "workers", "machineDeployments") or ()
+    return next((each for each in entries if each["name"] == parent.labels.get(keys.TOPOLOGY_DEPLOYMENT)), {})
+
+
+def _is_sized_by_class(state: InitialState, parent: Parent) -> bool:
+    """Whether the topology is about to scale it, or a patch could tell a sample from the real thing."""
+    if (replicas := _entry(state.objects[state.ref], parent).get("replicas")) is None:
+        return False
+    patches = [dig(obj, "spec", "patches") for _, obj in of_kind(state.objects, ClusterClass)]
+    return replicas != parent.spec.replicas or any(word in str(patches) for word in ("replicas", "'external'"))
+
+
+def _with_replicas_of(cluster: Json, parent: Parent, replicas: int) -> Json:
+    """The Cluster with a topology that asks for the sample's size, which it would otherwise put back."""
+    if "replicas" not in (entry := _entry(cluster, parent)):
+        return cluster
+    patch = {"topology": {"workers": {"machineDeployments": {entry["name"]: {"replicas": replicas}}}}}
+    return cluster | {"spec": last_change.patched(cluster["spec"], patch)}
 
 
 def _summary(outcome: MachineOutcome) -> Hashable:

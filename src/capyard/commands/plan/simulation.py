@@ -18,6 +18,7 @@ from capyard.api.in_place import IN_PROGRESS
 from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.commands.plan import fields, setup
+from capyard.commands.plan.classes import old_versions
 from capyard.commands.plan.extensions import Extensions
 from capyard.commands.plan.failures import NEVER_ENDS, NEVER_STARTS, Failures
 from capyard.commands.plan.hosts import BOOT_SECONDS, PlanSim
@@ -135,7 +136,8 @@ class _Run:
         stubs = Stubs(self._hosts, trace.foreign, self._failures, self._servers, existing)
         controllers = [each for each in registry.controllers() if each.model is not ExtensionConfig]
         controllers += stubs.controllers()
-        tasks = [world.collector(), world.manager(controllers=controllers)]
+        wrap = old_versions.serve(world.server, self._state.objects)
+        tasks = [world.collector(), world.manager(wrap, controllers=controllers)]
         if any(
             ref.kind.group and not is_ours(ref.kind) and ref.kind not in trace.foreign for ref in self._state.objects
         ):
