@@ -11,6 +11,7 @@ from capyard.api import upgrade, versions
 from capyard.commands.plan import preview
 from capyard.errors import BadInput, Failure
 from capyard.kube.objects import Unstructured
+from capyard.kube.patches import merge_patch
 from capyard.steering.upgrade import beginning, pins, route
 from capyard.steering.upgrade.route import Goal
 from tests.support import backups, pools
@@ -18,6 +19,7 @@ from tests.support import manifests as m
 from tests.support import topologies as t
 from tests.support.patients import Patient
 from tests.support.steering import births, steer
+from tests.support.views import crd_of
 
 FAR = "v1.36.1"
 
@@ -163,3 +165,45 @@ def test_a_topology_rolls_its_workers_once_unless_upstream_knows_no_way(listed, 
 
     monkeypatch.setattr(beginning, "has_controller", has_controller)
     t.tell(story)
+
+
+def test_pinned_templates_are_copied_for_each_step_or_stop_the_upgrade():
+    far = "infrastructure.cluster.x-k8s.io/v1beta2"
+
+    def template(name, image):
+        return m.manifest(far, "FarMachineTemplate", name, {"template": {"spec": {"image": image}}})
+
+    async def story():
+        async with t.plane(*m.sim_cluster(workers=0)) as plane:
+            plane.world.server.install(crd_of(far, "FarMachineTemplate"))
+            hosts = {"spec": {"infrastructureRef": m.ref(far, "FarMachineTemplate", "w")}}
+            await plane.apply(template("w", "k8s-v1.34.3-b7"), m.deployment(replicas=0, template=hosts), wait=5)
+            with pytest.raises(Failure, match="Create FarMachineTemplate w-v1-35-0 with the image"):
+                await steer(plane, to("v1.35.0"), "cluster/c")
+            await plane.apply(template("w", "k8s-v1.34.3"), wait=0)
+            await steer(plane, to("v1.35.0"), "cluster/c")
+            used = plane.one("MachineDeployment")["spec"]["template"]["spec"]["infrastructureRef"]["name"]
+            images = {t.name_of(x): x["spec"]["template"]["spec"]["image"] for x in plane.all("FarMachineTemplate")}
+            assert (images[used], images["w"]) == ("k8s-v1.35.0", "k8s-v1.34.3")
+
+    t.tell(story)
+
+
+def test_the_plan_of_a_foreign_control_planes_upgrade_counts_the_workers_that_follow():
+    far = "far.example.com/v1"
+    status = {"version": m.VERSION, "initialized": True, "observedGeneration": 1}
+    plane = m.manifest(far, "FarPlane", "p", {"version": m.VERSION}, namespace="default") | {"status": status}
+    steps = route.of_parts(
+        Goal.of(FAR, ()),
+        *(msgspec.convert(x, y) for x, y in ((plane, Unstructured), ([m.deployment()], list[Unstructured]))),
+    )
+    record = upgrade.Upgrade(version=upgrade.FORMAT, cluster="c", to=FAR, steps=tuple(steps))
+    changed = {
+        "metadata": {"annotations": upgrade.annotation(record)},
+        "spec": {"controlPlaneRef": m.ref(far, "FarPlane", "p")},
+    }
+    workers = [x for x in backups.grown() if not t.name_of(x).startswith("c-cp")]
+    saved = [plane, *(merge_patch(x, changed) if x["kind"] == "Cluster" else x for x in workers)]
+    plan = asyncio.run(preview.of_state(backups.snapshot_of(saved)))
+    assert [(each.owner.name, each.count) for each in plan.changes] == [("c-md", 2)]
+    assert [each.reasons[0].message for each in plan.provider_decisions] == [f"spec.version: {m.VERSION} -> {FAR}"]

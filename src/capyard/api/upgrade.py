@@ -59,6 +59,14 @@ def recorded(cluster: Resource) -> Upgrade | None:
     return upgrade if upgrade.cluster == cluster.name else None
 
 
+def is_under_way(cluster: Resource) -> bool:
+    """Whether steps are left. No condition says so under upstream, or in the moment after they were recorded."""
+    try:
+        return recorded(cluster) is not None
+    except Unreadable:
+        return True
+
+
 def annotation(upgrade: Upgrade | None) -> dict[str, str | None]:
     """The patch of the annotations that records an upgrade, or removes one that has no steps left."""
     return {ANNOTATION: msgspec.json.encode(upgrade).decode() if upgrade and upgrade.steps else None}

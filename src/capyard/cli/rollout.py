@@ -10,7 +10,7 @@ from cyclopts import App, Parameter, validators
 from capyard.cli.flags import DEFAULT_TIMEOUT, Output, Timeout
 from capyard.cli.steering import ANYWHERE, DEFAULT_COURSE, Among, Course, Objects, carry_out, selected
 from capyard.cli.target import DEFAULT_TARGET, Target
-from capyard.cli.text import print_data, printable
+from capyard.cli.text import print_data, printable, warn
 from capyard.errors import Failure
 
 if TYPE_CHECKING:
@@ -35,11 +35,16 @@ async def status(
     watch
         Stay until it has finished, which is the default. `--watch=false` only shows how far it is.
     """
+    from capyard.api import upgrade
     from capyard.cli.progress import progress, reason
     from capyard.commands import steering
+    from capyard.steering.upgrade.beginning import has_controller
 
     latest: list[Awaited] = []
     async with selected(objects, among, target, writes=False) as (finder, subjects):
+        for cluster in (each.part.obj for each in subjects if upgrade.is_under_way(each.part.obj)):
+            if not await has_controller(finder, cluster):
+                warn(f"the upgrade of {cluster} goes on only while `capyard upgrade cluster` runs")
         try:
             with progress() as show:
 

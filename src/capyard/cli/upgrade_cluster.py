@@ -2,14 +2,15 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from capyard.cli import steering
+from capyard.cli.flags import Timeout
 from capyard.cli.inputs import NO_INPUT, Input
-from capyard.cli.steering import ANYWHERE, DEFAULT_COURSE, Among, Course
+from capyard.cli.steering import ANYWHERE, Among, Course
 from capyard.cli.target import DEFAULT_TARGET, Target
 from capyard.cli.text import print_data, say, warn
 from capyard.errors import BadInput
@@ -20,6 +21,17 @@ if TYPE_CHECKING:
     from capyard.steering.upgrade.route import Goal
 
 
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class _LongCourse(Course):
+    """Several rollouts of real hosts take hours."""
+
+    timeout: Timeout = 6 * 3600.0
+
+
+_LONG_COURSE = _LongCourse()
+
+
 async def cluster(
     *name: str,
     to: Annotated[str | None, Parameter(metavar="VERSION")] = None,
@@ -28,7 +40,7 @@ async def cluster(
     cancel: bool = False,
     given: Input = NO_INPUT,
     among: Among = ANYWHERE,
-    course: Course = DEFAULT_COURSE,
+    course: _LongCourse = _LONG_COURSE,
     target: Target = DEFAULT_TARGET,
 ) -> None:
     """Upgrade Kubernetes: the control plane through each minor version, and the workers as seldom as skew allows.

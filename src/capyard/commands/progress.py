@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from capyard.api import conditions, keys
+from capyard.api import conditions, keys, upgrade
 from capyard.api.cluster import Cluster
 from capyard.api.contract import CONTRACTS, Missing, ProviderKind, ProviderObject
 from capyard.api.deployment import MachineDeployment
@@ -36,7 +36,6 @@ _UNDER_WAY = (
     "ScalingDown",
     "RollingOut",
     "Remediating",
-    "Upgrading",
     conditions.HELD,
     causes.ROLLOUT_PENDING,
 )
@@ -222,6 +221,7 @@ def _progress_of(subject: ProviderObject, sets: Sequence[ProviderObject]) -> Awa
         state = "Available" if done else "not Available"
 
     under_way = [name for name in _UNDER_WAY if conditions.is_true(own, name)]
+    under_way += [upgrade.CONDITION] * upgrade.is_under_way(obj)
     under_way += ["TopologyReconciled is False"] * conditions.is_false(own, "TopologyReconciled")
     if obj.deleting:
         done, state = False, "being deleted"

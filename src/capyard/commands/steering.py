@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
+from capyard.api.cluster import Cluster
 from capyard.commands.apply import Change
 from capyard.commands.progress import wait_until_reached
 from capyard.errors import Failure
@@ -62,7 +63,7 @@ async def follow_upgrades(client: Client, drives: dict[Key, bool], report: Repor
             with suppress(Unreachable):
                 if (wait := await following.advance(Finder(client), key, drives=drives[key])) is None:
                     return
-                goals = [(each.obj.group_kind, each.obj.key) for each in wait.subjects]
+                goals = [(each.obj.group_kind, each.obj.key) for each in wait.subjects if each.kind != Cluster.KIND]
                 await wait_until_reached(client, goals, report_with_others, max(0, deadline - clock()), advice)
             if clock() > deadline:
                 raise Failure(f"Cluster {key} is still being upgraded after {timeout:g} s. {advice}")
