@@ -8,6 +8,7 @@ from capyard.kube import yaml
 from capyard.kube.patches import merge_patch
 from tests.support import manifests as m
 from tests.support import plans
+from tests.support import topologies as t
 
 pytestmark = pytest.mark.e2e
 
@@ -64,6 +65,25 @@ def test_the_role_gets_an_admins_plans_and_a_sync_does_what_they_say(plane, kube
     kube.apply(new, manager="kustomize-controller")
     kube.delete("MachineDeployment", "more")
     kube.wait(lambda: plans.happened(before, kube.list("Machine")) == plans.counts(synced))
+
+
+def test_the_role_gets_an_admins_plan_of_a_classs_edit_and_it_comes_true(plane, kube, gate):
+    def run(command, objects, *flags):
+        return plane.run(command, "-f", "-", "-n", kube.namespace, *flags, stdin=plans.as_input(objects), check=False)
+
+    def cluster_class(word, **spec):
+        return t.cluster_class(patches=[t.worker_patch(f'["echo {word} {{{{ .builtin.cluster.name }}}}"]')], **spec)
+
+    assert (
+        run("apply", [*t.templates(), cluster_class("old"), t.cluster("a"), t.cluster("b")], "--wait").returncode == 0
+    )
+    for objects in ([cluster_class("old", kubernetesVersions=["v1.20.0"])], [cluster_class("new")]):
+        admin, gated = (json.loads(run("plan", objects, "-o", "json", *x).stdout) for x in ((), ("--kubeconfig", gate)))
+        assert (gated, bool(gated["refused"])) == (admin, objects != [cluster_class("new")])
+    before = kube.list("Machine")
+    assert [each["reasons"][0]["new"] for each in gated["changes"]] == [["echo new a"], ["echo new b"]]
+    run("apply", [cluster_class("new")])
+    kube.wait(lambda: plans.happened(before, kube.list("Machine")) == plans.counts(gated))
 
 
 def test_apply_names_what_its_input_has_lost(plane, kube):

@@ -11,7 +11,7 @@ from tests.support import manifests as m
 from tests.support import plans
 from tests.support import topologies as t
 from tests.support.kube import names
-from tests.support.upstream import dev_cluster, wait_until_running
+from tests.support.upstream import DEV, dev_cluster, wait_until_running
 
 pytestmark = pytest.mark.e2e
 
@@ -85,3 +85,28 @@ def test_on_upstream_the_command_takes_the_steps_and_a_second_run_goes_on(upstre
     assert "v1.34.3 -> v1.35.2" in run(*upgrade, "--wait", timeout=400).stderr
     assert versions(kube) == {FAR}
     assert "would be configured" in run("rollout", "undo", "md/c-md", "--dry-run").stderr
+
+
+def test_on_upstream_a_classs_edit_is_planned_and_its_topology_is_scaled(upstream):
+    def cluster_class(word):
+        patches = [t.worker_patch(f'["echo {word}"]') | {"name": "greet"}]
+        text = json.dumps(t.cluster_class(patches=patches, workers={"machinePools": None}))
+        return json.loads(text.replace(m.SIM, DEV).replace('"Sim', '"Dev'))
+
+    def plan(word):
+        return json.loads(upstream.run("plan", "-f", "-", "-o", "json", stdin=json.dumps(cluster_class(word))).stdout)
+
+    kube, (hosts, _, _, site, *_) = upstream.kube(), dev_cluster()
+    hosts["metadata"]["name"] = "k"
+    site = m.manifest(DEV, "DevClusterTemplate", "k", {"template": {"spec": site["spec"]}})
+    kube.apply(hosts, site, [each for each in t.templates() if "Kubeadm" in each["kind"]], cluster_class("old"))
+    kube.wait(lambda: kube.apply(t.cluster()))
+    wait_until_running(kube, 2)
+    upstream.run("rollout", "status", "cluster/c")
+    unchanged, edited, before = plan("old"), plan("new"), kube.list("Machine")
+    assert (unchanged["changes"], unchanged["warnings"], edited["warnings"]) == ([], [], [])
+    assert [(each["patches"], each["new"]) for each in edited["changes"][0]["reasons"]] == [(["greet"], ["echo new"])]
+    kube.apply(cluster_class("new"))
+    kube.wait(lambda: plans.happened(before, kube.list("Machine")) == plans.counts(edited))
+    upstream.run("scale", "cluster/c", "--replicas", 0, "--wait")
+    assert len(kube.list("Machine")) == 1

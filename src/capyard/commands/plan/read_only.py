@@ -27,6 +27,8 @@ from capyard.query.catalog import Catalog
 from capyard.simulator import world
 from capyard.simulator.connection import Connection
 from capyard.simulator.server import Server
+from capyard.topology.admission.webhooks import handlers
+from capyard.topology.sandbox import INLINE
 
 
 class ReadOnlyClient:
@@ -36,7 +38,7 @@ class ReadOnlyClient:
         """An object that the user may not even read is taken to be as `base` has it."""
         self._client, self._catalog, self._base = client, Catalog(client), base
         self._server = Server(random.Random(0), partial(datetime.now, UTC))
-        self._server.admit(partial(admission.webhook_configurations, world.at_path), admission.handlers(client))
+        self._server.admit(partial(admission.webhook_configurations, world.at_path), handlers(client, INLINE))
         self._local = Connection(self._server, "admin", warn)
         self._refused: set[tuple[Kind, str]] = set()
         self._unreadable: set[tuple[Kind, Key]] = set()

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from typing import NoReturn
 
-from capyard.api import conversion, pause
+from capyard.api import conversion, pause, upgrade
 from capyard.api.conversion import served
 from capyard.commands import takeover
 from capyard.commands.transfer import policies, transfer_set
@@ -96,6 +96,12 @@ class ManagementCluster:
         notes: list[str] = []
         if policies.are_in(snapshot) and await self.kind(policies.RELEASE) is None:
             snapshot, notes = policies.without_them(snapshot, str(self))
+        upgrading = [saved for saved in snapshot.objects if upgrade.is_under_way(saved.head)]
+        if upgrading and await self.kind(policies.RELEASE) is None:
+            notes += [
+                f"no controller in {self} carries on the upgrade of {each}. Run `capyard upgrade cluster` again there"
+                for each in upgrading
+            ]
         types = sorted({(saved.head.api_version, saved.head.kind) for saved in snapshot.objects})
         found = dict(zip(types, await each(types, lambda type_: self._takes(*type_)), strict=True))
         advice = await self._advice_on_providers(snapshot)

@@ -123,7 +123,7 @@ class Reviewer:
         if upgrades.SKIP_VERSION_CHECK in new.annotations:
             return [FieldWarning(field, f"not checked, because of the annotation {upgrades.SKIP_VERSION_CHECK}")]
         with suppress(ValueError):  # A bad new version is reported already, and a bad stored one must be correctable.
-            if objection := upgrades.objection_to_step(present, wanted, cls):
+            if objection := upgrades.objection_to_step(present, wanted, cls, new.upgrade_path):
                 return [invalid(field, wanted, objection)]
             if old.spec.control_plane_ref:
                 parts = await self._reader.parts_of(old)

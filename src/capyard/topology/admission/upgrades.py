@@ -26,13 +26,19 @@ class Parts(NamedTuple):
     machines: Sequence[Machine]
 
 
-def objection_to_step(old: str, new: str, cluster_class: ClusterClass | None) -> str | None:
-    """Raises ValueError for a malformed version."""
+def objection_to_step(old: str, new: str, cluster_class: ClusterClass | None, path: Sequence[str] = ()) -> str | None:
+    """`path` is the Cluster's own list of versions to go through. Raises ValueError for a malformed version."""
     if versions.parse(new).to_tuple()[:3] < versions.parse(old).to_tuple()[:3]:
         return f"version cannot be decreased from {old} to {new}"
     spec = cluster_class and cluster_class.spec
     has_plan = spec and (spec.kubernetes_versions or spec.upgrade.external.generate_upgrade_plan_extension)
-    if not has_plan and versions.minor_of(new) > (following := versions.minor_of(old).next):
+    following, stops = (
+        versions.minor_of(old).next,
+        {versions.sort_key(x)[0].to_tuple()[:2] for x in path if new in path},
+    )
+    while following in stops and following < versions.minor_of(new):
+        following = following.next
+    if not has_plan and versions.minor_of(new) > following:
         remedy = f"upgrade to {following} first, or list the steps in the class's kubernetesVersions"
         return f"version cannot be increased from {old} to {new}; {remedy}"
     return None
