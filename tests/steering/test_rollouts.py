@@ -57,7 +57,7 @@ def test_a_cluster_without_a_class_is_scaled_paused_restarted_and_rolled_back():
     t.tell(story)
 
 
-@pytest.mark.parametrize("is_recorded", [True, False])
+@pytest.mark.parametrize("is_recorded", [True, pytest.param(False, marks=pytest.mark.e2e)])
 def test_undo_of_a_cluster_ends_its_stuck_rollouts_and_keeps_the_old_machines(is_recorded):
     async def story():
         async with t.plane(*m.sim_cluster(workers=1)) as plane:

@@ -150,7 +150,11 @@ def test_a_revert_halts_the_upgrade_and_a_sick_cluster_begins_none():
 
 @pytest.mark.parametrize(
     ("listed", "is_capyard", "of_workers"),
-    [(None, True, [FAR]), ([m.VERSION, "v1.35.0", FAR], False, [FAR]), (None, False, ["v1.35.0", FAR])],
+    [
+        (None, True, [FAR]),
+        pytest.param([m.VERSION, "v1.35.0", FAR], False, [FAR], marks=pytest.mark.e2e),
+        pytest.param(None, False, ["v1.35.0", FAR], marks=pytest.mark.e2e),
+    ],
 )
 def test_a_topology_rolls_its_workers_once_unless_upstream_knows_no_way(listed, is_capyard, of_workers, monkeypatch):
     async def has_controller(finder, cluster):
@@ -167,6 +171,7 @@ def test_a_topology_rolls_its_workers_once_unless_upstream_knows_no_way(listed, 
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_pinned_templates_are_copied_for_each_step_or_stop_the_upgrade():
     far = "infrastructure.cluster.x-k8s.io/v1beta2"
 

@@ -103,6 +103,7 @@ def test_a_broken_patch_and_an_unstable_input_are_named(plan):
     assert "greet reads builtin.machineDeployment.bootstrap.configRef.name" in found["unstable-input"]
 
 
+@pytest.mark.e2e
 def test_a_class_that_names_its_templates_at_v1beta1_is_planned_with_its_patches(plan):
     def old_class(value):
         old = m.BOOTSTRAP.replace("v1beta2", "v1beta1")
