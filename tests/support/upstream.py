@@ -86,7 +86,7 @@ class Programs:
         return _started(self._folder, *flags, "--only", ",".join(only), *target)
 
     def clusterctl(self, kubeconfig, *arguments):
-        command = [self._folder / "clusterctl", *arguments, "--kubeconfig", kubeconfig]
+        command = [self._folder / "clusterctl", *arguments, *(["--kubeconfig", kubeconfig] if kubeconfig else [])]
         environment = os.environ | {"CLUSTERCTL_DISABLE_VERSIONCHECK": "true"}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
         assert done.returncode == 0, done.stdout + done.stderr

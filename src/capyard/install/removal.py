@@ -46,9 +46,11 @@ async def notes_on_providers(api: Api) -> list[str]:
     """Says which providers stay, and which of them have certificates that nobody will renew now."""
     staying = await providers.added(api)
     notes = [f"These providers stay installed: {', '.join(map(str, staying))}."] if staying else []
-    issued = (await api.list(Query(Secret.KIND, labels=f"{certificates.LABEL}={certificates.ISSUED}"))).decode(Secret)
+    authorities = (await api.list(Query(Secret.KIND, labels=f"{certificates.LABEL}={certificates.AUTHORITY}"))).decode(
+        Secret
+    )
     for each in staying:
-        if any(secret.labels.get(keys.PROVIDER) == str(each.provider) for secret in issued):
+        if any(secret.labels.get(keys.PROVIDER) == str(each.provider) for secret in authorities):
             file = " --components FILE" * each.release.from_file
             notes.append(
                 f"Nothing renews the certificates of {each.provider} now, and they may expire within four months. Once "

@@ -146,6 +146,15 @@ def test_a_refusal_by_the_server_shows_no_credential(acme, monkeypatch):
     assert "123456789012" not in result.err and acme.state() == []
 
 
+def test_what_only_an_apply_would_refuse_is_installed_as_clusterctl_installs_it(acme):
+    text = releases.components(acme.name, args=["TWICE", "TWICE"]).replace(
+        "containers:", "unknown: 1\n      containers:"
+    )
+    acme.installed(files={releases.COMPONENTS: text})
+    acme.publish("v1.1.0")
+    assert acme.upgrade().status == 0 and "env" not in acme.container()
+
+
 def test_an_upgrade_replaces_the_release_or_leaves_all_as_it_was(acme, monkeypatch):
     monkeypatch.setenv("ACME_POOLS", "true")
     before = acme.installed("--env", "KEPT=yes", args=["OLD"], extra=["old"]).state()
@@ -195,12 +204,14 @@ def test_an_interrupted_upgrade_is_rolled_back(acme, number, status):
     assert command.returncode == status and acme.state() == before
 
 
-def test_cert_manager_keeps_its_job_and_what_clusterctl_installed_can_be_upgraded(acme):
+def test_cert_manager_takes_over_and_what_clusterctl_installed_can_be_upgraded(acme):
+    acme.installed()
     crds = acme.kube.apply([schemaless_crd("cert-manager.io", kind, "v1") for kind in ("Certificate", "Issuer")])
     try:
         wait_until(lambda: len(acme.kube.request("GET", "/apis/cert-manager.io/v1")["resources"]) == 2)
-        acme.installed(args=["OLD"])
-        assert names(acme.kube.list("Secret")) == ["credentials"] and acme.bundle() == b""
+        acme.publish("v1.0.1", args=["OLD"])
+        assert acme.upgrade().status == 0
+        assert names(acme.kube.list("Secret")) == ["credentials", "serving-cert"] and acme.bundle() == b""
         certificate = f"/apis/cert-manager.io/v1/namespaces/{acme.kube.namespace}/certificates/serving"
         assert acme.kube.request("GET", certificate)["spec"]["secretName"] == "serving-cert"
 
@@ -211,6 +222,7 @@ def test_cert_manager_keeps_its_job_and_what_clusterctl_installed_can_be_upgrade
         acme.publish("v1.1.0")
         assert acme.upgrade().status == 0 and "env" not in acme.container()
         assert acme.run("delete", "provider", acme.label).status == 0
+        assert acme.kube.list("Secret") == []
         with pytest.raises(Refused):
             acme.kube.request("GET", certificate)
     finally:

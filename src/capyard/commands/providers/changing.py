@@ -10,7 +10,7 @@ from capyard.api.cluster import Cluster
 from capyard.api.inventory import CORE_PROVIDERS, OWN_INFRASTRUCTURE, ProviderName, ProviderType, ProviderVersion
 from capyard.errors import BadInput, Failure
 from capyard.install import home_namespace
-from capyard.install.providers import applying, certificates, downloads, planning, releases, removal, sources
+from capyard.install.providers import applying, downloads, planning, releases, removal, sources
 from capyard.install.providers.config import Config, is_name
 from capyard.install.providers.managers import Runner
 from capyard.install.providers.repositories import LATEST
@@ -18,7 +18,6 @@ from capyard.install.providers.sources import Request
 from capyard.kube import holders
 from capyard.kube.api import Api
 from capyard.kube.election import Election
-from capyard.kube.objects import GroupKind
 from capyard.query import providers
 from capyard.query.catalog import NOT_INSTALLED, Catalog, each
 from capyard.query.providers import Installed
@@ -66,7 +65,12 @@ def _from_files(files: Sequence[str], namespace: str) -> Iterator[Request]:
         if not file or "/" in named:
             raise BadInput("--components takes NAME=FILE or NAME=URL, as in orc=install.yaml.")
         name, version = releases.split(named)
-        yield Request(ProviderName.of_label(name) or ProviderName(ProviderType.ADDON, name), version, file, namespace)
+        if version and not releases.is_semantic(version):
+            raise BadInput(f"--components {named}: a version has three numbers, as in v1.2.3.")
+        provider = ProviderName.of_label(name) or ProviderName(ProviderType.ADDON, name)
+        if provider in CORE_PROVIDERS or provider.type is ProviderType.CORE:
+            raise BadInput(f"--components: {name} is built in. Choose another name.")
+        yield Request(provider, version, file, namespace)
 
 
 async def init(session: Session, wanted: Sequence[Request]) -> list[ProviderVersion]:
@@ -80,6 +84,9 @@ async def init(session: Session, wanted: Sequence[Request]) -> list[ProviderVers
         elif request.provider in present:
             _check_same(request, present[request.provider])
             session.say(f"{present[request.provider]} is installed already. `capyard upgrade provider` changes it.")
+            managers = (await providers.managers(session.api)).get(str(request.provider), ())
+            if why := providers.why_down(present[request.provider], managers):
+                session.say(f"warning: {request.provider} is down: {why}")
         else:
             new.append(request)
     return await _install(session, await _fetch(session, new, contracts), installed) if new else []
@@ -179,12 +186,9 @@ async def _install(
 ) -> list[ProviderVersion]:
     api, values = session.api, sources.values_for(fetched, session.config)
     secrets = [*values.values(), *session.env.values()]
-    # The embedded plane runs no cert-manager, whichever CRDs it has, and keeps `--env` in its home.
-    issuer = None if session.is_embedded else await Catalog(api).preferred(GroupKind(certificates.GROUP, "Certificate"))
-    env = {} if session.is_embedded else {k: v.encode(errors="surrogateescape") for k, v in session.env.items()}
     with sources.hiding(secrets):
         packages = [sources.package(one, values, session.config) for one in fetched]
-        plans = [await planning.plan(api, package, env, has_cert_manager=bool(issuer)) for package in packages]
+        plans = [await planning.plan(api, one, session.env, is_embedded=session.is_embedded) for one in packages]
         await session.runner.prepare({str(plan.package.provider): list(plan.objects.values()) for plan in plans})
         async with _alone(api, session.say):
             if await providers.added(api) != list(installed):

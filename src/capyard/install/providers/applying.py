@@ -81,6 +81,8 @@ async def _write_components(api: Api, journal: Journal, plan: Plan) -> None:
             await stored_versions.migrate(api, old)  # While the old manager can still convert them.
         await _write_crd(api, journal, stored_versions.interim(old, new))
 
+    for place in plan.retired:
+        await journal.delete(place)
     await _write(journal, plan, _Stage.NAMESPACES)
     await each(_at(plan, _Stage.CRDS), write_crd, _AT_ONCE)
     for stage in (_Stage.SETTINGS, _Stage.AUTHORITY, _Stage.WEBHOOKS):

@@ -61,13 +61,18 @@ class Authority(_Versioned):
 
     @classmethod
     def read(cls, secret: Secret) -> Self:
-        """Raises Failure if the Secret is damaged, or from a newer release."""
+        """Raises Failure if the Secret is damaged, or from a newer release.
+
+        It speaks only for its own namespace, since whoever may create a Secret there could have written it.
+        """
         try:
             if (version := msgspec.json.decode(secret.data[_FIELD], type=_Versioned).version) > _FORMAT:
                 raise Failure(f"{secret} has format {version}, from a newer capyard. Upgrade capyard.")
-            return msgspec.json.decode(secret.data[_FIELD], type=cls)
+            stored = msgspec.json.decode(secret.data[_FIELD], type=cls)
         except (KeyError, msgspec.DecodeError):
             raise Failure(f"{secret} is damaged. Delete it, and upgrade its provider to the same version.") from None
+        own = tuple(each for each in stored.certificates if each.namespace == secret.namespace)
+        return msgspec.structs.replace(stored, certificates=own)
 
     def manifest(self, key: Key) -> Json:
         return _secret(key, AUTHORITY, "Opaque", {_FIELD: msgspec.json.encode(self)})

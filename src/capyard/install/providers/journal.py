@@ -19,8 +19,9 @@ from capyard.kube.paths import object_path
 
 MANAGER = "capyard-init"
 
-_EARLIER_INSTALLERS = ("clusterctl", "kubectl-client-side-apply", "kubectl-create", "kubectl")
+_EARLIER_INSTALLERS = (MANAGER, "clusterctl", "kubectl-client-side-apply", "kubectl-create", "kubectl")
 _IMMUTABLE = re.compile(r"is immutable|cannot change roleRef|may not change once set")
+_NOT_FOR_APPLY = re.compile(r"field not declared in schema|duplicate entries for key")
 _GONE_SECONDS = 30
 
 
@@ -87,13 +88,26 @@ class Journal:
         if present:
             await self._adopt(place, present)
         async with self._making_anew(place, body):
+            await self._write(place, body, exists=bool(present))
+
+    async def _write(self, place: Place, body: Json, *, exists: bool) -> None:
+        try:
             await self._api.patch(*place, body, how="apply", manager=MANAGER)
+        except ApiError as error:
+            if not _NOT_FOR_APPLY.search(str(error)):
+                raise
+            # An apply refuses unknown fields and repeated list keys, which clusterctl's plain writes get away with.
+            if exists:
+                await self._api.patch(*place, body, manager=MANAGER)
+            else:
+                await self._api.create(place.kind, body, manager=MANAGER)
 
     async def _adopt(self, place: Place, present: Json) -> None:
         """Takes over the fields that clusterctl wrote, so that an apply removes those that a new release lacks."""
         entries = [dict(each) for each in present["metadata"].get("managedFields", ())]
         theirs = [each for each in entries if each.get("manager") in _EARLIER_INSTALLERS and "subresource" not in each]
-        if theirs and place.kind != Namespace.KIND and all(each.get("manager") != MANAGER for each in entries):
+        is_applied = any((each.get("manager"), each.get("operation")) == (MANAGER, "Apply") for each in entries)
+        if theirs and place.kind != Namespace.KIND and not is_applied:
             theirs[0] |= {"manager": MANAGER, "operation": "Apply"}
             await self._api.patch(*place, {"metadata": {"managedFields": entries}}, manager=MANAGER)
 
@@ -109,7 +123,7 @@ class Journal:
                 raise
             await self._api.delete(*place)
             await wait_until_gone(self._api, place)
-            await self._api.patch(*place, _as_new(body, "managedFields"), how="apply", manager=MANAGER)
+            await self._write(place, _as_new(body, "managedFields"), exists=False)
 
     async def delete(self, place: Place) -> None:
         self._before.setdefault(place, await read(self._api, place))

@@ -4,15 +4,17 @@ import base64
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from capyard.api import keys
 from capyard.api.inventory import ProviderName
 from capyard.errors import BadInput, Failure
 from capyard.install.providers import components
-from capyard.kube.api import Api, Query
+from capyard.kube.api import Api, KubeError, Query
 from capyard.kube.core import Pod
 from capyard.kube.objects import Json, Unstructured, dig
+from capyard.kube.paths import object_path
 from capyard.query import providers, waiting
 from capyard.query.waiting import Awaited
 
@@ -91,7 +93,18 @@ async def _pod_trouble(api: Api, deployment: Unstructured) -> str:
         waits = [each.state.waiting for each in pod.status.container_statuses if each.state.waiting]
         unmet = [each for each in pod.status.conditions if each.status == "False"]
         if causes := [f"{each.reason}: {each.message}" for each in waits or unmet]:
-            return f". Pod {pod.name}: {causes[0].rstrip(': ')}"
+            return f". Pod {pod.name}: {causes[0].rstrip(': ')}{await _last_words(api, pod)}"
+    return ""
+
+
+async def _last_words(api: Api, pod: Pod) -> str:
+    """The end of the log of a container that has exited, as indented lines."""
+    for container in pod.status.container_statuses:
+        if container.last_state.terminated:
+            path = f"{object_path(Pod.KIND, pod.key)}/log?container={container.name}&previous=true&tailLines=3"
+            with suppress(KubeError):
+                log = (await api.request("GET", path, timeout=10)).decode(errors="replace")
+                return "".join(f"\n    {line}" for line in log.splitlines())
     return ""
 
 

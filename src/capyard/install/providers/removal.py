@@ -11,7 +11,7 @@ from capyard.install.providers import certificates, journal
 from capyard.install.providers.components import WEBHOOKS
 from capyard.install.providers.journal import Place
 from capyard.install.providers.managers import Runner
-from capyard.install.stored_crds import CRD
+from capyard.install.stored_crds import CRD, MANAGER
 from capyard.kube.api import Api, NotFound, Query
 from capyard.kube.core import CustomResourceDefinition, Namespace, Secret
 from capyard.kube.objects import GroupKind, Key, Kind, Resource, Unstructured, dig
@@ -51,9 +51,9 @@ async def components_of(api: Api, provider: ProviderName, namespace: str) -> lis
     async def find(wanted: GroupKind) -> list[Place]:
         if (kind := await catalog.preferred(wanted)) is None:
             return []
-        # Users copy these labels onto their credentials, so that clusterctl moves them.
-        where = namespace if kind.kind in ("Secret", "ConfigMap") else ""
-        found = (await api.list(Query(kind, where, _selector(provider), metadata_only=True))).decode(Resource)
+        found = (await api.list(Query(kind, labels=_selector(provider), metadata_only=True))).decode(Resource)
+        if kind.kind in ("Secret", "ConfigMap"):  # Users copy these labels onto credentials, for clusterctl's move.
+            found = [o for o in found if o.namespace == namespace or _was_written_by(o, journal.MANAGER, MANAGER)]
         # An authority goes before its certificates, which the leader would issue again.
         found.sort(key=lambda obj: obj.labels.get(certificates.LABEL) != certificates.AUTHORITY)
         return [Place(kind, obj.key) for obj in found if not obj.metadata.owner_references]
@@ -66,8 +66,8 @@ async def crds_of(api: Api, provider: Installed) -> list[CustomResourceDefinitio
     """Its own CRDs, and those that its manager has created, which only that manager can convert."""
 
     def is_its(crd: CustomResourceDefinition) -> bool:
-        if label := crd.labels.get(keys.PROVIDER):
-            return label == str(provider.provider)
+        if label := crd.labels.get(keys.PROVIDER):  # Ours have it too, and a user may call a provider `local`.
+            return label == str(provider.provider) and keys.PROVIDER_API not in crd.labels
         service = dig(crd.spec.conversion.webhook.client_config, "service")
         return Key(dig(service, "namespace"), dig(service, "name")) in services
 
@@ -97,10 +97,13 @@ async def check_unused(api: Api, provider: Installed, crds: Sequence[CustomResou
 
 def _came_with(provider: Installed, obj: Resource) -> bool:
     """Whether an object is one of the components, and nothing depends on it."""
-    writers = {entry.manager for entry in obj.metadata.managed_fields}
     is_labelled = provider.provider.labels.items() <= obj.labels.items()
     is_free = not (obj.metadata.finalizers or obj.metadata.owner_references)
-    return is_labelled and is_free and not writers.isdisjoint((journal.MANAGER, "clusterctl"))
+    return is_labelled and is_free and _was_written_by(obj, journal.MANAGER, "clusterctl")
+
+
+def _was_written_by(obj: Resource, *managers: str) -> bool:
+    return any(entry.manager in managers for entry in obj.metadata.managed_fields)
 
 
 async def _callers(api: Api, provider: Installed) -> list[str]:

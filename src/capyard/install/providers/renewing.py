@@ -17,7 +17,7 @@ from capyard.install import renewal, upstream
 from capyard.install.providers import certificates, components
 from capyard.install.providers.certificates import Authority
 from capyard.install.stored_crds import CRD, MANAGER
-from capyard.kube import deep_json, pki
+from capyard.kube import deep_json
 from capyard.kube.api import Api, Conflict, KubeError, NotFound, Query
 from capyard.kube.core import Secret
 from capyard.kube.informer import Informer
@@ -62,13 +62,13 @@ class Renewer:
     async def _check_all(self) -> bool:
         """Returns whether all is well. One provider's trouble does not hold up the others."""
         is_well = True
-        for secret in [each for each in self._secrets if each.labels[certificates.LABEL] == certificates.AUTHORITY]:
+        for secret in self._secrets.lookup(_role, certificates.AUTHORITY):
             try:
                 authority = Authority.read(secret)
                 await self._renew(secret, authority)
                 for kind, store in self._callers.items():
                     await self._inject(authority, kind, list(store))
-            except (KubeError, Failure, pki.PkiError) as error:
+            except (KubeError, Failure, ValueError) as error:
                 log.warning("Cannot keep the certificates of %s: %s", secret.labels.get(keys.PROVIDER), error)
                 is_well = False
         return is_well
@@ -110,6 +110,10 @@ class Renewer:
             )
             patch["metadata"] = {"resourceVersion": obj["metadata"]["resourceVersion"]}
             await self._api.patch(kind, key, patch, manager=MANAGER)
+
+
+def _role(secret: Secret) -> list[str]:
+    return [secret.labels.get(certificates.LABEL, "")]
 
 
 def _warn(failure: str | None) -> None:

@@ -6,7 +6,7 @@ from capyard.api.clusterclass import ClusterClass
 from capyard.api.inventory import ProviderName, ProviderType
 from capyard.errors import BadInput
 from capyard.install.providers.releases import Release
-from capyard.kube.api import Api, NotFound
+from capyard.kube.api import Api
 from capyard.kube.objects import Json, Key, dig, group_of
 from capyard.manifests.templates.substitution import Template
 from capyard.query import providers
@@ -58,11 +58,3 @@ def _class_keys(objects: Sequence[Json]) -> Iterator[Key]:
 
 def _key(obj: Json) -> Key:
     return Key(obj["metadata"].get("namespace", ""), obj["metadata"].get("name", ""))
-
-
-async def has_class(api: Api, key: Key) -> bool:
-    try:
-        await api.get(ClusterClass.KIND, key)
-    except NotFound:
-        return False
-    return True
