@@ -146,6 +146,7 @@ def test_a_refusal_by_the_server_shows_no_credential(acme, monkeypatch):
     assert "123456789012" not in result.err and acme.state() == []
 
 
+@pytest.mark.e2e
 def test_what_only_an_apply_would_refuse_is_installed_as_clusterctl_installs_it(acme):
     text = releases.components(acme.name, args=["TWICE", "TWICE"]).replace(
         "containers:", "unknown: 1\n      containers:"
@@ -204,6 +205,7 @@ def test_an_interrupted_upgrade_is_rolled_back(acme, number, status):
     assert command.returncode == status and acme.state() == before
 
 
+@pytest.mark.e2e
 def test_cert_manager_takes_over_and_what_clusterctl_installed_can_be_upgraded(acme):
     acme.installed()
     crds = acme.kube.apply([schemaless_crd("cert-manager.io", kind, "v1") for kind in ("Certificate", "Issuer")])

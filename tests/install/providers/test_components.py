@@ -1,6 +1,7 @@
 """From a components file and clusterctl's configuration to the objects that are applied."""
 
 import base64
+import json
 import random
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from capyard.api.inventory import ProviderName, ProviderType, ProviderVersion, init_command
 from capyard.commands.providers import changing
 from capyard.errors import BadInput
-from capyard.install.providers import components, known, sources
+from capyard.install.providers import certificates, components, known, managers, rights, sources
 from capyard.install.providers.config import Config
 from capyard.kube import yaml
 from capyard.manifests.templates.substitution import Template
@@ -107,3 +108,27 @@ def test_an_error_shows_no_value_of_a_variable():
         sources.hidden(text, [profile, "hunter22", "true"])
         == "bad value [hidden], key [hidden], token [hidden], and true"
     )
+
+
+def test_damaged_components_are_refused_or_passed_on_and_never_crash(config_of):
+    config, draw, refused = config_of(""), random.Random(2), 0
+
+    def places(value):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key]) if isinstance(value[key], dict | list) else ()
+
+    text = json.dumps(objects())
+    for _ in range(300):
+        holder, key = draw.choice(list(places(damaged := json.loads(text))))
+        holder[key] = draw.choice([None, 7, "", "\u00e9", [], [7], {}, {"a": []}])
+        template = Template.parse(yaml.dump_all(damaged), "c.yaml")
+        try:
+            package = sources.package(sources.Fetched(sources.Request(ACME), "v1.0.0", template), {}, config)
+        except BadInput as error:
+            refused += "c.yaml" in str(error)
+            continue
+        labelled = [components.labelled(obj, ACME) for obj in package.objects]
+        rights.manifests(ACME, managers.with_environment(labelled, ACME, "n", {"A": b""}), issues_certificates=True)
+        certificates.wanted_by(labelled)
+    assert refused > 50

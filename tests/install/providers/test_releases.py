@@ -100,6 +100,25 @@ async def test_the_token_for_github_com_goes_to_no_other_host(fetch, monkeypatch
         assert {login for _, login in server.requests} == {None}
 
 
+async def test_a_known_provider_is_looked_up_on_github_com(tmp_path, monkeypatch):
+    asked = []
+
+    class Recorder:
+        async def get(self, url, token="", accept=""):
+            asked.append((str(url), token))
+            return b'[{"tag_name": "v1.1.8"}]' if accept else SERIES.encode()
+
+    monkeypatch.setenv("GITHUB_TOKEN", "t0ken")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    await sources.fetch(sources.Request(ACME._replace(name="hetzner")), ["v1beta2"], Config.read(None), Recorder())
+    project = "syself/cluster-api-provider-hetzner"
+    assert asked == [
+        (f"https://api.github.com/repos/{project}/releases?per_page=100&page=1", "t0ken"),
+        (f"https://github.com/{project}/releases/download/v1.1.8/metadata.yaml", ""),
+        (f"https://github.com/{project}/releases/download/v1.1.8/{COMPONENTS}", ""),
+    ]
+
+
 async def test_a_refusal_names_the_tokens_variable_and_no_secret(fetch, monkeypatch):
     monkeypatch.setenv("GITLAB_ACCESS_TOKEN", "wr0ng")
     async with Server(releases("v1.1.0"), token="t0ken").running() as server:

@@ -12,12 +12,12 @@ import msgspec
 
 from capyard.api import keys
 from capyard.api.inventory import ProviderName
-from capyard.errors import BadInput, Failure
+from capyard.errors import Failure
 from capyard.install import renewal
 from capyard.install.providers.components import INJECT_CA
 from capyard.kube import pki
 from capyard.kube.core import Secret
-from capyard.kube.objects import Json, Key, Model, dig, group_of
+from capyard.kube.objects import Json, Key, Model, group_of
 
 GROUP = "cert-manager.io"
 LABEL = f"{keys.OURS}certificates"
@@ -120,18 +120,9 @@ def is_for_cert_manager(obj: Json) -> bool:
 
 
 def wanted_by(objects: Sequence[Json]) -> list[Wanted]:
-    """What the Certificates among the components ask for. Raises BadInput."""
-    found = []
-    for obj in objects:
-        if is_for_cert_manager(obj) and obj["kind"] == "Certificate":
-            spec, metadata = obj.get("spec"), obj["metadata"]
-            try:
-                found.append(msgspec.convert((spec if isinstance(spec, dict) else {}) | metadata, Wanted))
-            except msgspec.ValidationError as error:
-                raise BadInput(f"Certificate {metadata['name']}: spec: {error}.") from None
-            if not all(name and name.isascii() for name in dig(spec, "dnsNames") or ()):
-                raise BadInput(f"Certificate {metadata['name']}: spec.dnsNames: each must be a name in ASCII.")
-    return found
+    """What the Certificates among the components ask for."""
+    found = (obj for obj in objects if (obj["apiVersion"], obj["kind"]) == (f"{GROUP}/v1", "Certificate"))
+    return [msgspec.convert(obj["spec"] | obj["metadata"], Wanted) for obj in found]
 
 
 def asks_for_injection(annotations: Mapping[str, str]) -> bool:

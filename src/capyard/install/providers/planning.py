@@ -87,8 +87,7 @@ async def _with_environment(api: Api, package: Package, env: Mapping[str, str]) 
 def _distrust_unprobed(objects: list[Json]) -> None:
     """A Pod with no readiness probe is available from its first moment, even if its manager exits a second later."""
     for deployment in of_kind(objects, "Deployment"):
-        containers = list(components.containers([deployment]))
-        if containers and not any("readinessProbe" in each for each in containers):
+        if not any("readinessProbe" in each for each in components.containers([deployment])):
             deployment["spec"].setdefault("minReadySeconds", _UNPROBED_SECONDS)
 
 
@@ -110,7 +109,7 @@ async def _secret(api: Api, key: Key) -> Secret | None:
 def _mark_for_restart(objects: list[Json]) -> None:
     """Changes each Pod template, since a manager reads new credentials only when it starts."""
     for deployment in of_kind(objects, "Deployment"):
-        metadata = deployment.setdefault("spec", {}).setdefault("template", {}).setdefault("metadata", {})
+        metadata = deployment["spec"]["template"].setdefault("metadata", {})
         metadata.setdefault("annotations", {})[_RESTARTED] = datetime.now(UTC).isoformat()
 
 

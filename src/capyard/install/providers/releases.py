@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -40,12 +40,18 @@ class Release:
     version: str
     repository: Repository
     overrides: Path
+    _read: dict[str, tuple[str, str] | None] = field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
         return f"{self.provider} {self.version}"
 
     async def text(self, name: str) -> tuple[str, str] | None:
         """A file of the release, or its override, with where it was found. None if there is neither."""
+        if name not in self._read:
+            self._read[name] = await self._fetch(name)
+        return self._read[name]
+
+    async def _fetch(self, name: str) -> tuple[str, str] | None:
         override = self.overrides / str(self.provider) / self.version / name
         data, place = repositories.read_file(override), str(override)
         if data is None:

@@ -10,12 +10,12 @@ from capyard.api import versions
 from capyard.api.inventory import ProviderName, ProviderVersion
 from capyard.errors import BadInput, Failure
 from capyard.files import local_path
-from capyard.install.providers import components, downloads, releases, repositories
+from capyard.install.providers import components, downloads, releases, repositories, shapes
 from capyard.install.providers.config import Config
 from capyard.install.providers.downloads import Downloads
 from capyard.kube import yaml
 from capyard.kube.api import KubeError
-from capyard.kube.objects import Json, dig
+from capyard.kube.objects import Json
 from capyard.manifests.templates import render
 from capyard.manifests.templates.substitution import Template
 from capyard.query.providers import Installed
@@ -109,28 +109,14 @@ def package(fetched: Fetched, values: dict[str, str], config: Config) -> Package
     """Raises BadInput if the components are malformed."""
     request, provider = fetched.request, fetched.request.provider
     objects = components.parse(fetched.template, values)
-    for crd in components.of_kind(objects, components.CRD):
-        _check_crd(crd, fetched.template.source)
+    for obj in objects:
+        shapes.check(obj, fetched.template.source)
     version = fetched.version or _version_of_image(objects)
     components.change_images(objects, partial(config.image, provider))
     namespace = request.namespace or components.own_namespace(objects) or f"{provider.name.replace('.', '-')}-system"
     release = ProviderVersion(type=provider.type, name=provider.name, version=version, from_file=bool(request.file))
     used = sorted(name for name in fetched.template.names() if values.get(name))
     return Package(release, namespace, components.placed(objects, namespace), used, request.replaces)
-
-
-def _check_crd(crd: Json, source: str) -> None:
-    """Checks the fields that are read before the API server has seen them."""
-    listed = dig(crd, "spec", "versions")
-    stated = [dig(crd, "spec", *path.split(".")) for path in ("group", "scope", "names.kind", "names.plural")]
-    is_whole = isinstance(listed, list) and all(
-        isinstance(each, dict) and {"name", "served", "storage"} <= each.keys() for each in listed
-    )
-    if not (is_whole and all(isinstance(each, str) for each in stated) and any(each["storage"] for each in listed)):
-        raise BadInput(
-            f"{source}: {components.CRD} {crd['metadata']['name']}: spec needs a group, a scope, names, and versions "
-            "of which one is stored."
-        )
 
 
 def _version_of_image(objects: Sequence[Json]) -> str:
