@@ -111,6 +111,8 @@ def test_init_installs_a_provider_once_and_delete_removes_it(acme, monkeypatch):
     assert (again.status, again.out) == (0, "") and "installed already" in again.err
     assert f"capyard upgrade provider {acme.label}:v1.0.1" in acme.init(version=":v1.0.1").err
 
+    assert f"Nothing renews the certificates of {acme.label}" in acme.run("uninstall").err
+
     acme.create_object()
     refused = acme.run("delete", "provider", acme.name)
     assert refused.status == 1 and "AcmeCluster default/web" in refused.err

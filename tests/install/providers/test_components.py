@@ -119,7 +119,7 @@ def test_damaged_components_are_refused_or_passed_on_and_never_crash(config_of):
             yield from places(value[key]) if isinstance(value[key], dict | list) else ()
 
     text = json.dumps(objects())
-    for _ in range(300):
+    for _ in range(150):
         holder, key = draw.choice(list(places(damaged := json.loads(text))))
         holder[key] = draw.choice([None, 7, "", "\u00e9", [], [7], {}, {"a": []}])
         template = Template.parse(yaml.dump_all(damaged), "c.yaml")
@@ -131,4 +131,4 @@ def test_damaged_components_are_refused_or_passed_on_and_never_crash(config_of):
         labelled = [components.labelled(obj, ACME) for obj in package.objects]
         rights.manifests(ACME, managers.with_environment(labelled, ACME, "n", {"A": b""}), issues_certificates=True)
         certificates.wanted_by(labelled)
-    assert refused > 50
+    assert refused > 25

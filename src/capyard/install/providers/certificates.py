@@ -119,10 +119,13 @@ def is_for_cert_manager(obj: Json) -> bool:
     return group_of(obj["apiVersion"]) == GROUP
 
 
+def is_certificate(obj: Json) -> bool:
+    return is_for_cert_manager(obj) and obj["kind"] == "Certificate"
+
+
 def wanted_by(objects: Sequence[Json]) -> list[Wanted]:
     """What the Certificates among the components ask for."""
-    found = (obj for obj in objects if (obj["apiVersion"], obj["kind"]) == (f"{GROUP}/v1", "Certificate"))
-    return [msgspec.convert(obj["spec"] | obj["metadata"], Wanted) for obj in found]
+    return [msgspec.convert(obj["spec"] | obj["metadata"], Wanted) for obj in objects if is_certificate(obj)]
 
 
 def asks_for_injection(annotations: Mapping[str, str]) -> bool:

@@ -3,7 +3,17 @@
 import msgspec
 
 from capyard.errors import BadInput
+from capyard.install.providers import certificates
 from capyard.kube.objects import Json, Model
+
+
+class _Metadata(Model):
+    labels: Json = msgspec.field(default_factory=dict)
+    annotations: Json = msgspec.field(default_factory=dict)
+
+
+class _Object(Model):
+    metadata: _Metadata
 
 
 class _Version(Model):
@@ -28,7 +38,7 @@ class _CrdSpec(Model):
             raise ValueError("Exactly one version must be stored")
 
 
-class _Crd(Model):
+class _Crd(_Object):
     spec: _CrdSpec
 
 
@@ -41,12 +51,8 @@ class _PodSpec(Model):
     init_containers: tuple[_Container, ...] = ()
 
 
-class _PodMetadata(Model):
-    annotations: Json = msgspec.field(default_factory=dict)
-
-
 class _PodTemplate(Model):
-    metadata: _PodMetadata = _PodMetadata()
+    metadata: _Metadata = _Metadata()
     spec: _PodSpec
 
 
@@ -54,7 +60,7 @@ class _WorkloadSpec(Model):
     template: _PodTemplate
 
 
-class _Workload(Model):
+class _Workload(_Object):
     spec: _WorkloadSpec
 
 
@@ -63,7 +69,7 @@ class _Rule(Model):
     verbs: tuple[str, ...] = ()
 
 
-class _Role(Model):
+class _Role(_Object):
     rules: tuple[_Rule, ...] = ()
 
 
@@ -77,26 +83,24 @@ class _CertificateSpec(Model):
             raise ValueError("Each name and address must be ASCII text")
 
 
-class _Certificate(Model):
+class _Certificate(_Object):
     spec: _CertificateSpec
 
 
-_SHAPES: dict[tuple[str, str], type[Model]] = {
-    ("apiextensions.k8s.io/v1", "CustomResourceDefinition"): _Crd,
-    ("apps/v1", "Deployment"): _Workload,
-    ("rbac.authorization.k8s.io/v1", "ClusterRole"): _Role,
-    ("cert-manager.io/v1", "Certificate"): _Certificate,
+_SHAPES: dict[str, tuple[str, type[_Object]]] = {
+    "CustomResourceDefinition": ("apiextensions.k8s.io/v1", _Crd),
+    "Deployment": ("apps/v1", _Workload),
+    "ClusterRole": ("rbac.authorization.k8s.io/v1", _Role),
 }
 
 
 def check(obj: Json, source: str) -> None:
     """Raises BadInput, which names the file, the object and the field."""
     where = f"{source}: {obj['kind']} {obj['metadata']['name']}"
-    for (api_version, kind), shape in _SHAPES.items():
-        if obj["kind"] == kind and obj["apiVersion"] == api_version:
-            try:
-                msgspec.convert(obj, shape)
-            except msgspec.ValidationError as error:
-                raise BadInput(f"{where}: {str(error).replace('$.', '')}.") from None
-        elif obj["kind"] == kind and kind != "Certificate":  # Other groups have a Certificate too.
-            raise BadInput(f"{where}: apiVersion must be {api_version}.")
+    api_version, shape = _SHAPES.get(obj["kind"], (obj["apiVersion"], _Object))
+    if obj["apiVersion"] != api_version:
+        raise BadInput(f"{where}: apiVersion must be {api_version}.")
+    try:
+        msgspec.convert(obj, _Certificate if certificates.is_certificate(obj) else shape)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{where}: {str(error).replace('$.', '')}.") from None
