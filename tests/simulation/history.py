@@ -13,14 +13,14 @@ from unittest.mock import patch
 from capyard.engine import manager, status_queue
 from capyard.kube.api import ApiError
 from capyard.simulator import clock
-from tests.simulation import copies, edits, faults, freezes, rest, restores, shapes
+from tests.simulation import classes, copies, edits, faults, freezes, rest, restores, shapes
 from tests.simulation import objects as o
 from tests.simulation.faulty_api import CALM
 from tests.simulation.stage import Stage
 from tests.simulation.trace import Broken, Trace
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
-_OPERATIONS = edits.WEIGHTS | {restores.back_up: 4, restores.restore: 7, copies.drill: 3}
+_DISASTERS = {restores.back_up: 4, restores.restore: 7, copies.drill: 3}
 
 
 class Result(NamedTuple):
@@ -35,13 +35,13 @@ class Result(NamedTuple):
         return "\n".join([*left_out, *shown, verdict])
 
 
-async def random_story(stage):
+async def random_story(stage, share_of_classes=0.25):
     rng = stage.rng
     if rng.random() < 0.25:
         stage.trace.fault("foreign provider")
         stage.has_foreign_provider = True
-    await create(stage, shapes.draw(rng))
-    await _storm(stage, [restores.back_up, *_draw(rng, _OPERATIONS, rng.choice([0, 0, 1, 2]))])
+    await create(stage, (classes if rng.random() < share_of_classes else shapes).draw(rng))
+    await _storm(stage, [restores.back_up, *_operations(stage, rng.choice([0, 0, 1, 2]))])
     for _ in range(rng.randint(1, 3)):
         if not await rest.come_to_rest(stage):
             break
@@ -49,7 +49,7 @@ async def random_story(stage):
             await copies.take_over_from_a_live_plane(stage)
         elif rng.random() < 0.2 and not await frozen_round(stage):
             break
-        await _storm(stage, _draw(rng, _OPERATIONS, rng.randint(1, 4)))
+        await _storm(stage, _operations(stage, rng.randint(1, 4)))
     # Some are deleted in the middle of whatever is going on.
     if rng.random() < 0.7 and await rest.come_to_rest(stage):
         await rest.check_a_restart_writes_nothing(stage)
@@ -60,8 +60,8 @@ async def random_story(stage):
 async def frozen_round(stage):
     """Edits and faults during a freeze, in which no Machine may be made from an edit. Returns as `come_to_rest`."""
     await freezes.begin(stage)
-    waiting = _draw(stage.rng, freezes.WEIGHTS, stage.rng.randint(1, 2))
-    await _storm(stage, [*waiting, *_draw(stage.rng, _OPERATIONS, stage.rng.randint(1, 4))])
+    waiting = _draw(stage.rng, classes.WAITING if stage.topology else freezes.WEIGHTS, stage.rng.randint(1, 2))
+    await _storm(stage, [*waiting, *_operations(stage, stage.rng.randint(1, 4))])
     if is_at_rest := await rest.come_to_rest(stage):
         freezes.check_that_the_cluster_says_so(stage)
     await freezes.end(stage)
@@ -83,7 +83,10 @@ def plain_story(manifests, *operations):
 
 async def create(stage, manifests):
     stage.manifests = manifests
-    stage.expected.has_health_check = any(obj["kind"] == "MachineHealthCheck" for obj in manifests)
+    stage.expected.has_health_check = any("unhealthyNodeConditions" in str(obj) for obj in manifests)
+    if any(obj["kind"] == "ClusterClass" for obj in manifests):
+        stage.trace.fault("class")
+        stage.topology = classes.ExpectedTopology(stage)
     stage.new_plane().start()
     for obj in (shapes.NAMESPACE, *manifests):
         stage.trace.note(o.OPERATOR, f"create {o.title(obj)} {obj.get('spec', {}).get('replicas', '')}".rstrip())
@@ -106,6 +109,10 @@ def run(seed, story=random_story):
     finally:
         gc.enable()
         gc.collect()
+
+
+def _operations(stage, count):
+    return _draw(stage.rng, (classes if stage.topology else edits).WEIGHTS | _DISASTERS, count)
 
 
 def _draw(rng, weights, count):

@@ -41,7 +41,10 @@ def _refers(holder, obj):
 def _owner(obj, objects, by_title):
     """Its kind, its name, and whether it is the controller. None where the table gives none."""
     labels, name = o.labels(obj), o.name(obj)
+    control_plane = next((o.name(each) for each in objects if each["kind"] == "KubeadmControlPlane"), None)
     match obj["kind"]:
+        case "KubeadmControlPlane" | "SimCluster" if "topology.cluster.x-k8s.io/owned" in labels:
+            return "Cluster", o.CLUSTER, True
         case "Machine":
             kinds = (kind for kind in ("KubeadmControlPlane", "MachinePool", "MachineSet"))
             return next(
@@ -65,7 +68,7 @@ def _owner(obj, objects, by_title):
         case "SimMachineTemplate" | "KubeadmConfigTemplate":
             return _CLUSTER if any(_refers(each, obj) for each in objects if each["kind"] in o.PARENT_LABELS) else None
         case "Secret" if name in _OF_THE_CLUSTER:
-            return ("KubeadmControlPlane", "c-cp", True) if "KubeadmControlPlane c-cp" in by_title else _CLUSTER
+            return ("KubeadmControlPlane", control_plane, True) if control_plane else _CLUSTER
         case "Secret" if f"KubeadmConfig {name}" in by_title:
             return "KubeadmConfig", name, True
         case "ClusterResourceSetBinding" | "ConfigMap" if name in (o.CLUSTER, "addon"):

@@ -43,6 +43,8 @@ async def come_to_rest(stage):
     else:
         _check_the_graph(stage)
         stage.expected.rest()
+        if stage.topology:
+            stage.topology.rest()
     return True
 
 
@@ -326,8 +328,8 @@ async def _check_nothing_is_left(stage):
 
 
 def _is_the_operators(obj, plane):
-    """Add-ons outlive a cluster. So does what nothing in it referred to: a template, or a part that was restored."""
-    if o.name(obj) in ("addon", "addons"):
+    """Add-ons and a class outlive a cluster. So does what it did not refer to: a template, or a restored part."""
+    if o.name(obj) in ("addon", "addons", "k"):
         return True
     is_restored = obj["metadata"]["uid"] in plane.restored and obj["kind"] in ("SimMachine", "KubeadmConfig", "Secret")
     is_unused = obj["kind"].endswith("Template") or (is_restored and not o.name(obj).endswith("-ca"))

@@ -103,7 +103,7 @@ async def restore_all_but(stage, kind, prefix):
     objects = [saved(obj, keeps_owners=False) for obj in stage.plane.objects()]
     late = [obj for obj in objects if obj["kind"] == kind and o.name(obj).startswith(prefix)]
     stage.plane.stop()
-    await _begin(stage, [obj for obj in objects if obj not in late], in_place=True)
+    await begin(stage, [obj for obj in objects if obj not in late], in_place=True)
     return late
 
 
@@ -176,13 +176,13 @@ async def object_by_object(stage, stored, *, in_place=False):
     if rng.random() < 0.4 and len(objects) > 3:
         late = rng.sample(objects, rng.randint(1, len(objects) // 3))
         trace.fault("partial restore", f"without {', '.join(map(o.title, late))}")
-    await _begin(stage, [obj for obj in objects if obj not in late], in_place)
+    await begin(stage, [obj for obj in objects if obj not in late], in_place)
     if late:
         await asyncio.sleep(rng.choice([40, 100, 300]))
         await deliver(stage, late)
 
 
-async def _begin(stage, objects, in_place):
+async def begin(stage, objects, in_place):
     plane = stage.new_plane(in_place=in_place)
     plane.start()
     await plane.create(shapes.NAMESPACE)

@@ -46,6 +46,8 @@ class Stage:
         self.has_lost_objects = False
         """Set once a backup has been restored that was old, or taken in the middle of a deletion."""
         self.manifests, self.backups, self.put_back = [], [], []
+        self.topology = None
+        """What the topology may write, if the cluster has one."""
         self.policy = None
         """The RolloutPolicy that every plane has, as Git would see to."""
         self.after_write = []
@@ -126,6 +128,8 @@ class Stage:
             return
         if change.user.startswith("system:"):
             self.trace.note("collector", f"{change.verb} {o.title(change.new or change.old)}")
+        if self.topology:
+            self.topology.stored(change)
         self.witness.stored(change, plane)
 
     def _site_changed(self, site, record):

@@ -16,7 +16,7 @@ FAULTS = {
     *("refused", "lost answer", "conflict", "slow", "stale event", "dropped event"),
     *("shuffled restore", "partial restore", "old restore", "dead UIDs", "no owners", "etcd snapshot", "API upgrade"),
     *("drill", "copied store", "copy without a route", "takeover from a live plane", "foreign provider"),
-    *("restore in place", "freeze"),
+    *("restore in place", "freeze", "class", "Cluster from Git"),
 }
 
 run = cache(history.run)
