@@ -133,3 +133,29 @@ async def undo(
     async with selected(objects, among, target) as (finder, subjects):
         intents = await each(subjects, lambda subject: undone(finder, subject, to_revision))
         await carry_out(finder.client, intents, course, "Roll back")
+
+
+@app.command(sort_key=5)
+async def release(
+    *objects: Objects, among: Among = ANYWHERE, course: Course = DEFAULT_COURSE, target: Target = DEFAULT_TARGET
+) -> None:
+    """Roll out a cluster's waiting change now, whatever its RolloutPolicy says."""
+    from capyard.query.catalog import each
+    from capyard.steering import releases
+
+    async with selected(objects, among, target) as (finder, subjects):
+        intents = await each(subjects, lambda subject: releases.released(finder, subject))
+        await carry_out(finder.client, intents, course, "Release")
+
+
+@app.command(sort_key=6)
+async def accept(
+    *objects: Objects, among: Among = ANYWHERE, output: Output = None, target: Target = DEFAULT_TARGET
+) -> None:
+    """Let the clusters go on that a cluster's failed rollout has halted."""
+    from capyard.query.catalog import each
+    from capyard.steering import releases
+
+    async with selected(objects, among, target) as (finder, subjects):
+        intents = await each(subjects, lambda subject: releases.accepted(finder, subject))
+        await carry_out(finder.client, intents, Course(output=output))

@@ -35,4 +35,4 @@ async def scale(
     async with selected(objects, among, target) as (finder, subjects):
         intents = await each(subjects, lambda subject: scaling.scale(finder, subject, replicas, current_replicas))
         shrinks = any((intent.subject.part.field(int, "spec", "replicas") or 0) > replicas for intent in intents)
-        await carry_out(finder.client, intents, course, "Scale" if shrinks else "")
+        await carry_out(finder.client, intents, course, "Scale" if shrinks else "", is_scaling=True)

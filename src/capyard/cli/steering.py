@@ -84,7 +84,9 @@ async def selected(
         yield finder, await finder.subjects(selection)
 
 
-async def carry_out(client: "Client", intents: Sequence["Intent"], course: Course, action: str = "") -> None:
+async def carry_out(
+    client: "Client", intents: Sequence["Intent"], course: Course, action: str = "", *, is_scaling: bool = False
+) -> None:
     """Asks, writes, waits and reports. `action` begins the question, and is empty if no Machine can be lost."""
     from capyard.steering import edits
 
@@ -92,7 +94,7 @@ async def carry_out(client: "Client", intents: Sequence["Intent"], course: Cours
     if not course.dry_run:
         await edits.write(client, intents, lambda intent: announce_result(intent, course))
         if course.wait:
-            await wait_for(client, [intent.subject for intent in intents], course.timeout)
+            await wait_for(client, [intent.subject for intent in intents], course.timeout, is_scaling=is_scaling)
     print_results([result_of(intent) for intent in intents], plan, course)
 
 
@@ -116,12 +118,14 @@ async def agreed_plan(
     return plan
 
 
-async def wait_for(client: "Client", subjects: Sequence["Subject"], timeout: float) -> None:
+async def wait_for(
+    client: "Client", subjects: Sequence["Subject"], timeout: float, *, is_scaling: bool = False
+) -> None:
     from capyard.cli.progress import progress
     from capyard.commands import steering
 
     with progress() as report:
-        await steering.wait(client, subjects, report, timeout)
+        await steering.wait(client, subjects, report, timeout, is_scaling=is_scaling)
 
 
 def announce_result(intent: "Intent", course: Course) -> None:

@@ -57,16 +57,19 @@ async def wait_until_reached(
     timeout: float,
     advice: str = "The controllers go on. `capyard describe cluster NAME` shows more.",
     supplied: Collection[str] = (),
+    *,
+    is_scaling: bool = False,
 ) -> None:
     """Watches the goals until each has reached its spec.
 
     Raises Failure after `timeout` seconds, and at once on a pause or a failure that only a person can mend. `supplied`
     names objects that have just been written, as `Kind name`, so that a status that still misses one is not believed.
+    Scaling does not wait for a change that a RolloutPolicy holds back.
     """
     clock, catalog = asyncio.get_running_loop().time, Catalog(client)
     deadline = clock() + timeout
     while goals:
-        watch = _Watch(goals, await _queries(client, catalog, goals), supplied)
+        watch = _Watch(goals, await _queries(client, catalog, goals), supplied, is_scaling)
         if pending := await waiting.wait(
             client, watch.served, watch.judge, watch.passing_to(report), deadline - clock()
         ):
@@ -115,6 +118,7 @@ class _Watch:
     goals: Sequence[Address]
     served: Mapping[Query, ProviderKind]
     supplied: Collection[str]
+    is_scaling: bool
     lacks_a_kind: bool = False
     """Whether a Cluster has got a control plane of a kind that is not watched, as one made from a class does."""
     _blockers: Mapping[str, str] = field(default_factory=dict)
@@ -129,7 +133,9 @@ class _Watch:
         self.lacks_a_kind = any((kind, key.namespace) not in watched for kind, key in references)
         if self.lacks_a_kind:
             return [Awaited("The control plane", done=True, state="has been named")]
-        found = awaited(self.goals, objects)
+        found = [
+            replace(x, done=True) if x.waits_its_turn and self.is_scaling else x for x in awaited(self.goals, objects)
+        ]
         if time.monotonic() - self._diagnosed_at >= _DIAGNOSIS_SECONDS:
             pending = {each.subject for each in found if not each.done}
             self._blockers = blockers_of(pending, objects, datetime.now(UTC), self.supplied)
@@ -229,9 +235,11 @@ def _progress_of(subject: ProviderObject, sets: Sequence[ProviderObject]) -> Awa
         done, state = False, "waiting for its controller"
     elif done and (under_way or (kind == _DEPLOYMENT and not _rolled_out(subject, sets))):
         done, state = False, f"{state}, {under_way[0] if under_way else 'RollingOut'}"
+    if waits_its_turn := done and conditions.is_false(own, "Released"):
+        done, state = False, f"{state}, a change waits for its turn"
     # Beside the counters, `Available` has the least to add.
     why = sorted(object_status.news(own), key=lambda condition: bool(replicas) and condition.type == "Available")
-    return Awaited(str(obj), done, state, () if done else tuple(why), count)
+    return Awaited(str(obj), done, state, () if done else tuple(why), count, waits_its_turn=waits_its_turn)
 
 
 def _is_current(obj: Resource, *, required: bool) -> bool:

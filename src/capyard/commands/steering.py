@@ -37,12 +37,14 @@ def changes(tried: Sequence[Tried]) -> list[Change]:
     ]
 
 
-async def wait(client: Client, subjects: Sequence[Subject], report: Report, timeout: float) -> None:
+async def wait(
+    client: Client, subjects: Sequence[Subject], report: Report, timeout: float, *, is_scaling: bool = False
+) -> None:
     """Until each has reached its spec. Raises Failure."""
     with_topology = {each.cluster.obj.key for each in subjects if dig(each.cluster.obj, "spec", "topology")}
     await following.until_topologies_have_acted(client, sorted(with_topology), timeout)
     goals: list[Address] = [(each.part.obj.group_kind, each.part.obj.key) for each in subjects]
-    await wait_until_reached(client, goals, report, timeout)
+    await wait_until_reached(client, goals, report, timeout, is_scaling=is_scaling)
 
 
 async def follow_upgrades(client: Client, drives: dict[Key, bool], report: Report, timeout: float) -> None:

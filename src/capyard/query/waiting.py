@@ -33,6 +33,8 @@ class Awaited:
     """How many of how many."""
     blocker: str = ""
     """Why it will not be done unless somebody acts, and what to do."""
+    waits_its_turn: bool = False
+    """Whether it is done but for a change that a RolloutPolicy has yet to release."""
 
 
 Stores = Mapping[Query, Store[Unstructured]]

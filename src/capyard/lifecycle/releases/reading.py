@@ -107,21 +107,25 @@ def following_releases(controller: Controller[R]) -> Controller[R]:
 def has_followed(status: Any, release: Release) -> bool:
     """Whether a status was worked out from the values that are released now."""
     found = conditions.find(status.conditions, RELEASED)
-    return found is not None and found.message == report(release).message
+    return found is not None and found.message.endswith(release.spec.id)
 
 
-def report(release: Release | None) -> Condition:
+def report(release: Release | None, *, is_waiting: bool = False) -> Condition:
     """The condition `Released`."""
     if release is None:
         return conditions.true(RELEASED, "NoPolicy")
-    return conditions.true(RELEASED, RELEASED, f"Machines are made from release {release.spec.id}")
+    message = f"Machines are made from release {release.spec.id}"
+    if is_waiting:
+        return conditions.false(RELEASED, "Waiting", f"A change waits for its turn under a RolloutPolicy. {message}")
+    return conditions.true(RELEASED, RELEASED, message)
 
 
-def _reporting(outcome: Outcome, release: Release | None, obj: Resource, now: datetime) -> Outcome:
+def _reporting(outcome: Outcome, release: Release | None, obj: R, now: datetime) -> Outcome:
     status: Any = outcome.status
     if status is None or not (release or conditions.find(status.conditions, RELEASED)):
         return outcome
-    merged = conditions.merge(status.conditions, [report(release)], obj.metadata.generation, now)
+    wanted = report(release, is_waiting=release is not None and values.is_waiting(obj, release.spec.values, now))
+    merged = conditions.merge(status.conditions, [wanted], obj.metadata.generation, now)
     return dataclasses.replace(outcome, status=replace(status, conditions=merged))
 
 

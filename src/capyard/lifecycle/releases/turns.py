@@ -119,9 +119,12 @@ def conditions_of(view: View, cluster: Cluster, now: datetime) -> tuple[list[Con
     if release is None and conditions.find(cluster.status.conditions, PENDING) is None:
         return [], None
     wait = _wait(view, cluster, release, now) if release and not cluster.deleting else None
+    # The Release notes an edit of the topology a moment later than this, and `--wait` must not end in between.
+    is_waiting = release is not None and bool(release.spec.pending or reading.with_topology(view, cluster) != cluster)
+    released = reading.report(release, is_waiting=is_waiting)
     if isinstance(wait, Wait):
-        return [conditions.true(PENDING, wait.reason, wait.message), reading.report(release)], wait.until
-    return [conditions.false(PENDING, "NotPending"), reading.report(release)], wait
+        return [conditions.true(PENDING, wait.reason, wait.message), released], wait.until
+    return [conditions.false(PENDING, "NotPending"), released], wait
 
 
 def _wait(view: View, cluster: Cluster, release: Release, now: datetime) -> Wait | datetime | None:

@@ -76,6 +76,11 @@ def as_released(obj: M, released: Values) -> M:
     return msgspec.convert(body, type(obj))
 
 
+def is_waiting(obj: Model, released: Values, now: datetime) -> bool:
+    """Whether the object asks for other values than the released ones."""
+    return bool(changes(released, of([obj], released, now)[0]))
+
+
 def changes(released: Values, asked: Values) -> list[str]:
     """Each field that differs, with its subject. A subject that only one side has is no change."""
     found = []
