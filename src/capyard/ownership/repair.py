@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from capyard.api import contract, keys
 from capyard.api.cluster import Cluster
+from capyard.api.clusterclass import ClusterClass
 from capyard.api.common import ContractRef
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
@@ -76,7 +77,7 @@ def fix_held(objects: Objects, holder: Resource, *, restoring: bool) -> list[Fix
     fixes = [*_referenced(objects, holder, cluster, restoring), *_named(objects, holder, cluster)]
     fixes += [*_generated(objects, holder), *_shared(objects, holder), *_offered(objects, holder)]
     if isinstance(holder, Cluster):
-        fixes += _foreign_templates(objects, holder)
+        fixes += [*_foreign_templates(objects, holder), *_copies_of_templates(objects, holder)]
         # The table does not know every Secret that carries the cluster's label, but all must stay collectable.
         for model in (Secret, ConfigMap):
             outdated = objects.lookup(model, _with_outdated_owner, holder.key)
@@ -126,6 +127,16 @@ def _foreign_templates(objects: Objects, cluster: Cluster) -> Iterator[Fix]:
             # A provider's own reference may block a foreground deletion, until the collector tries again.
             if isinstance(used, ProviderObject) and (cluster.deleting or not graph.bears_uid(used.obj, cluster)):
                 yield _owned_by(used.obj, _refreshed(objects, used.obj), cluster, Flags.PLAIN, shared=True)
+
+
+def _copies_of_templates(objects: Objects, cluster: Cluster) -> Iterator[Fix]:
+    """Keeps a topology's templates collectable even if nothing refers to them yet, as in an old backup."""
+    cls = objects.spec_of(ClusterClass, key) if cluster.deleting and (key := cluster.class_key) else None
+    for ref in cls.template_refs().values() if cls else ():
+        source = ContractRef(api_group=group_of(ref.api_version), kind=ref.kind, name=ref.name)
+        if cls and isinstance(found := objects.resolve(cls.namespace, source), ProviderObject):
+            for copy in objects.of_kind(found.kind).lookup(indexes.by_owner_uid, cluster.metadata.uid):
+                yield Fix(copy, _refreshed(objects, copy))
 
 
 def _adopts(holder: Resource, cluster: Cluster | None) -> bool:
