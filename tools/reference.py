@@ -28,11 +28,10 @@ This page lists every command with its flags. `capyard COMMAND --help` prints th
 
 _FIELDS_INTRO = """\
 This page lists the fields of every kind, at the API version that capyard stores. A type that several kinds use is
-described once, under [shared types](#shared-types). `kubectl explain` also shows the fields that are left out here:
-`status.deprecated`, and those of [features that capyard does not support](api.md#not-supported)."""
+described once, under [shared types](#shared-types). `kubectl explain` also shows `status.deprecated`, which is left
+out here."""
 
-_UNSUPPORTED_KINDS = ("ClusterClass", "KubeadmControlPlaneTemplate")
-_FIELDS_LEFT_OUT = ("deprecated", "topology")
+_FIELDS_LEFT_OUT = ("deprecated",)
 _IN_EVERY_KIND = ("apiVersion", "kind", "metadata")
 
 Model = type[msgspec.Struct]
@@ -99,7 +98,7 @@ def _meaning(argument: Argument) -> str:
 
 
 def _fields_page() -> str:
-    kinds = [model for model in ALL_MODELS if model.KIND.kind not in _UNSUPPORTED_KINDS]
+    kinds = list(ALL_MODELS)
     kinds += [model for provider in (SSH, Local, Sim) for model in models_of(provider)]
     shared = _shared_types(kinds)
     blocks = [_NOTICE, "# Fields", _FIELDS_INTRO]

@@ -83,6 +83,18 @@ def test_every_published_class_gives_the_same_objects(theirs, shared_data, tmp_p
     published, found = published_classes(shared_data), {}
     crds = definitions([obj for objects in published.values() for obj in objects])
     install(theirs.kube(), crds)
+    try:
+        print(
+            "PROBE",
+            theirs.kube().apply(
+                m.manifest(
+                    m.BOOTSTRAP, "KubeadmConfigTemplate", "p", {"template": {"spec": {"files": [], "verbosity": 1}}}
+                ),
+                dry_run=True,
+            )[0]["spec"],
+        )
+    except Refused as e:
+        print("PROBE", e)
     for namespace, objects in published.items():
         kube = theirs.kube(namespace)
         kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})

@@ -2,6 +2,8 @@ import asyncio
 import os
 import re
 import signal
+import subprocess
+import sys
 
 import msgspec
 import pytest
@@ -35,6 +37,9 @@ async def test_a_slow_class_is_stopped_by_name_and_others_go_on_meanwhile(worker
     assert worker != os.getpid()
     assert not any(task.done() for task in slow)
 
+    abandoned = asyncio.create_task(workers.run("quick", str, "abandoned"))
+    await asyncio.sleep(0)
+    abandoned.cancel()
     given = cluster(variables=values(region="eu"))["spec"]["topology"]
     resolved = await variables.resolve(msgspec.convert(CLASS, ClusterClass), msgspec.convert(given, Topology), workers)
     assert to_json(resolved) == given | {"variables": values(region="eu", zone="a")}
@@ -55,3 +60,9 @@ async def test_a_worker_outlasts_a_lack_of_memory_and_is_replaced_when_it_dies(w
         await workers.run("a", sum, range(10**12))  # C code, which no signal handler interrupts.
     os.kill(await workers.run("a", os.getpid), signal.SIGKILL)
     assert await workers.run("a", abs, -1) == 1
+
+
+def test_the_controllers_and_the_webhooks_import_no_template_engine_and_no_cel():
+    program = "import sys, capyard.controllers.registry, capyard.topology.admission.reviews; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert {"gotpl", "re2", "capyard.topology.cel", "capyard.topology.sandbox.workers"}.isdisjoint(imported.split())

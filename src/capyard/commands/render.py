@@ -4,7 +4,7 @@ import random
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
@@ -13,6 +13,7 @@ from capyard.api.cluster import Cluster
 from capyard.api.clusterclass import ClusterClass
 from capyard.api.common import TemplateRef
 from capyard.api.conversion import convert, to_current
+from capyard.api.conversion.schemas import current_schema, old_schema
 from capyard.api.kinds import MODEL_OF
 from capyard.commands import apply
 from capyard.commands.plan import loading
@@ -23,7 +24,7 @@ from capyard.kube.api import ApiError
 from capyard.kube.client import Client
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.kubeconfig import Config
-from capyard.kube.objects import GroupKind, Json, Key, dig, group_kind_of, spelled
+from capyard.kube.objects import FieldPath, GroupKind, Json, Key, dig, group_kind_of, spelled, to_json
 from capyard.kube.patches import merge_patch
 from capyard.manifests.reading import Manifest, Problem, Rejected, as_written
 from capyard.manifests.references import CLASS, DEFINITION
@@ -55,14 +56,14 @@ class _Render:
     def __init__(self, manifests: Sequence[Manifest], namespace: str | None) -> None:
         self._namespace = namespace
         self._crds = [each for each in manifests if each.group_kind == DEFINITION]
+        self._warnings: list[str] = []
         self._manifests = [
-            _without_references(each).in_namespace(each.key.namespace or namespace or "default")
+            self._usable(each).in_namespace(each.key.namespace or namespace or "default")
             for each in manifests
             if each.group_kind == CLASS or each.kind.endswith("Template") or _has_topology(each)
         ]
         self._definitions: dict[GroupKind, CustomResourceDefinition] = {}
         self._stored: dict[tuple[GroupKind, Key], apply.Change] = {}
-        self._warnings: list[str] = []
 
     async def run(self) -> Rendered:
         if not any(map(_has_topology, self._manifests)):
@@ -81,6 +82,16 @@ class _Render:
         if problems:
             raise Rejected(problems)
         return Rendered(objects, list(dict.fromkeys([*map(str, checked.warnings), *self._warnings])))
+
+    def _usable(self, manifest: Manifest) -> Manifest:
+        """Some published classes were converted by hand, and still have fields of v1beta1, which a server drops."""
+        if (manifest.group_kind, manifest.api_version) != (CLASS, ClusterClass.KIND.api_version):
+            return _without_references(manifest)
+        body = to_json(manifest.body)
+        for holder, path in list(_former_fields(body, current_schema(CLASS.kind), old_schema(CLASS.kind), ())):
+            del holder[path[-1]]
+            self._warnings.append(str(manifest.problem(path, "left out, as only v1beta1 has it; `apply` refuses it")))
+        return Manifest(body, manifest.document)
 
     def _server(self) -> OfflineClient:
         """An empty plane that serves the input's kinds and has its namespaces."""
@@ -153,6 +164,19 @@ def _without_references(manifest: Manifest) -> Manifest:
     """An exported Cluster is rendered as if it were new."""
     made = {"spec": {"infrastructureRef": None, "controlPlaneRef": None}, "metadata": {"finalizers": None}}
     return Manifest(merge_patch(manifest.body, made), manifest.document) if _has_topology(manifest) else manifest
+
+
+def _former_fields(value: object, current: Json, old: Json, path: FieldPath) -> Iterator[tuple[Any, FieldPath]]:
+    """The fields that only the old schema has, each with the mapping that holds it."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _former_fields(item, current.get("items", {}), old.get("items", {}), (*path, index))
+    elif isinstance(value, dict):
+        for name in (name for name in value if name in old.get("properties", ())):
+            if inner := dig(current, "properties", name):
+                yield from _former_fields(value[name], inner, old["properties"][name], (*path, name))
+            elif "properties" in current:
+                yield value, (*path, name)
 
 
 def _of_our_providers(manifests: Iterable[Manifest]) -> Iterator[Json]:

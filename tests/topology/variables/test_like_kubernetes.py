@@ -1,5 +1,6 @@
 """Schemas and CEL rules get the verdicts that a real API server gives them in a CRD."""
 
+import random
 import re
 
 import pytest
@@ -80,3 +81,25 @@ def test_the_api_server_gives_the_values_the_same_verdicts(bare):
     fields = {f"f{index}": schema for index, (schema, _, _) in enumerate(VALUES)}
     why_not = serving(bare.kube(), "Shaped", {"type": "object", "properties": fields})
     assert [case for index, case in enumerate(VALUES) if case[2] == bool(why_not({f"f{index}": case[1]}))] == []
+
+
+def test_a_damaged_rule_gets_a_verdict_and_never_another_exception():
+    rng, words = random.Random(0), [re.findall(r"'[^']*'|\w+|\S", rule) for rule in RULES]
+    for _ in range(1500):
+        damaged = list(rng.choice(words))
+        damaged[rng.randrange(len(damaged))] = rng.choice(rng.choice(words))
+        rule = " ".join(damaged).replace("self", rng.choice(["self", "dyn(self)"]))
+        assert verdict_on(rule) in ("holds", "false", "fails", "refused")
+
+
+@pytest.mark.parametrize("rule", ["self.all(a, self.all(b, self.all(c, true)))", "lists.range(9999).distinct() != []"])
+def test_a_rule_that_runs_away_is_stopped(rule, monkeypatch):
+    monkeypatch.setattr(rules, "_STEPS", 20_000)
+    schema = {
+        "type": "array",
+        "maxItems": 100,
+        "items": {"type": "integer"},
+        rules.RULES: [{"rule": f"{rule} || true"}],
+    }
+    (error,) = rules.errors([1] * 100, None, schema, "value")
+    assert "exceed their cost budget" in error.detail

@@ -47,24 +47,29 @@ class _Worker:
         self._process: asyncio.subprocess.Process | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._busy = asyncio.Lock()
+        self._serving: asyncio.Task[Reply] | None = None
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         """An account waits for the process with only one of its calls, so the others get their turns in between."""
 
     async def call(self, account: str, function: Callable[..., object], arguments: tuple[object, ...]) -> Reply:
         turn = self._turns.setdefault(account, asyncio.Lock())
-        async with turn, self._busy:
-            if self._idle_timer:
-                self._idle_timer.cancel()
-            try:
-                return await self._exchange(framed((self._seconds, function, arguments)))
-            except (asyncio.IncompleteReadError, ConnectionError):
-                self._stop()
-                return Reply(error=OutOfTime("the class's templates or rules took too much time or memory"))
-            except asyncio.CancelledError:  # Its reply would be taken for that of the next call.
-                self._stop()
-                raise
-            finally:
-                self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop)
+        async with turn:
+            await self._busy.acquire()
+            # A caller may give up, but its reply must still be read, or it would be taken for that of the next call.
+            self._serving = asyncio.create_task(self._serve((self._seconds, function, arguments)))
+            return await asyncio.shield(self._serving)
+
+    async def _serve(self, call: object) -> Reply:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        try:
+            return await self._exchange(framed(call))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            self._stop()
+            return Reply(error=OutOfTime("the class's templates or rules took too much time or memory"))
+        finally:
+            self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop)
+            self._busy.release()
 
     async def close(self) -> None:
         if process := self._process:
