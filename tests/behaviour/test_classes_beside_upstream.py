@@ -83,18 +83,6 @@ def test_every_published_class_gives_the_same_objects(theirs, shared_data, tmp_p
     published, found = published_classes(shared_data), {}
     crds = definitions([obj for objects in published.values() for obj in objects])
     install(theirs.kube(), crds)
-    try:
-        print(
-            "PROBE",
-            theirs.kube().apply(
-                m.manifest(
-                    m.BOOTSTRAP, "KubeadmConfigTemplate", "p", {"template": {"spec": {"files": [], "verbosity": 1}}}
-                ),
-                dry_run=True,
-            )[0]["spec"],
-        )
-    except Refused as e:
-        print("PROBE", e)
     for namespace, objects in published.items():
         kube = theirs.kube(namespace)
         kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
@@ -107,13 +95,16 @@ def test_every_published_class_gives_the_same_objects(theirs, shared_data, tmp_p
         try:
             rendered = render.render(reading.read([file]), None).objects
         except reading.Rejected as rejected:
-            found[namespace] = None if verdict["status"] == "False" else str(rejected)
-            print(namespace, "BOTH", verdict, rejected)
+            # vSphere's classes give their workers `files: []`, which the schema refuses on both sides.
+            assert "spec.template.spec.files" in str(rejected)
+            empty = m.manifest(m.BOOTSTRAP, "KubeadmConfigTemplate", "a", {"template": {"spec": {"files": []}}})
+            with pytest.raises(Refused, match="at least 1 items"):
+                kube.apply(empty, dry_run=True)
+            found[namespace] = kube.list("MachineDeployment")
         else:
             found[namespace] = rendering_differences(kube, rendered) if verdict["status"] == "True" else verdict
     assert len(found) > 15
-    print("FOUND", json.dumps(found, default=str, indent=0)[:9000])
-    assert {namespace: each for namespace, each in found.items() if each} == {}
+    assert not any(found.values()), "\n".join(f"{name}: {each}" for name, each in found.items() if each)
 
 
 def test_go_templates_give_the_values_that_the_tests_of_ours_expect(theirs):
@@ -143,7 +134,6 @@ def test_go_templates_give_the_values_that_the_tests_of_ours_expect(theirs):
     assert reconciled(kube, "c")["status"] == "True", reconciled(kube, "c")
     (site,) = kube.list(f"{m.SIM}/SimCluster", f"{keys.CLUSTER_NAME}=c")
     given = {source: site["spec"].get(f"f{index}") for index, source in enumerate(RENDERED)}
-    print("FOUND", {source: value for source, value in given.items() if value != RENDERED[source]})
     assert [cases[name] for name in cases if "failed to generate patches" not in reconciled(kube, name)["message"]] == [
         cases["c"]
     ]
@@ -162,5 +152,5 @@ def test_the_same_classes_and_clusters_are_refused(theirs):
     install(kube, definitions(topologies.templates()))
     kube.apply(topologies.templates(), CLASS)
     kube.wait_for("ClusterClass", "k", "VariablesReady")
-    print("FOUND", [(field, obj["spec"]) for obj, field in (*CLASSES, *CLUSTERS) if is_refused(obj) != bool(field)])
-    assert [obj["spec"] for obj, field in (*CLASSES, *CLUSTERS) if is_refused(obj) != bool(field)] == []
+    others = [f"{field}: {obj['spec']}" for obj, field in (*CLASSES, *CLUSTERS) if is_refused(obj) != bool(field)]
+    assert not others, "\n".join(others)

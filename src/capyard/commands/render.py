@@ -9,15 +9,17 @@ from typing import Any, NamedTuple, cast
 import msgspec
 
 from capyard.api import contract
+from capyard.api.admission import webhook_configurations
 from capyard.api.cluster import Cluster
 from capyard.api.clusterclass import ClusterClass
 from capyard.api.common import TemplateRef
 from capyard.api.conversion import convert, to_current
 from capyard.api.conversion.schemas import current_schema, old_schema
+from capyard.api.crds import all_crds
 from capyard.api.kinds import MODEL_OF
 from capyard.commands import apply
 from capyard.commands.plan import loading
-from capyard.commands.plan.dry_run import OfflineClient
+from capyard.commands.plan.loading import OfflineClient
 from capyard.errors import BadInput
 from capyard.fakeapi.store import key_of
 from capyard.kube.api import ApiError
@@ -31,8 +33,9 @@ from capyard.manifests.references import CLASS, DEFINITION
 from capyard.ownership.links import CLUSTER
 from capyard.providers import kinds, registry
 from capyard.simulator import clock
-from capyard.simulator.world import World
+from capyard.simulator.server import Server
 from capyard.topology import desired, sandbox
+from capyard.topology.admission.webhooks import handlers
 from capyard.topology.blueprint import Blueprint
 
 _OUTCOME = "Nothing was rendered."
@@ -95,23 +98,22 @@ class _Render:
 
     def _server(self) -> OfflineClient:
         """An empty plane that serves the input's kinds and has its namespaces."""
-        server = World(random.Random(0)).server
+        server = Server(random.Random(0))
         for manifest in self._crds:
             try:
-                definition = msgspec.convert(manifest.body, CustomResourceDefinition)
+                msgspec.convert(manifest.body, CustomResourceDefinition)
             except msgspec.ValidationError as error:
                 raise Rejected([manifest.problem((), str(error))]) from None
-            if definition.name not in server.definitions:
-                server.install(manifest.body)
-        for crd in _of_our_providers(self._manifests):
-            if crd["metadata"]["name"] not in server.definitions:
-                server.install(crd)
+        crds = [*(each.body for each in self._crds), *all_crds(), *_of_our_providers(self._manifests)]
+        for crd in {each["metadata"]["name"]: each for each in crds}.values():
+            server.install(crd)
         self._definitions = {each.defines: each for each in server.definitions.values()}
         loading.define(server, {}, [each.body for each in self._manifests])
         for name in {each.key.namespace for each in self._manifests}:
             server.load({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         client = OfflineClient(server, "admin", self._warnings.append)
         client.config = Config(server="", namespace="default")
+        server.admit(lambda: webhook_configurations(lambda path: {"url": path}), handlers(client, sandbox.INLINE))
         return client
 
     async def _objects_of(self, change: apply.Change) -> list[Json]:
@@ -180,9 +182,8 @@ def _former_fields(value: object, current: Json, old: Json, path: FieldPath) -> 
 
 
 def _of_our_providers(manifests: Iterable[Manifest]) -> Iterator[Json]:
-    """The CRDs of the providers that run in capyard. The simulator has Sim's already."""
-    wanted = {each.kind for each in manifests if each.api_version == f"{kinds.GROUP}/{kinds.VERSION}"}
-    if not all(kind.startswith("Sim") for kind in wanted):
+    """The CRDs of those providers that run in capyard and whose templates are in the input."""
+    if wanted := {each.kind for each in manifests if each.api_version == f"{kinds.GROUP}/{kinds.VERSION}"}:
         for provider in registry.installed().values():
             yield from kinds.crds(provider) if f"{provider.prefix}MachineTemplate" in wanted else ()
 

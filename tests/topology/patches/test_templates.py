@@ -20,6 +20,11 @@ def test_a_template_fails_where_it_fails_in_go_and_names_the_line(source):
         templates.value_of(source, GIVEN)
 
 
+@pytest.mark.parametrize("source", ["{{ len . }}", "{{ len $ }}", "{{ with $all := .}}{{ len $all }}{{ end }}"])
+def test_a_template_that_names_no_variable_still_sees_them_all(source):
+    assert [templates.value_of(source, given) for given in ({"x": 1}, {"x": 1, "y": 2})] == [1, 2]
+
+
 def test_keys_and_values_come_sorted_whatever_the_order_of_the_input():
     assert templates.value_of("{{ list (keys .tags) (values .tags) | toJson }}", GIVEN) == [["a", "z"], ["<2>", "1"]]
 

@@ -16,15 +16,8 @@ from capyard.kube.kubeconfig import Config
 from capyard.manifests.reading import Manifest
 from capyard.manifests.references import NAMESPACE
 from capyard.ownership.links import CLUSTER
-from capyard.simulator.connection import Connection
 from capyard.simulator.world import World
 from capyard.snapshot.model import Snapshot
-
-
-class OfflineClient(Connection):
-    """A connection to the simulator, with as much of a Client as `apply.check` uses."""
-
-    config: Config
 
 
 def edit(change: apply.Change) -> Edit:
@@ -53,7 +46,7 @@ async def against_backup(
     for _, obj in loading.linked(objects):
         world.server.load(obj)
     warnings: list[str] = []
-    client = OfflineClient(world.server, "admin", warnings.append)
+    client = loading.OfflineClient(world.server, "admin", warnings.append)
     client.config = Config(server=snapshot.origin, namespace=fallback)
     found = await proposal.of_manifests(cast(Client, client), manifests, base, namespace, {})
     return replace(found, warnings=[*found.warnings, *proposal.admission_notices(warnings)])

@@ -7,12 +7,20 @@ from capyard.api.contract import CONTRACTS
 from capyard.commands.plan.initial_state import Objects, owners_of, ref_of
 from capyard.fakeapi.store import with_fields
 from capyard.kube.core import CustomResourceDefinition
+from capyard.kube.kubeconfig import Config
 from capyard.kube.objects import GroupKind, Json, to_json
 from capyard.ownership.links import CORE_GROUP, Ref
+from capyard.simulator.connection import Connection
 from capyard.simulator.server import Server
 
 # No provider adds kinds to these, so an unknown one there is a typing mistake.
 _CLOSED_GROUPS = ("", CORE_GROUP)
+
+
+class OfflineClient(Connection):
+    """A connection to the simulator, with as much of a Client as `apply.check` uses."""
+
+    config: Config
 
 
 def define(

@@ -24,6 +24,8 @@ _POLICY = gotpl.SandboxPolicy(
     allow_methods=("Prerelease", "Metadata", "Original", "Compare", *functions.Version.ADDED_METHODS),
 )
 _BUDGET = gotpl.ExecutionBudget(max_output_chars=functions.MAX_SIZE, max_iterations=100_000, max_template_depth=200)
+_WHOLE_VALUE = re.compile(r"[.$](?!\w)")
+"""Finds `.` or `$` alone, through which a template can read a variable without naming it."""
 
 
 def check(source: str) -> None:
@@ -42,8 +44,14 @@ def value_of(source: str, values: Json) -> Any:
 
 def render(source: str, values: Json) -> str:
     """Raises Rejected."""
-    # Go reads every number as a float. And functions such as `set` change their argument, so each render gets a copy.
-    data = json.loads(json.dumps(values), parse_int=float)
+    reads_all = _WHOLE_VALUE.search(source)
+    return _rendered(source, json.dumps({name: each for name, each in values.items() if reads_all or name in source}))
+
+
+@lru_cache(maxsize=256)
+def _rendered(source: str, values: str) -> str:
+    """Most templates read few variables, and so give the same text for all the Clusters of a class."""
+    data = json.loads(values, parse_int=float)  # Go reads every number as a float.
     try:
         with functions.metered():
             return render_program(_compiled(source), data, functions=functions.ALL, sandbox=_POLICY, budget=_BUDGET)
