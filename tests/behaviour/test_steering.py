@@ -1,8 +1,11 @@
 """`upgrade cluster`, `rollout` and `scale` on real API servers: capyard's plane, and upstream's."""
 
 import json
+import os
+import pty
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -110,3 +113,28 @@ def test_on_upstream_a_classs_edit_is_planned_and_its_topology_is_scaled(upstrea
     kube.wait(lambda: plans.happened(before, kube.list("Machine")) == plans.counts(edited))
     upstream.run("scale", "cluster/c", "--replicas", 0, "--wait")
     assert len(kube.list("Machine")) == 1
+
+
+def test_on_a_terminal_a_fleets_upgrade_asks_first_and_reaches_only_the_selected_clusters(plane, kube):
+    def upgrade(answer):
+        ours, theirs = pty.openpty()
+        os.write(ours, answer)
+        words = ["upgrade", "cluster", "-A", "-l", f"wave={kube.namespace}", "--to", "v1.35.0", "--wait"]
+        with plane.start(*words, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL) as process:
+            os.close(theirs)
+            said = b""
+            with suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
+                while chunk := terminal.read(4096):
+                    said += chunk
+        return process.returncode, said.decode()
+
+    kube.apply(*(m.sim_cluster(name, workers=None) for name in "abc"))
+    for name in "abc":
+        m.wait_until_complete(kube, name)
+    for name in "ab":
+        kube.patch("Cluster", name, {"metadata": {"labels": {"wave": kube.namespace}}})
+    status, said = upgrade(b"n\n")
+    assert (status, "Upgrade, and replace or delete 2 Machines?" in said, versions(kube)) == (1, True, {m.VERSION})
+    assert upgrade(b"y\n")[0] == 0
+    found = {each["spec"]["clusterName"]: each["spec"]["version"] for each in kube.list("Machine")}
+    assert found == {"a": "v1.35.0", "b": "v1.35.0", "c": m.VERSION}

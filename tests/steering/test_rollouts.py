@@ -83,12 +83,32 @@ def test_on_a_class_the_topology_is_edited_so_nothing_is_put_back():
             assert ([each.get("replicas") for each in stored], len(plane.all("Machine"))) == ([2, None], 5)
             with pytest.raises(BadInput, match="2 groups of workers"):
                 await steer(plane, scale(1), "cluster/c")
+            with pytest.raises(BadInput, match="even number"):
+                await steer(plane, scale(2), "kubeadmcontrolplane", *plane.names("KubeadmControlPlane"))
             await steer(plane, pause, a)
             assert plane.one("MachineDeployment", "a")["spec"]["paused"]
             await steer(plane, resume, a)
             before = plane.names("Machine")
             await steer(plane, restart, "cluster/c")
             assert (before & plane.names("Machine"), len(plane.all("Machine"))) == (set(), 5)
+
+    t.tell(story)
+
+
+def test_on_a_class_undo_takes_back_the_topologys_last_change_whoever_made_it():
+    def greeting(word):
+        return t.cluster(variables=[{"name": "word", "value": word}])
+
+    async def story():
+        word = {"name": "word", "required": True, "schema": {"openAPIV3Schema": {"type": "string"}}}
+        async with t.plane(
+            t.cluster_class(variables=[word], patches=[t.worker_patch('["{{ .word }}"]')]), greeting("old")
+        ) as plane:
+            await plane.apply(greeting("new"))
+            with pytest.raises(Failure, match="rollout undo cluster/c"):
+                await steer(plane, undone, "md", *plane.names("MachineDeployment"))
+            await steer(plane, undone, "cluster/c")
+            assert [each["spec"].get("preKubeadmCommands") for each in plane.all("KubeadmConfig", "a")] == [["old"]]
 
     t.tell(story)
 

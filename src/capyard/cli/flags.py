@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, Token
 
+from capyard.errors import BadInput
 from capyard.files import local_path
+
+if TYPE_CHECKING:
+    from capyard.kube import selectors
 
 DEFAULT_TIMEOUT = 30 * 60.0
 
@@ -63,6 +67,16 @@ V1Beta1 = Annotated[
         "The choice is remembered.",
     ),
 ]
+
+
+def labels_of(selector: str | None) -> "selectors.Selector":
+    """The value of -l, for a command that matches labels itself. Raises BadInput."""
+    from capyard.kube import selectors
+
+    try:
+        return selectors.parse_labels(selector or "")
+    except ValueError as error:
+        raise BadInput(f"-l: {error}") from None
 
 
 def folder_of(binaries: str | None) -> str | None:

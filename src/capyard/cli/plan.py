@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 from cyclopts import Parameter, validators
 
-from capyard.cli.flags import Selector
+from capyard.cli.flags import Selector, labels_of
 from capyard.cli.inputs import NO_INPUT, Input
 from capyard.cli.scope import EVERYTHING, LIVE, Source, Which, snapshot_of
 from capyard.cli.target import DEFAULT_TARGET, Target, unusable_providers
@@ -105,12 +105,8 @@ def _print_role(namespace: str) -> None:
 async def _of_state(source: Source, which: Which, selector: str | None, target: Target) -> "Plan":
     from capyard.commands.plan import extensions, preview
     from capyard.kube.client import Client
-    from capyard.kube.selectors import parse_labels
 
-    try:
-        wanted = parse_labels(selector or "")
-    except ValueError as error:
-        raise BadInput(f"-l: {error}") from None
+    wanted = labels_of(selector)
     snapshot = await snapshot_of(source, which, target, needs_keys=False)
     if source.location is not None:
         return await preview.of_state(snapshot, wanted)

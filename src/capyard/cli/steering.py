@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from capyard.cli.flags import DEFAULT_TIMEOUT, AllNamespaces, Namespace, Output, Selector, Timeout, Yes
+from capyard.cli.flags import DEFAULT_TIMEOUT, AllNamespaces, Namespace, Output, Selector, Timeout, Yes, labels_of
 from capyard.cli.target import Target, announce
 from capyard.cli.text import print_data, warn, warner
 from capyard.errors import BadInput, Failure
@@ -71,6 +71,7 @@ async def selected(
         raise BadInput("Pass either -n or -A, not both.")
     if "" in (among.namespace, among.selector):  # An unset shell variable must not widen the scope.
         raise BadInput("-n and -l cannot be empty.")
+    labels_of(among.selector)
     config = target.resolve()
     selection = Selection(
         words, "" if among.all_namespaces else among.namespace or config.namespace, among.selector or ""
@@ -102,11 +103,14 @@ async def agreed_plan(
     client: "Client", intents: Sequence["Intent"], course: Course, action: str, *, always: bool = False
 ) -> "Plan | None":
     """Has the server judge every edit before any is written. Raises Failure if the user says no."""
+    from capyard.commands.plan import gitops
     from capyard.steering import edits
 
     tried = await edits.try_out(client, intents)
     for warning in dict.fromkeys(warning for intent in intents for warning in intent.warnings):
         warn(warning)
+    for tool in dict.fromkeys(filter(None, (gitops.tool_of(each.new) for each in tried))):
+        warn(f"{tool} manages these objects, and will put back any field that Git states. Make such a change in Git")
     if not tried or not (course.dry_run or always or (action and not course.yes)):
         return None
     from capyard.cli import consent

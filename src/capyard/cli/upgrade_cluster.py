@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from capyard.cli import steering
-from capyard.cli.flags import Timeout
+from capyard.cli.flags import Timeout, labels_of
 from capyard.cli.inputs import NO_INPUT, Input
 from capyard.cli.steering import ANYWHERE, Among, Course
 from capyard.cli.target import DEFAULT_TARGET, Target
@@ -86,7 +86,6 @@ async def _upgrade(finder: "Finder", subjects: Sequence["Subject"], goal: "Goal"
 
     client = finder.client
     found = await each(subjects, lambda subject: beginning.prepare(finder, subject, goal, force=force))
-    await edits.try_out(client, [replace(one, edits=one.first_step, new_objects=[]) for one in found])
     for one in found:
         _show_steps(str(one.subject), one.steps)
     plan = await steering.agreed_plan(client, found, course, "Upgrade", always=True)
@@ -128,7 +127,9 @@ def _edit_files(names: Sequence[str], goal: "Goal", given: Input, among: Among, 
     if not (names or among.selector or among.everything):
         raise BadInput("Name which cluster you mean, or select some with -l, or all with --all.")
     files = Files(given.filename, recursive=given.recursive)
-    found = [files.upgrade(each, goal) for each in files.clusters(names, among.namespace or "", among.selector or "")]
+    found = [
+        files.upgrade(each, goal) for each in files.clusters(names, among.namespace or "", labels_of(among.selector))
+    ]
     piped = files.save(dry_run=course.dry_run)
     for one in found:
         _show_steps(f"Cluster {one.cluster}", [one.edited])

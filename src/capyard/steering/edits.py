@@ -45,6 +45,8 @@ class Intent:
     edits: list[Edit] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     new_objects: list[tuple[Kind, Json]] = field(default_factory=list)
+    consequences: list[Edit] = field(default_factory=list)
+    """What a controller will write because of the edits. It is only tried, so that a refusal comes at once."""
 
 
 class Tried(NamedTuple):
@@ -84,6 +86,7 @@ def of_spec(subject: Subject, patch: Json) -> Edit:
 
 async def try_out(client: Client, intents: Sequence[Intent]) -> list[Tried]:
     """Dry runs. Raises BadInput with what the server would refuse."""
+    await each((edit for intent in intents for edit in intent.consequences), lambda x: _patch(client, [x], True))
     return await _send(client, intents, dry_run=True)
 
 

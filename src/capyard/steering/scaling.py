@@ -26,8 +26,9 @@ async def scale(finder: Finder, named: Subject, replicas: int, current: int | No
     if before == replicas:
         return Intent(subject, f"has {replicas} replicas already")
     patch = {"replicas": replicas}
-    edit = Edit(subject.part, patch) if in_topology is None else edits.of_spec(subject, patch)
-    intent = Intent(subject, f"scaled to {replicas}", [edit])
+    intent = Intent(subject, f"scaled to {replicas}", [Edit(subject.part, patch)])
+    if in_topology is not None:
+        intent.edits, intent.consequences = [edits.of_spec(subject, patch)], intent.edits
     if any(key in obj.annotations for key in _AUTOSCALED):
         intent.warnings.append(f"an autoscaler manages {subject}, and may change its replicas again")
     return intent

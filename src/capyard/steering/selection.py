@@ -17,7 +17,6 @@ from capyard.kube import decoding, deep_json
 from capyard.kube.api import NotFound, Query
 from capyard.kube.client import Client
 from capyard.kube.objects import GroupKind, Json, Key, Kind, Resource, Unstructured, dig
-from capyard.kube.selectors import parse_labels
 from capyard.lifecycle.upgrade_steps import Parts
 from capyard.ownership.links import CLUSTER, CORE_GROUP
 from capyard.query import lookup
@@ -71,10 +70,6 @@ class Finder:
 
     async def subjects(self, selection: Selection) -> list[Subject]:
         """Raises BadInput for words that cannot be read, and Failure if they name nothing."""
-        try:
-            parse_labels(selection.labels)
-        except ValueError as error:
-            raise BadInput(f"-l: {error}") from None
         named = _named(selection.words)
         if any(name for _, name in named) and (selection.labels or not selection.namespace):
             raise BadInput("A name cannot go with -l or -A. Name the namespace with -n.")

@@ -87,6 +87,15 @@ def test_a_templates_edit_is_traced_to_its_field(plan):
     }
 
 
+@pytest.mark.e2e
+def test_a_template_of_hosts_is_traced_for_the_control_plane_too(plan):
+    found = plan(m.machine_template("k", bootSeconds=2), saved=one_cluster())
+    assert [each["owner"]["kind"] for each in found["changes"]] == ["KubeadmControlPlane", "MachineDeployment"]
+    assert reasons(found) == {
+        ("default/a", "replace", 1, "spec.template.spec.bootSeconds", "2", "SimMachineTemplate k")
+    }
+
+
 def test_a_dropped_patch_is_found_in_a_dump_of_upstreams_objects(plan):
     bare = {"metadata": {"managedFields": None, "annotations": {applied.ANNOTATION: None}}}
     saved = [merge_patch(obj, bare) for obj in one_cluster()]

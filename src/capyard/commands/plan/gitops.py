@@ -35,6 +35,11 @@ def why_not_applied(manifest: Json, live: Json | None) -> str | None:
     return next(iter(marks), None)
 
 
+def tool_of(live: Json) -> str | None:
+    """The tool that syncs the object, if any."""
+    return "Flux" if _is_managed_by_flux(live) else "Argo CD" if _is_managed_by_argo(live) else None
+
+
 def is_encrypted(manifest: Json) -> bool:
     """Whether SOPS has encrypted it. Only the tool that syncs has the key."""
     return dig(manifest, "sops", "mac") is not None

@@ -37,8 +37,6 @@ class Beginning(Intent):
 
     steps: Steps = field(default_factory=list)
     """What the control plane and the workers will do, whoever makes them."""
-    first_step: list[Edit] = field(default_factory=list)
-    """Only for a dry run, so that what the server would refuse is refused before anything is recorded."""
     obstacles: list[str] = field(default_factory=list)
     is_recorded: bool = False
     """Whether the steps are in the Cluster's annotation. Otherwise its topology takes them."""
@@ -112,7 +110,13 @@ async def _of_parts(finder: Finder, subject: Subject, parts: Parts, goal: Goal) 
     templates = Templates(finder, subject.cluster.obj)
     planned = route.of_parts(goal, control_plane, [each.obj for each in parts.workers])
     steps = [tuple([await templates.for_move(move, known[str(move)].obj) for move in step]) for step in planned]
-    found = Beginning(subject, f"is being upgraded to {goal.to}", [], templates.warnings, templates.copies, steps)
+    found = Beginning(
+        subject,
+        f"is being upgraded to {goal.to}",
+        warnings=templates.warnings,
+        new_objects=templates.copies,
+        steps=steps,
+    )
     found.obstacles, found.is_recorded = templates.obstacles, bool(steps)
     found.warnings += [f"{x} names no version, and is left as it is" for x in parts.workers if not version_of(x.obj)]
     if steps:
@@ -129,7 +133,7 @@ async def _of_parts(finder: Finder, subject: Subject, parts: Parts, goal: Goal) 
             for move in route.through(obj, [version_of(obj)])
         )
         found.edits.append(_recording(subject, goal, [*filter(None, [waiting]), *steps]))
-        found.first_step = [Edit(known[str(x)], upgrade_steps.patch_of(known[str(x)], x)["spec"]) for x in steps[0]]
+        found.consequences = [Edit(known[str(x)], upgrade_steps.patch_of(known[str(x)], x)["spec"]) for x in steps[0]]
     return found
 
 
@@ -163,7 +167,7 @@ async def _of_topology(finder: Finder, subject: Subject, parts: Parts, goal: Goa
     else:
         found.warnings.append("its class lists no kubernetesVersions, so upstream rolls the workers at each step")
         found.steps = [(move,) for move in route.through(cluster, path)]
-        found.first_step = [Edit(subject.cluster, {"topology": {"version": path[0]}})]
+        found.consequences = [Edit(subject.cluster, {"topology": {"version": path[0]}})]
         edit, found.is_recorded = _recording(subject, goal, found.steps), True
     found.edits.append(edit)
     found.obstacles += _pins_of_topology(cluster, goal)

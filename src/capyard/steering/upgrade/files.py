@@ -15,7 +15,7 @@ from capyard.api.upgrade import Move
 from capyard.errors import BadInput
 from capyard.kube import yaml
 from capyard.kube.objects import FieldPath, Model, Resource, Unstructured, dig
-from capyard.kube.selectors import parse_labels
+from capyard.kube.selectors import Selector
 from capyard.lifecycle.upgrade_steps import template_path, version_of, version_path
 from capyard.manifests import reading
 from capyard.manifests.editing import EditedFile
@@ -67,12 +67,8 @@ class Files:
     def changed(self) -> list[str]:
         return [file.name for file in self._files if file.is_changed]
 
-    def clusters(self, names: Sequence[str], namespace: str, labels: str) -> list[Written]:
+    def clusters(self, names: Sequence[str], namespace: str, selector: Selector) -> list[Written]:
         """Raises BadInput unless each name is that of exactly one Cluster."""
-        try:
-            selector = parse_labels(labels)
-        except ValueError as error:
-            raise BadInput(f"-l: {error}") from None
         clusters = [each for each in self._objects if each.obj.group_kind == CLUSTER]
         found = [
             x
