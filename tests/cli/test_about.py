@@ -1,6 +1,7 @@
 """Help, the version and shell completion."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -31,19 +32,27 @@ def test_the_overview_imports_no_library():
     assert not {"cyclopts", "rich", "asyncio"} & set(imported)
 
 
+@pytest.mark.parametrize("group", ["upgrade", "get", "delete", "rollout"])
+def test_a_groups_help_says_what_each_of_its_commands_does(capyard, group):
+    assert not re.search(r"^│ \w+ +│$", capyard("help", group).out, re.MULTILINE)
+
+
 def test_help_takes_a_command(capyard):
     assert capyard("help", "delete", "cluster").out == capyard("delete", "cluster", "--help").out
     result = capyard("help", "delete", "everything")
     assert (result.status, "See `capyard help delete`" in result.err) == (2, True)
 
 
-def test_bash_completes_commands_flags_and_choices(capyard):
+def test_bash_completes_commands_flags_and_choices(capyard, monkeypatch, tmp_path):
     def completed(line):
         words = line.split(" ")
         ask = f"COMP_WORDS=({line}); COMP_CWORD={len(words) - 1}; _capyard; echo ${{COMPREPLY[@]}}"
         return subprocess.check_output(["bash"], input=script + ask, text=True).split()
 
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     script = capyard("completion", "bash").out
+    monkeypatch.delattr("cyclopts.App.generate_completion")
+    assert capyard("completion", "bash").out == script
     assert completed("capyard doc") == ["doctor"]
     assert completed("capyard delete cluster --keep") == ["--keep-hosts"]
     assert completed("capyard plan -o j") == ["json"]

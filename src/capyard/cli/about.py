@@ -1,15 +1,18 @@
 """`capyard help`, `capyard version` and `capyard completion`."""
 
 import platform
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from capyard import CLUSTER_API_VERSION, __version__
+from capyard import CLUSTER_API_VERSION, __version__, places
 from capyard.cli.overview import overview
 from capyard.cli.parser import app
 from capyard.cli.text import print_data
 from capyard.errors import BadInput
+from capyard.files import write_private
 
 
 def show_help(*command: str) -> None:
@@ -57,4 +60,14 @@ def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
     shell
         Your shell.
     """
-    print(app.generate_completion(shell=shell))
+    # Making it takes a look at every command, and a shell may ask for it at each start. So it is cached.
+    changed = max(module.stat().st_mtime_ns for module in Path(__file__).parent.glob("*.py"))
+    cached, stamp = places.cache() / f"completion.{shell}", f"\n# capyard {__version__} {changed}\n"
+    with suppress(OSError, UnicodeError):
+        if (script := cached.read_text("utf-8")).endswith(stamp):
+            print(script, end="")
+            return
+    print(script := app.generate_completion(shell=shell) + stamp, end="")
+    with suppress(OSError):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        write_private(cached, script.encode())

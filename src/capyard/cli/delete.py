@@ -2,13 +2,14 @@
 
 from cyclopts import App
 
+from capyard.cli import providers
 from capyard.cli.flags import DEFAULT_TIMEOUT, Namespace, Timeout, Yes
 from capyard.cli.target import DEFAULT_TARGET, Target, announce
 from capyard.cli.text import confirmed, counted, warn, warner
 from capyard.errors import Failure
 
 app = App(name="delete", help="Delete a cluster or a provider.")
-app.command("capyard.cli.providers:delete", name="provider")
+app.command(providers.delete, name="provider")
 
 
 @app.command

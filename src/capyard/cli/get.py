@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from cyclopts import App
 
-from capyard.cli import fleet
+from capyard.cli import fleet, providers
 from capyard.cli.flags import AllNamespaces, Namespace, Output
 from capyard.cli.target import DEFAULT_TARGET, Target
 from capyard.cli.text import columns, print_data, say, span, warn, warner
@@ -13,7 +13,7 @@ from capyard.cli.text import columns, print_data, say, span, warn, warner
 app = App(name="get", help="List clusters, Machines, providers or certificates, or print a kubeconfig.")
 app.command(fleet.clusters, alias="cluster")
 app.command(fleet.machines, alias="machine")
-app.command("capyard.cli.providers:get", name="providers")
+app.command(providers.get, name="providers")
 
 
 @app.command

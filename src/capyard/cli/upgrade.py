@@ -2,6 +2,8 @@
 
 from cyclopts import App
 
+from capyard.cli import providers, upgrade_cluster
+
 app = App(name="upgrade", help="Upgrade a cluster or a provider.")
-app.command("capyard.cli.upgrade_cluster:cluster", name="cluster")
-app.command("capyard.cli.providers:upgrade", name="provider")
+app.command(upgrade_cluster.cluster)
+app.command(providers.upgrade, name="provider")
