@@ -56,6 +56,16 @@ def test_a_pruned_namespace_takes_its_clusters(plan):
     assert counts(plan(BASE, base=[NAMESPACE, *BASE])) == EVERY_MACHINE
 
 
+def test_a_managed_cluster_has_no_machines_to_count_and_its_deletion_still_fails_strict(run):
+    far = "far.example.com/v1"
+    base = [m.manifest(m.CORE, "Cluster", "c", {"controlPlaneRef": m.ref(far, "FarPlane", "c")})]
+    base.append(m.manifest(far, "FarPlane", "c", {"version": m.VERSION}))
+    result = run(
+        [], "--strict", base=base, saved=[merge_patch(x, {"metadata": {"namespace": "default"}}) for x in base]
+    )
+    assert (result.status, "FarPlane default/c: it is deleted, and its provider" in result.out) == (1, True)
+
+
 def test_a_renamed_deployment_is_a_deletion_and_a_creation(plan):
     found = plan([*without("MachineDeployment"), m.deployment(name="other")])
     assert counts(found) == {("c-md", "delete"): 2, ("other", "create"): 2}

@@ -22,6 +22,7 @@ Code = Literal[
     "assumed",
     "admission",
     "unstable-input",
+    "not-counted",
     "lost",
     "not-synced",
     "not-pruned",

@@ -211,7 +211,11 @@ def _of_trace(state: InitialState, trace: Trace, *, is_released: bool) -> Plan:
         summary=machine_changes.summary(changes),
         changes=tuple(changes),
         provider_decisions=tuple(provider_decisions.find(state, trace, is_released=is_released)),
-        warnings=(*notices.held(state), *notices.of_run(state, trace, changes)),
+        warnings=(
+            *notices.held(state),
+            *notices.of_run(state, trace, changes),
+            *provider_decisions.deletions(state, trace),
+        ),
     )
 
 

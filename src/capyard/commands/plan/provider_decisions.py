@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from capyard.api.pool import MachinePool
 from capyard.commands.plan import fields
 from capyard.commands.plan.initial_state import InitialState, name_of, of_kind, ref_of, referred
-from capyard.commands.plan.model import ProviderDecision, Reason
+from capyard.commands.plan.model import Notice, ProviderDecision, Reason
 from capyard.commands.plan.simulation import Trace
 from capyard.kube.objects import GroupKind
 from capyard.ownership.links import Ref
@@ -24,6 +24,13 @@ def find(state: InitialState, trace: Trace, *, is_released: bool) -> Iterator[Pr
         reasons += [Reason(message="it is deleted")] * (subject not in trace.end)
         if reasons:
             yield ProviderDecision(object=name_of(subject), reasons=tuple(reasons))
+
+
+def deletions(state: InitialState, trace: Trace) -> Iterator[Notice]:
+    """Such an object may have no Machines, so its deletion would otherwise pass any limit on their number."""
+    for subject in (each for each in _subjects(state, trace.foreign) if each not in trace.end):
+        message = "it is deleted, and its provider destroys machines that the counts may leave out"
+        yield Notice(code="not-counted", object=name_of(subject), message=message)
 
 
 def _subjects(state: InitialState, foreign: Collection[GroupKind]) -> Iterator[Ref]:
