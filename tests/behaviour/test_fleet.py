@@ -120,7 +120,7 @@ def test_upstreams_clusters_have_rows_and_causes_too(upstream, tmp_path):
     kube.apply(dev_cluster(workers=1))
     wait_until_running(kube, 2)
     upstream.run("backup", tmp_path / "backup", "-A")
-    healthy = kube.wait(lambda: (found := row())["health"] == "Healthy" and found)
+    healthy = wait_until(lambda: (found := row())["health"] == "Healthy" and found, explain=lambda: str(row()))
     assert (healthy["versions"], healthy["workers"]["ready"]) == ([m.VERSION], 1)
     assert healthy["firstExpiry"] and healthy["lastBackup"]
     assert {each["health"] for each in rows(upstream.run("get", "machines", "-o", "json"), "machines").values()} == {
@@ -128,6 +128,6 @@ def test_upstreams_clusters_have_rows_and_causes_too(upstream, tmp_path):
     }
 
     kube.patch("MachineDeployment", "c-md", {"spec": {"template": {"spec": {"infrastructureRef": {"name": "nope"}}}}})
-    stuck = kube.wait(lambda: (found := row())["health"] == "Failed" and found)
+    stuck = wait_until(lambda: (found := row())["health"] == "Failed" and found, explain=lambda: str(row()))
     assert stuck["cause"]["kind"] == "MachineDeployment" and "does not exist" in stuck["cause"]["message"]
     assert "Root cause: MachineDeployment c-md" in upstream.run("describe", "cluster", "c").stdout

@@ -141,10 +141,12 @@ def _of_the_control_plane(family: Family, now: datetime) -> list[Cause]:
     found = _of_group(family.control_plane, members, now)
     probe = family.has(conditions.REMOTE_PROBE, conditions.FALSE)
     if probe and family.is_initialized and dig(family.cluster, "spec", "controlPlaneEndpoint", "host"):
-        is_new = "Waiting for" in probe.message
-        lost = (
-            cause.waiting(family.cluster, probe, now) if is_new else cause.of(family.cluster, probe, Severity.DEGRADED)
-        )
+        started = family.has("ControlPlaneInitialized")
+        at, lost_at = started and started.last_transition_time, probe.last_transition_time
+        if at and lost_at and lost_at <= at:  # It has yet to answer for the first time.
+            lost = cause.waiting(family.cluster, probe, now, at)
+        else:
+            lost = cause.of(family.cluster, probe, Severity.DEGRADED)
         found = [each for each in found if each.reason not in ("ConnectionDown", "InspectionFailed")]
         found.append(replace(lost, reason=UNREACHABLE))
     return found

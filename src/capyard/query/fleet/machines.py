@@ -60,7 +60,7 @@ def _judged(machine: Resource, stated: Mapping[str, Condition], condition: Condi
         mends = _is_going(stated) or (has_run and _is_checked(stated))
         return cause.of(machine, condition, Severity.DEGRADED if has_run else Severity.FAILED, final=not mends)
     has_failed = conditions.names_a_failure(condition.reason) and condition.reason not in _CANNOT_TELL
-    if has_run and (condition.type == _HOST or not _is_joining(machine, condition, now)):
+    if has_run and (condition.type == _HOST or not _is_joining(machine, stated, condition, now)):
         return cause.of(machine, condition, Severity.DEGRADED)
     if has_failed:
         return cause.of(machine, condition, Severity.FAILED)
@@ -69,11 +69,14 @@ def _judged(machine: Resource, stated: Mapping[str, Condition], condition: Condi
     return cause.waiting(machine, condition, now, max(filter(None, earlier), default=None))
 
 
-def _is_joining(machine: Resource, condition: Condition, now: datetime) -> bool:
-    """Whether a Node that is not well has only just come. One whose kubelet has gone silent has not."""
+def _is_joining(machine: Resource, stated: Mapping[str, Condition], condition: Condition, now: datetime) -> bool:
+    """Whether a Node that is not well has only just come. One that has been available, or has gone silent, has not."""
     is_silent = condition.type == _NODE and condition.reason in ("NodeHealthyUnknown", "ConnectionDown")
     joined = object_status.time_at(machine, "status", "lastUpdated") or machine.metadata.creation_timestamp
-    return not is_silent and condition.type != _CHECKED and joined is not None and now - joined < cause.PATIENCE
+    if is_silent or condition.type == _CHECKED or joined is None:
+        return False
+    unavailable_since = stated["Available"].last_transition_time if "Available" in stated else None
+    return now - joined < cause.PATIENCE and (unavailable_since or joined) <= joined
 
 
 def _is_going(stated: Mapping[str, Condition]) -> bool:
