@@ -186,3 +186,11 @@ def test_a_rollout_on_ssh_needs_a_free_server(plan, spare, replaced):
     found = plan([*patient.objects, *servers], renamed([m.deployment(version=OLDER)], "SSH"))
     assert found["summary"]["replace"] + found["summary"]["delete"] == replaced
     assert ("no SSHHost is free" in warnings(found).get("blocked", "")) == (not replaced)
+
+
+def test_a_rollout_to_ignition_is_blocked_on_hosts_that_cannot_run_it(plan):
+    ignition = {"template": {"spec": {"bootstrap": {"configRef": {"name": "flatcar"}}}}}
+    edits = [m.config_template("flatcar", format="ignition"), m.deployment(**ignition)]
+    found = plan(renamed(backups.grown(), "Local"), renamed(edits, "Local"))
+    assert found["summary"]["replace"] + found["summary"]["delete"] == 0
+    assert "cannot run the format ignition" in warnings(found)["blocked"]

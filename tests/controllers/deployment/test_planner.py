@@ -6,6 +6,7 @@ from capyard.controllers.deployment.planner import (
     Limits,
     Plan,
     Size,
+    in_place_update,
     in_proportion,
     on_delete,
     rolling_update,
@@ -152,3 +153,26 @@ def test_a_set_grows_again_only_once_its_annotated_machine_is_going():
     old = [size(1, "+")]
     assert rolling_update(Limits(2, 1), size(1, "++")._replace(annotated=1), old).current == 1
     assert rolling_update(Limits(2, 1), size(1, "-+", 1), old).current == 2
+
+
+def test_an_in_place_update_ends_within_its_limits_and_adds_at_most_one_machine():
+    rng = random.Random(0)
+    for _ in range(60):
+        replicas, surge = rng.randint(1, 8), rng.randint(0, 3)
+        limits = Limits(replicas, surge, min(replicas, rng.randint(0 if surge else 1, 3)))
+        desired, old_desired, new, old, made = 0, replicas, [], replicas, 0
+        for _ in range(400):
+            moves = desired < replicas
+            match rng.choice(["plan", "old set", "new set", "host"]):
+                case "plan":
+                    desired = max(desired, len(new))  # The Machines that have arrived are acknowledged.
+                    strategy = in_place_update if moves else rolling_update
+                    desired, (old_desired,) = strategy(limits, Size(desired, new), [Size(old_desired, [True] * old)])
+                case "old set" if old > old_desired:
+                    old, new = old - 1, [False] * moves + new
+                case "new set" if len(new) < desired:
+                    new, made = [False, *new], made + 1
+                case "host":
+                    new = [True] * len(new)
+            assert old + sum(new) >= limits.least_available
+        assert (old, new, made) == (0, [True] * replicas, 0 if limits.unavailable else 1), limits

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from capyard.api import conditions, contract, keys
-from capyard.api.bootstrap import KubeadmConfig
+from capyard.api.bootstrap import IGNITION, KubeadmConfig
 from capyard.api.cluster import Cluster
 from capyard.api.common import ContractRef
 from capyard.api.contract import ProviderObject
@@ -25,7 +25,7 @@ from capyard.engine.view import View
 from capyard.kube.core import Secret
 from capyard.kube.objects import GroupKind, Json, Key, to_json
 from capyard.kube.patches import merge_patch
-from capyard.lifecycle import certificates, deletion_stages
+from capyard.lifecycle import certificates, deletion_stages, references
 from capyard.ownership import graph, table
 from capyard.ownership.links import SECRET, links_of
 from capyard.ownership.table import Flags
@@ -35,6 +35,7 @@ _HOOKS = {
     deletion_stages.PRE_TERMINATE.reason: keys.PRE_TERMINATE_HOOK,
 }
 _OUR_GATES = (health.NODE_MARKED, *health.PROGRAMS, health.ETCD_MEMBER)
+_WITHOUT_IGNITION = ("LocalMachine", "SSHMachine")
 # Under either contract.
 _PROVISIONED = {"ready": True, "initialization": {"provisioned": True}, "conditions": None}
 _INITIALIZED = {"ready": True, "initialized": True, "initialization": {"controlPlaneInitialized": True}}
@@ -55,6 +56,16 @@ class _Boot(Step):
     async def perform(self, io: StepContext) -> None:
         io.release_worker()
         await self.hosts.boot(self.params)
+
+
+@dataclass(frozen=True)
+class _Fail(Step):
+    hosts: ClusterHosts
+    name: str
+    cause: str
+
+    async def perform(self, io: StepContext) -> None:
+        self.hosts.failing[self.name] = self.cause
 
 
 @dataclass(frozen=True)
@@ -109,6 +120,10 @@ class Stubs:
         host = self._foreign(view, machine.namespace, machine.spec.infrastructure_ref)
         if host is None or (host.provisioned and host.provider_id):
             return Outcome(_open_gates(machine, now))
+        if not machine.spec.provider_id and (cause := _unusable_format(machine, view)):
+            return Outcome(
+                [_Fail(self.hosts, host.obj.name, cause, why="fail a host"), *self._spare_from_remediation(machine)]
+            )
         if not (machine.spec.provider_id or host.provider_id or self.servers.claim(host.obj)):
             return Outcome(self._spare_from_remediation(machine), wake_at=now + timedelta(seconds=BOOT_SECONDS))
         provider_id = machine.spec.provider_id or host.provider_id or f"assumed://{host.obj.key}"
@@ -136,6 +151,13 @@ class Stubs:
             return [Create(body, why="make bootstrap data")]
         status = {"ready": True, "initialization": {"dataSecretCreated": True}, "dataSecretName": obj.name}
         return [] if isinstance(obj, KubeadmConfig) else _report(config, {"status": status})
+
+
+def _unusable_format(machine: Machine, view: View) -> str:
+    """Why the Machine's provider will refuse its bootstrap data, if that is known."""
+    kind, key = machine.spec.infrastructure_ref.kind, references.kubeadm_config(machine)
+    config = view.get(KubeadmConfig, key) if key and kind in _WITHOUT_IGNITION else None
+    return f"a {kind} cannot run the format ignition" if config and config.spec.format == IGNITION else ""
 
 
 def _is_for_our_controller(config: KubeadmConfig, view: View) -> bool:
