@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import os
 import socket
 import ssl
@@ -14,13 +15,13 @@ import pytest
 
 from capyard.api import in_place, keys
 from capyard.extensions import hooks, server
-from capyard.kube import pki
+from capyard.kube import pki, yaml
 from capyard.kube.patches import merge_patch
 from capyard.plane.ports import free_ports
 from tests.support import bootstrap, extensions
 from tests.support import manifests as m
 from tests.support.bare import running
-from tests.support.in_place import FILES, NO_SURGE, ONE_AT_A_TIME, Updater, cluster, name_of
+from tests.support.in_place import FILES, NEXT, NO_SURGE, ONE_AT_A_TIME, Updater, cluster, name_of
 from tests.support.kube import condition, is_true, names
 from tests.support.plane import Plane
 from tests.support.upstream import MANAGERS, dev_cluster, wait_until_running
@@ -45,6 +46,15 @@ def change_the_files(kube):
     kube.patch("KubeadmControlPlane", "c-cp", {"spec": {"kubeadmConfigSpec": {"files": FILES}}})
     template = {"spec": {"bootstrap": {"configRef": {"name": "new"}}}}
     kube.patch("MachineDeployment", "c-md", {"spec": {"template": template}})
+
+
+def assert_the_plan_keeps_every_host(plane, machines):
+    edits = {"KubeadmControlPlane": {"version": NEXT}, "MachineDeployment": {"template": {"spec": {"version": NEXT}}}}
+    objects = [merge_patch(each, {"spec": edits[each["kind"]]}) for each in cluster() if each["kind"] in edits]
+    plan = json.loads(plane.run("plan", "-f", "-", "-o", "json", stdin=yaml.dump_all(objects)).stdout)
+    assert plan["summary"] == {"create": 0, "replace": 0, "delete": 0, "update": 5}, plan
+    assert sorted(name for change in plan["changes"] for name in change["machines"]) == machines
+    assert all(reason["new"] == NEXT for change in plan["changes"] for reason in change["reasons"])
 
 
 def pending(kube):
@@ -138,6 +148,8 @@ def test_upstream_finishes_our_updates_and_we_finish_its(upstream_programs, own_
         ours.apply(cluster(), config)
         m.wait_until_complete(ours)
         machines, site = names(ours.list("Machine")), m.site_of(own_plane, ours)
+        assert_the_plan_keeps_every_host(own_plane, machines)
+        assert not updater.requests
         change_the_files(ours)
         ours.wait(lambda: len(pending(ours)) == 2)
         begun_by_us = pending(ours)

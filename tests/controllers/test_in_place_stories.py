@@ -127,6 +127,18 @@ async def test_nothing_rolls_while_the_extension_cannot_be_asked(trouble, words)
 
 
 @story
+async def test_scaling_goes_on_while_the_extension_is_down():
+    async with fleet_of(cluster(control_planes=5)) as fleet:
+        extensions.stop(fleet.world, "updater")
+        await fleet.edit_control_plane(kubeadmConfigSpec={"files": FILES})
+        await fleet.edit_workers(10, version="v1.34.0")
+        await fleet.edit_control_plane(replicas=3)
+        await fleet.patch(*MD, {"spec": {"replicas": 3}})
+        await fleet.settle()
+        assert hosts_changed(fleet) == (1, 2)
+
+
+@story
 async def test_an_extension_that_changes_its_mind_replaces_no_worker():
     async with fleet_of(cluster(control_planes=1)) as fleet:
         await fleet.edit_workers(version="v1.34.0")

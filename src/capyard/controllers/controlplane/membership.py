@@ -67,15 +67,13 @@ def _resize(view: View, facts: Facts, now: datetime, seed: int) -> Plan:
         waits_at_hook = all(member_removal.HOOK in each.machine.annotations for each in facts.leaving)
         obstacles = preflight.to_replacing(facts) if waits_at_hook else preflight.to_resizing(facts)
         return _add_one(view, facts, obstacles, "to take over from the last one", now, seed)
-    in_place: bool | Unknown = False
-    if len(facts.staying) >= facts.desired:
-        if facts.updating:
-            return updates.go_on(view, facts)
-        # The updater is asked before a rollout adds a Machine, so that nothing is rolled while it is down.
-        if facts.outdated and isinstance(
-            in_place := updates.is_possible(view, facts, placement.next_to_leave(facts)), Unknown
-        ):
-            return Plan(obstacles=[in_place.reason])
+    if facts.updating and len(facts.staying) >= facts.desired:
+        return updates.go_on(view, facts)
+    # The updater is asked before a rollout adds a Machine, so that nothing is rolled while it is down.
+    is_rolling = bool(facts.outdated) and facts.desired <= len(facts.staying) <= preflight.max_machines(facts)
+    in_place = is_rolling and updates.is_possible(view, facts, placement.next_to_leave(facts))
+    if isinstance(in_place, Unknown):
+        return Plan(obstacles=[in_place.reason])
     if len(facts.staying) < preflight.max_machines(facts):
         obstacles = preflight.to_resizing(facts)
         if obstacles and not facts.leaving and remediation.awaits_replacement(facts):
