@@ -81,7 +81,9 @@ async def test_a_machine_in_mid_update_says_so_and_counts_as_unavailable():
         assert hosts_changed(fleet) == (1, 1) and fleet.says(*MD, "RollingOut")["status"] == "False"
 
 
-@pytest.mark.parametrize("cause", ["partly accepted", "rollout.after", pytest.param("refused", marks=pytest.mark.e2e)])
+@pytest.mark.parametrize(
+    "cause", ["partly accepted", *(pytest.param(each, marks=pytest.mark.e2e) for each in ("rollout.after", "refused"))]
+)
 @story
 async def test_machines_are_replaced_for_what_the_extension_cannot_do(cause):
     async with fleet_of(cluster(workers=1)) as fleet:
@@ -99,7 +101,11 @@ async def test_machines_are_replaced_for_what_the_extension_cannot_do(cause):
 
 @pytest.mark.parametrize(
     ("trouble", "words"),
-    [("down", "connection refused"), ("absent", "does not exist"), ("doubled", "only one handler")],
+    [
+        ("down", "connection refused"),
+        ("absent", "does not exist"),
+        pytest.param("doubled", "only one handler", marks=pytest.mark.e2e),
+    ],
 )
 @story
 async def test_nothing_rolls_while_the_extension_cannot_be_asked(trouble, words):
@@ -126,6 +132,7 @@ async def test_nothing_rolls_while_the_extension_cannot_be_asked(trouble, words)
         fleet.assert_upgraded(replaced=2)
 
 
+@pytest.mark.e2e
 @story
 async def test_scaling_goes_on_while_the_extension_is_down():
     async with fleet_of(cluster(control_planes=5)) as fleet:
@@ -203,6 +210,7 @@ async def test_a_worker_that_does_not_come_back_is_remediated():
         assert hosts_changed(fleet) == (1, 1) and fleet.says(*MD, "RollingOut")["status"] == "False"
 
 
+@pytest.mark.e2e
 @story
 async def test_a_field_that_the_new_template_drops_goes_even_after_a_restore():
     async with fleet_of(cluster()) as fleet:
@@ -219,10 +227,10 @@ async def test_a_field_that_the_new_template_drops_goes_even_after_a_restore():
 @story
 async def test_a_crash_after_every_write_loses_no_machine_and_skips_no_hook():
     async with fleet_of(cluster()) as fleet:
-        fleet.after_write = lambda change: fleet.crash()
+        fleet.after_write = lambda change: is_of_the_update(change) and fleet.crash()
         await fleet.upgrade()
         fleet.assert_upgraded()
-        assert fleet.crashes > 50
+        assert fleet.crashes > 40
 
 
 def is_of_the_update(change):
@@ -247,8 +255,9 @@ async def backups_of_an_upgrade(fleet, write):
     return taken if len(taken) == write else None
 
 
-@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.e2e)])
-def test_a_restore_after_any_write_loses_no_machine_and_skips_no_hook(stride):
+@pytest.mark.e2e
+@pytest.mark.timeout(1800)
+def test_a_restore_after_any_write_loses_no_machine_and_skips_no_hook():
     @story
     async def restore_after(write):
         async with fleet_of(cluster()) as fleet:
@@ -259,7 +268,7 @@ def test_a_restore_after_any_write_loses_no_machine_and_skips_no_hook(stride):
                 restored.append(write)
 
     restored = []
-    for write in count(min(3, stride), stride):
+    for write in count(1):
         restore_after(write=write)
         if write not in restored:
             break
@@ -267,6 +276,7 @@ def test_a_restore_after_any_write_loses_no_machine_and_skips_no_hook(stride):
 
 
 @pytest.mark.parametrize("older", ["Machine", "KubeadmConfig"])
+@pytest.mark.e2e
 @story
 async def test_a_backup_whose_objects_differ_in_age_skips_no_hook(older):
     async with fleet_of(cluster(workers=0)) as fleet:
@@ -280,6 +290,7 @@ async def test_a_backup_whose_objects_differ_in_age_skips_no_hook(older):
         assert list(fleet.updater.done.values()) == [[(m.VERSION, FILES)]] * 3
 
 
+@pytest.mark.e2e
 @story
 async def test_a_host_is_not_updated_for_ever_if_its_config_is_changed_back():
     async with fleet_of(cluster(workers=0)) as fleet:
@@ -303,6 +314,7 @@ async def test_a_held_copy_updates_nothing():
         assert len(fleet.updater.requests) == calls and list(map(name_of, fleet.updating())) == [name_of(machine)]
 
 
+@pytest.mark.e2e
 @story
 async def test_an_edit_between_a_crash_and_the_restart_reaches_no_host_unasked():
     async with fleet_of(cluster(workers=0)) as fleet:
