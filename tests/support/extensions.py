@@ -3,12 +3,19 @@
 from functools import partial
 from itertools import groupby
 
+import pytest
+
 from capyard.api import hooks
 from capyard.api.extension import ExtensionConfig
 from capyard.extensions import Extension
 from tests.support import topologies
 
 API_VERSION = ExtensionConfig.KIND.api_version
+
+
+def slow(*cases):
+    """Cases of a story that only `make e2e` runs."""
+    return [pytest.param(each, marks=pytest.mark.e2e) for each in cases]
 
 
 def url_of(name):

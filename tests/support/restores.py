@@ -34,6 +34,16 @@ def in_veleros_order(objects):
     return sorted(objects, key=rank)
 
 
+def as_restored(obj):
+    metadata = {
+        name: obj["metadata"][name]
+        for name in ("name", "namespace", "annotations", "finalizers")
+        if name in obj["metadata"]
+    }
+    metadata["labels"] = obj["metadata"].get("labels", {}) | VELERO_LABELS
+    return {name: value for name, value in obj.items() if name != "status"} | {"metadata": metadata}
+
+
 def lose(kube):
     """Every object goes, and no controller or provider gets to clean up after it."""
     for cluster in kube.list("Cluster"):

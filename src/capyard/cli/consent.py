@@ -32,5 +32,7 @@ def is_given(plan: Plan | None, action: str) -> bool:
         return confirmed(f"{action} all the same?")
     if disruption := plan.summary.disruption:
         return confirmed(f"{action}, and replace or delete {counted(disruption, 'Machine')}?")
+    if any(warning.code == "extension" for warning in plan.warnings):
+        return confirmed(f"An extension may have Machines replaced. {action}?")
     is_unknown = any(reason.field for decision in plan.provider_decisions for reason in decision.reasons)
     return not is_unknown or confirmed(f"A provider may replace or delete machines. {action}?")

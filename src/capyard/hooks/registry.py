@@ -41,7 +41,7 @@ def handlers_of(config: ExtensionConfig, hook: Hook[Any, Any]) -> tuple[Handler,
 
     An extension that has never answered has none, so a mistyped address stops no cluster.
     """
-    if not is_known(config) and (not config.status.conditions or hook.name in offered(config)):
+    if not is_known(config) and (_is_being_asked(config) or hook.name in offered(config)):
         return Unknown(undiscovered(config))
     return tuple(_handler(config, each) for each in config.status.handlers if each.request_hook.hook == hook.name)
 
@@ -79,6 +79,13 @@ def selects(view: View, config: ExtensionConfig, namespace: str) -> bool:
 def is_known(config: ExtensionConfig) -> bool:
     """Whether the status says which handlers there are. It keeps the last ones while the extension is down."""
     return bool(config.status.handlers) or conditions.is_true(config.status.conditions, DISCOVERED)
+
+
+def _is_being_asked(config: ExtensionConfig) -> bool:
+    """Whether the first discovery with the present spec is yet to end."""
+    found = conditions.find(config.status.conditions, DISCOVERED)
+    is_current = found is not None and found.observed_generation in (None, config.metadata.generation)
+    return not is_current and keys.PAUSED not in config.annotations
 
 
 def offered(config: ExtensionConfig) -> list[str]:

@@ -6,7 +6,8 @@ kept in full. They change with every label and replica, so where only they diffe
 the old ones.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+import zlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -28,6 +29,10 @@ from capyard.kube import deep_json
 from capyard.kube.objects import Model
 from capyard.messages import first_names
 
+# A Cluster's annotations may hold 256 KiB together.
+_MOST_ITEMS = 100
+_LARGEST_BUILTINS = 32 << 10
+
 _SHARED = ""
 """Stands for the whole request, where the items' UIDs are keys."""
 
@@ -47,8 +52,8 @@ class _Patch(Model):
 class _Record(Model):
     version: Literal[1]
     patches: dict[str, _Patch] = msgspec.field(default_factory=dict)
-    builtins: dict[str, Any] = msgspec.field(default_factory=dict)
-    """Those that were sent in the exchanges above."""
+    builtins: bytes = b""
+    """Those that were sent in the exchanges above, as compressed JSON. Empty if they are too large to keep."""
     acceptance: str = ""
     """The value of the user's annotation that has been acted on. Each new value accepts once, so Git may keep it."""
     is_lost: bool = False
@@ -124,9 +129,9 @@ def _changed_unasked(view: View, stored: _Record, current: _Record, exchange: Ex
         return changed
     if _differing(before.inputs, now.inputs):
         return []
-    if stored.builtins == current.builtins:
+    if stored.builtins == current.builtins or not (builtins := _unpacked(stored.builtins)):
         return changed
-    request = msgspec.json.encode(_as_before(exchange.request, stored.builtins), order="deterministic")
+    request = msgspec.json.encode(_as_before(exchange.request, builtins), order="deterministic")
     replayed = view.observe(Replay(exchange.account, exchange.patch, exchange.handler, request))
     return replayed if isinstance(replayed, Unknown) else _differing(before.changes, replayed.value)
 
@@ -143,7 +148,7 @@ class Replay(Observation[dict[str, str]]):
     async def read(self, context: ObservationContext) -> dict[str, str]:
         request = deep_json.decode(self.request, TemplatesRequest)
         _, changes = await patches.generate(context.environment, self.account, self.patch, self.handler, request)
-        return {uid: digest(each) for uid, each in changes.items()}
+        return _digests(changes)
 
     def lasts(self, value: dict[str, str]) -> float:
         return calls.ANSWER_LASTS
@@ -176,13 +181,19 @@ def _encoded(record: _Record) -> str:
 
 def _summary(exchange: Exchange) -> _Patch:
     request, handler = exchange.request, exchange.handler
-    inputs = {item.uid: digest([item.object.get("spec"), _users(item.variables)]) for item in request.items}
+    inputs = _digests({item.uid: [item.object.get("spec"), _users(item.variables)] for item in request.items})
     return _Patch(
         handler=digest([handler.name, dict(handler.settings) | request.settings]),
         definitions=exchange.definitions,
         inputs={_SHARED: digest(_users(request.variables)), **inputs},
-        changes={uid: digest(each) for uid, each in exchange.changes.items()},
+        changes=_digests(exchange.changes),
     )
+
+
+def _digests(by_item: Mapping[str, object]) -> dict[str, str]:
+    if len(by_item) > _MOST_ITEMS:
+        return {"its templates": digest(by_item)}
+    return {uid: digest(each) for uid, each in by_item.items()}
 
 
 def _differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
@@ -194,12 +205,21 @@ def _users(variables: Sequence[Variable]) -> dict[str, Any]:
     return {each.name: each.value for each in variables if each.name != BUILTIN}
 
 
-def _builtins(request: TemplatesRequest) -> dict[str, Any]:
+def _builtins(request: TemplatesRequest) -> bytes:
     def values() -> Iterator[tuple[str, Sequence[Variable]]]:
         yield _SHARED, request.variables
         yield from ((item.uid, item.variables) for item in request.items)
 
-    return {uid: next((each.value for each in found if each.name == BUILTIN), None) for uid, found in values()}
+    by_uid = {uid: next((each.value for each in found if each.name == BUILTIN), None) for uid, found in values()}
+    packed = zlib.compress(msgspec.json.encode(by_uid, order="deterministic"))
+    return packed if len(packed) <= _LARGEST_BUILTINS else b""
+
+
+def _unpacked(builtins: bytes) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(zlib.decompressobj().decompress(builtins, 4 << 20), type=dict[str, Any])
+    except (zlib.error, msgspec.DecodeError):
+        return {}
 
 
 def _as_before(request: TemplatesRequest, builtins: dict[str, Any]) -> TemplatesRequest:

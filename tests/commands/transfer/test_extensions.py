@@ -5,6 +5,8 @@ import base64
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import pytest
+
 from capyard.api import keys
 from capyard.commands.plan import preview
 from capyard.commands.transfer.restore import Purpose
@@ -64,6 +66,22 @@ def waiting(plane):
     return plane.condition("TopologyReconciled")["message"]
 
 
+def asking(extension, asked=None):
+    def ask(server, path, body, seconds):
+        if asked is not None:
+            asked.add(path.split("/")[-2])
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(asyncio.run, extension.answer(path, body)).result()
+
+    return ask
+
+
+def plan_of(snapshot, ask=None):
+    with ThreadPoolExecutor() as pool:  # A plan has a world and a clock of its own.
+        return to_json(pool.submit(asyncio.run, preview.of_state(snapshot, ask=ask)).result())
+
+
+@pytest.mark.e2e
 @in_lab
 async def test_a_backup_brings_the_extension_and_an_upgraded_one_replaces_nothing_after_the_restore(lab):
     source = await source_with(lab, witness())
@@ -85,6 +103,10 @@ async def test_a_backup_brings_the_extension_and_an_upgraded_one_replaces_nothin
     assert "has changed its answer" in waiting(target)
     assert list(findings(await target.backup())) == ["ExtensionChanged"]
     assert (lab.events(), upgraded.called) == (events, [])
+
+    accepted = {"metadata": {"annotations": {keys.ACCEPT_PATCHES: "v2"}}, "spec": {"paused": True}}
+    await target.patch("Cluster", "c", accepted)
+    assert plan_of(await target.backup(), asking(upgraded))["summary"]["replace"] == 1
 
 
 @in_lab
@@ -140,17 +162,7 @@ async def test_a_plan_names_the_hooks_calls_none_and_says_what_it_cannot_know_of
     source = await source_with(lab, extension := witness())
     await source.patch("Cluster", "c", {"spec": {"paused": True, "topology": {"version": NEXT}}})
     snapshot, calls, asked = await source.backup(), len(extension.requests), set()
-
-    def ask(server, path, body, seconds):
-        asked.add(path.split("/")[-2])
-        with ThreadPoolExecutor() as pool:
-            return pool.submit(asyncio.run, extension.answer(path, body)).result()
-
-    def plan(**options):
-        with ThreadPoolExecutor() as pool:  # A plan has a world and a clock of its own.
-            return to_json(pool.submit(asyncio.run, preview.of_state(snapshot, **options)).result())
-
-    live, offline = plan(ask=ask), plan()
+    live, offline = plan_of(snapshot, asking(extension, asked)), plan_of(snapshot)
     assert (live["summary"]["replace"], asked, len(extension.requests)) == (2, {"generatepatches"}, calls)
     named = plans.warnings(live)["lifecycle-hook"]
     assert "called: BeforeClusterUpgrade (beforeclusterupgrade.ext), BeforeControlPlaneUpgrade (" in named

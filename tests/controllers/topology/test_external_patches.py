@@ -9,8 +9,10 @@ from contextlib import asynccontextmanager
 import pytest
 
 from capyard.api import hooks, keys
+from capyard.api.clusterclass import ClassVariable, ValueSchema, VariableSchema
 from capyard.extensions import Extension, Refusal
 from tests.support import extensions as e
+from tests.support import restores
 from tests.support import topologies as t
 
 POLL = 700
@@ -48,7 +50,7 @@ async def accept(plane, value=None):
     await plane.patch(t.cluster(), {"metadata": {"annotations": {keys.ACCEPT_PATCHES: value}}})
 
 
-@pytest.mark.parametrize("trouble", ["down", "absent"])
+@pytest.mark.parametrize("trouble", ["down", *e.slow("absent")])
 def test_an_outage_changes_nothing_although_the_failure_policy_is_ignore(trouble):
     extension = Extension("ext")
 
@@ -84,7 +86,7 @@ def test_an_outage_changes_nothing_although_the_failure_policy_is_ignore(trouble
     t.tell(story)
 
 
-@pytest.mark.parametrize("then", ["time passes", "a restart", "a label", "a scale-up", "new workers"])
+@pytest.mark.parametrize("then", ["a restart", "a label", *e.slow("time passes", "a scale-up", "new workers")])
 def test_an_upgraded_extension_waits_for_acceptance(then):
     async def story():
         async with patched(says("old")) as plane:
@@ -104,6 +106,7 @@ def test_an_upgraded_extension_waits_for_acceptance(then):
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_an_acceptance_counts_once_and_a_rollback_needs_none():
     async def story():
         async with patched(says("1")) as plane:
@@ -141,6 +144,32 @@ def test_an_answer_that_follows_the_clusters_labels_or_the_settings_needs_no_acc
     t.tell(story)
 
 
+def defining(**defaults):
+    extension = e.greeter(lambda variables: " ".join(variables[name] for name in defaults))
+    schemas = {
+        name: VariableSchema(open_api_v3_schema=ValueSchema(type="string", default=x)) for name, x in defaults.items()
+    }
+    variables = tuple(ClassVariable(name=name, required=False, schema=each) for name, each in schemas.items())
+    extension.on(hooks.DISCOVER_VARIABLES, name="variables")(lambda _: hooks.VariablesResponse(variables=variables))
+    return extension
+
+
+def test_a_users_value_of_a_discovered_variable_rolls_but_a_new_default_waits():
+    async def story():
+        cls = e.patched_class(discoverVariablesExtension="variables.ext")
+        async with patched(defining(word="hello"), cls) as plane:
+            assert commands(plane) == ["echo hello"]
+            await plane.apply(t.cluster(variables=[{"name": "word", "value": "bye"}]))
+            assert commands(plane) == ["echo bye"]
+            e.serve(plane.world, defining(word="hello", whom="all"))
+            await asyncio.sleep(2 * POLL)
+            assert (commands(plane), "has changed its answer" in message(plane)) == (["echo bye"], True)
+            await accept(plane)
+            assert commands(plane) == ["echo bye all"]
+
+    t.tell(story)
+
+
 def test_a_validator_sees_the_patched_templates_and_its_refusal_creates_nothing():
     extension, seen = says("hi"), []
 
@@ -155,5 +184,29 @@ def test_a_validator_sees_the_patched_templates_and_its_refusal_creates_nothing(
             assert "echo hi" in str(seen)
             await plane.apply(e.patched_class(validateTopologyExtension="chek.ext"))
             assert "has no ValidateTopology handler named chek.ext. It has check.ext" in message(plane)
+
+    t.tell(story)
+
+
+@pytest.mark.parametrize("word", ["new", *e.slow("old")])
+def test_a_cluster_from_git_has_no_record_and_waits_only_if_the_patches_differ_from_its_objects(word):
+    async def story():
+        async with patched(says("old")) as plane:
+            machines, world = plane.names("Machine"), plane.world
+            await plane.stop()
+            found = (each for each in world.server.everything() if each["metadata"].get("namespace") == "default")
+            parts = [restores.as_restored(each) for each in found if each["kind"] not in ("Event", "Cluster")]
+        async with t.plane(hosts=world.hosts, seed=1) as plane:
+            plane.world.plane = world.plane
+            await plane.stop()
+            plane.start()
+            await e.install(plane.world, says(word))
+            await plane.create(*restores.in_veleros_order(parts), wait=1)
+            await plane.apply(t.cluster(), wait=200)
+            assert (plane.names("Machine"), plane.is_settled()) == (machines, word == "old"), message(plane)
+            if word == "new":
+                assert "came with no record of what greet.ext answered" in message(plane)
+                await accept(plane)
+                assert commands(plane) == ["echo new"]
 
     t.tell(story)

@@ -140,6 +140,7 @@ def test_every_hook_blocks_in_its_turn_with_upstreams_payload_and_message():
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_a_crash_after_any_call_or_mark_skips_no_hook_and_calls_none_out_of_turn():
     witness = e.Witness()
 
@@ -214,7 +215,7 @@ def test_an_annotation_or_a_refusal_blocks_an_upgrade_and_the_lowest_retry_count
     t.tell(story)
 
 
-@pytest.mark.parametrize("trouble", ["down", "absent", "down, but optional"])
+@pytest.mark.parametrize("trouble", ["absent", *e.slow("down", "down, but optional")])
 def test_a_hook_whose_extension_is_down_or_absent_waits_until_the_user_gives_it_up(trouble):
     async def story():
         async with extended(e.Witness(optional="optional" in trouble)) as plane:
@@ -295,6 +296,7 @@ def test_hooks_follow_the_namespace_selector():
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_an_extension_plans_an_upgrade_and_nothing_moves_while_it_is_down():
     planner, asked = Extension("ext"), []
 

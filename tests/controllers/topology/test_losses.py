@@ -23,23 +23,13 @@ def shape(plane):
     return {kind: plane.names(kind) for kind in MADE}, hosts
 
 
-def as_restored(obj):
-    metadata = {
-        name: obj["metadata"][name]
-        for name in ("name", "namespace", "annotations", "finalizers")
-        if name in obj["metadata"]
-    }
-    metadata["labels"] = obj["metadata"].get("labels", {}) | restores.VELERO_LABELS
-    return {name: value for name, value in obj.items() if name != "status"} | {"metadata": metadata}
-
-
 @asynccontextmanager
 async def disaster(cls=None, cluster=None):
     """A second plane, the objects of the first as Velero would restore them with no field managers, and their shape."""
     async with t.plane(cls or t.cluster_class(), cluster or t.cluster()) as first:
         assert first.is_settled()
         found = (each for each in first.world.server.everything() if each["metadata"].get("namespace") == "default")
-        saved = restores.in_veleros_order(as_restored(each) for each in found if each["kind"] != "Event")
+        saved = restores.in_veleros_order(restores.as_restored(each) for each in found if each["kind"] != "Event")
     async with t.plane(hosts=first.world.hosts, seed=1) as second:
         second.world.plane = first.world.plane
         await second.stop()

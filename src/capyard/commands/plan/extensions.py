@@ -14,7 +14,7 @@ import msgspec
 from capyard.api import conditions, hooks
 from capyard.api.extension import DISCOVERED, ExtensionConfig
 from capyard.api.hooks import Hook, Role
-from capyard.commands.plan.initial_state import Ask, InitialState, Objects, name_of, of_kind, typed
+from capyard.commands.plan.initial_state import Ask, InitialState, Objects, name_of, typed
 from capyard.commands.plan.model import Notice
 from capyard.hooks import registry
 from capyard.kube import https
@@ -74,11 +74,8 @@ async def with_all_configs(api: Api, snapshot: Snapshot) -> Snapshot:
 def as_loaded(state: InitialState) -> Objects:
     """The ExtensionConfigs whose handlers are not known, each saying so. No discovery runs in a plan."""
     unknown = to_json(conditions.false(DISCOVERED, "NotDiscovered", "a plan does not discover extensions"))
-    return {
-        ref: body | {"status": {"conditions": [unknown]}}
-        for ref, body in of_kind(state.objects, ExtensionConfig)
-        if not dig(body, "status", "conditions") and not dig(body, "status", "handlers")
-    }
+    refs = (ref_of(each) for each in typed(state.objects, ExtensionConfig) if not registry.is_known(each))
+    return {ref: state.objects[ref] | {"status": {"conditions": [unknown]}} for ref in refs}
 
 
 @dataclass

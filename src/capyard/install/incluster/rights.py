@@ -49,6 +49,8 @@ def _rules(registrations: Sequence[str]) -> list[Json]:
         rule([""], ["configmaps", "secrets"], MANAGE),
         rule([""], ["events"], ["create"]),
         rule([""], ["namespaces"], READ),
+        # To find a runtime extension's port, where the API server is on loopback.
+        rule([""], ["services"], ["get"]),
         rule(*crds, READ),
         # To put the webhooks' authority into our own, and nobody else's.
         rule(*crds, ["patch"], sorted(f"{model.KIND.plural}.{model.KIND.group}" for model in MODELS)),

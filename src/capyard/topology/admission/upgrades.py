@@ -47,7 +47,7 @@ def objection_to_step(old: str, new: str, cluster_class: ClusterClass | None, pa
 def unfinished(cluster: Cluster, version: str, parts: Parts) -> Iterator[str]:
     """What shows that the cluster has not reached its present version. Raises ValueError for a malformed one."""
     if "AfterClusterUpgrade" in cluster.annotations.get(keys.PENDING_HOOKS, "").split(","):
-        yield "the hook AfterClusterUpgrade is still pending"
+        yield 'the "AfterClusterUpgrade" hook is still blocking'
     if (control_plane := parts.control_plane) is None:
         yield "the control plane's object cannot be found"
     elif not is_same(control_plane.version, version):
