@@ -42,7 +42,8 @@ def test_a_cluster_outlives_a_replace_and_the_loss_of_its_field_managers(kube):
         from_git = t.cluster() | {"metadata": {"name": "c", "resourceVersion": version}}
         return kube.request("PUT", kube.path("Cluster", "c"), from_git)
 
-    assert kube.wait(replace)["spec"] == before["spec"]
+    kube.wait(replace)
+    kube.wait(lambda: kube.get("Cluster", "c")["spec"] == before["spec"])
 
     (deployment,) = names(kube.list("MachineDeployment"))
     kube.patch("MachineDeployment", deployment, {"metadata": {"managedFields": [{}]}})
