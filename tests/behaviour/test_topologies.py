@@ -1,9 +1,12 @@
 """Class-made clusters on a real API server, whose server-side apply the simulator only imitates."""
 
+import json
+
 import pytest
 
 from capyard.api import keys
 from capyard.kube.objects import dig
+from capyard.topology import applied
 from tests.support import manifests as m
 from tests.support import restores as r
 from tests.support import topologies as t
@@ -79,3 +82,30 @@ def test_a_cluster_from_git_finds_its_restored_parts_and_is_deleted_with_them(pl
 
     kube.delete("Cluster", "c", propagation)
     kube.wait(lambda: {t.name_of(each) for each in r.everything(kube)} == {"k"}, "only the class to be left")
+
+
+@pytest.mark.e2e
+def test_a_class_that_moves_its_templates_to_a_new_api_version_replaces_nothing(kube):
+    def at(version, arguments):
+        control_plane, bootstrap = (each.replace("v1beta2", version) for each in (m.CONTROL_PLANE, m.BOOTSTRAP))
+        registration = {"nodeRegistration": {"kubeletExtraArgs": arguments}}
+        patch = t.worker_patch(json.dumps(registration), "/spec/template/spec/joinConfiguration", bootstrap)
+        older = {"templateRef": {"apiVersion": control_plane}, "deletion": {"nodeDrainTimeoutSeconds": 90}}
+        worker = {"bootstrap": {"templateRef": {"apiVersion": bootstrap}}}
+        return t.usual_class(worker=worker, controlPlane=older, patches=[patch])
+
+    def records():
+        made = [*kube.list("KubeadmControlPlane"), *kube.list("KubeadmConfigTemplate", keys.TOPOLOGY_OWNED)]
+        return {each["metadata"]["annotations"][applied.ANNOTATION] for each in made}
+
+    def specs():
+        return {r.address(each): each["spec"] for each in kube.cluster_api_objects() if t.name_of(each) != "k"}
+
+    kube.apply(at("v1beta1", {"v": "2"}), t.cluster())
+    wait_until_reconciled(kube)
+    kube.settle()
+    before, earlier = specs(), records()
+    kube.apply(at("v1beta2", [{"name": "v", "value": "2"}]))
+    kube.wait(lambda: records().isdisjoint(earlier))
+    kube.settle()
+    assert specs() == before

@@ -25,6 +25,7 @@ from tests.support.upstream import MANAGERS, on_dev, wait_until_running
 
 pytestmark = pytest.mark.e2e
 
+GATES = ("--gates", "ReconcilerRateLimiting=false,MachineTaintPropagation=true")
 SETTINGS = {
     "metadata": {"labels": {"of": "class", "both": "class"}, "annotations": {"note": "class"}},
     "taints": [{"key": "a", "effect": "PreferNoSchedule", "propagation": "Always"}],
@@ -70,7 +71,7 @@ def test_taking_a_cluster_over_and_handing_it_back_changes_nothing(upstream_prog
     with servers_alone(tmp_path) as store:
         kube, target = store.kube(), ("--kubeconfig", store.kubeconfig)
         with upstream_programs.managers(MANAGERS[-1:], store.kubeconfig) as provider:
-            with upstream_programs.managers(MANAGERS[:-1], store.kubeconfig):
+            with upstream_programs.managers(MANAGERS[:-1], store.kubeconfig, GATES):
                 kube.apply(on_dev(cls))
                 kube.wait_for("ClusterClass", "k", "VariablesReady")
                 kube.apply(cluster)
@@ -92,7 +93,7 @@ def test_taking_a_cluster_over_and_handing_it_back_changes_nothing(upstream_prog
                 assert made(kube) == before
 
             user.run("uninstall", *target)
-            with upstream_programs.managers(MANAGERS[:-1], store.kubeconfig):
+            with upstream_programs.managers(MANAGERS[:-1], store.kubeconfig, GATES):
                 kube.wait(lambda: recorded(kube) == 0, "upstream to apply every object", 150)
                 kube.settle()
                 assert made(kube) == before
@@ -157,7 +158,7 @@ def test_pools_and_other_control_planes_are_made_as_upstream_makes_them(upstream
     }
     after = {"rollout": {"after": "2040-01-01T00:00:00Z"}}
     entries = [t.entry(**OVERRIDES, **after)], [t.entry("p", None, {keys.DEFER_UPGRADE: ""}, minReadySeconds=3)]
-    with servers_alone(tmp_path) as store, upstream_programs.managers(MANAGERS[:1], store.kubeconfig):
+    with servers_alone(tmp_path) as store, upstream_programs.managers(MANAGERS[:1], store.kubeconfig, GATES):
         kube = store.kube()
         for kind in specs:
             for each in (kind, f"{kind}Template"):

@@ -110,7 +110,7 @@ def _referenced(objects: Objects, holder: Resource, cluster: Cluster | None, res
             is_joint = isinstance(holder, MachinePool) and keys.TOPOLOGY_OWNED in child.labels
             labels = _cluster_label(child, holder)
             fix = _owned_by(child, owners, holder, row.flags_for(holder), shared=is_joint, labels=labels)
-            if is_joint and cluster and not graph.is_orphaning(cluster):
+            if is_joint and cluster and not cluster.deleting:
                 joint = _owned_by(child, fix.owners, cluster, Flags.PLAIN, shared=True)
                 fix = Fix(child, joint.owners, fix.labels, fix.adopter or joint.adopter)
             yield fix

@@ -10,7 +10,7 @@ from typing import Any
 
 from capyard.api import keys
 from capyard.api.cluster import Cluster
-from capyard.api.topology import Topology, Variable
+from capyard.api.topology import ControlPlaneTopology, DeploymentTopology, PoolTopology, Topology, Variable
 from capyard.kube.objects import Json, dig, to_json
 from capyard.kube.patches import diff
 from capyard.topology import builtins, names, objects, variables
@@ -72,7 +72,8 @@ async def render(
     groups = {choice.part: objects.group(blueprint, choice) for choice in choices.parts}
     writes: Sequence[Write] = ()
     if blueprint.cls.spec.patches:
-        items = [item for choice in choices.parts for item in _items(blueprint, topology, choice, groups[choice.part])]
+        overrides = {part: entry.variables.overrides for part, entry in _entries(topology).items()}
+        items = [item for each in choices.parts for item in _items(blueprint, each, groups[each.part], overrides)]
         shared = (*topology.variables, builtins.of_cluster(blueprint, choices.uid))
         request = PatchRequest(variables=shared, items=tuple(items))
         patched, writes = await apply_patches(blueprint.cls, request, sandbox, extensions)
@@ -105,12 +106,17 @@ def source_of(part: Part, piece: Piece) -> str:
     return f"{part}.{'machineInfrastructure' if part == CONTROL_PLANE else piece}"
 
 
-def _items(blueprint: Blueprint, topology: Topology, choice: Choice, group: Group) -> Iterable[Item]:
+def _entries(topology: Topology) -> dict[Part, ControlPlaneTopology | DeploymentTopology | PoolTopology]:
+    workers = {Part(role, each.name): each for role in ENTRY_LABELS for each in dig(topology.workers, role)}
+    return {CONTROL_PLANE: topology.control_plane, **workers}
+
+
+def _items(
+    blueprint: Blueprint, choice: Choice, group: Group, overrides: Mapping[Part, Sequence[Variable]]
+) -> Iterable[Item]:
     part, own = choice.part, tuple[Variable, ...]()
     if part != INFRASTRUCTURE:
-        entries = dig(topology.workers, part.role) or ()
-        entry = next((each for each in entries if each.name == part.entry), topology.control_plane)
-        own = (*entry.variables.overrides, builtins.of_part(blueprint, choice, group[Piece.MAIN]))
+        own = (*overrides[part], builtins.of_part(blueprint, choice, group[Piece.MAIN]))
     for piece, ref in blueprint.sources(part).items():
         inner = () if is_template(part, piece) else _INNER
         template = _copied(group[piece], blueprint.templates[ref], [(path, (*inner, *path)) for path in _METADATA])
@@ -171,8 +177,7 @@ def _defaults(given: Topology, defaulted: Topology) -> Json:
     """Takes only the variables, since the rest of a model that has been copied is written out with its empty parts."""
     after = to_json(given) | ({"variables": to_json(defaulted.variables)} if defaulted.variables else {})
     bodies = [after.get("controlPlane"), *(each for role in ENTRY_LABELS for each in dig(after, "workers", role) or ())]
-    entries = [defaulted.control_plane, *(each for role in ENTRY_LABELS for each in dig(defaulted.workers, role))]
-    for body, entry in zip(bodies, entries, strict=True):
+    for body, entry in zip(bodies, _entries(defaulted).values(), strict=True):
         if entry.variables.overrides:
             body["variables"] = to_json(entry.variables)
     return diff(to_json(given), after)

@@ -95,6 +95,24 @@ def test_a_deferred_or_held_entry_gets_no_change_until_one_rollout_carries_all()
     t.tell(story)
 
 
+def test_workers_whose_status_was_lost_do_not_count_as_upgraded():
+    async def story():
+        def cluster(version, *marks):
+            return t.cluster(version=version, deployments=[t.entry("a"), t.entry("b", 1, dict.fromkeys(marks, "") or None)])
+
+        async with t.plane(t.cluster_class(), cluster(m.VERSION)) as plane:
+            await plane.apply(cluster(NEXT, keys.DEFER_UPGRADE), wait=200)
+            machine = plane.one("Machine", "a")
+            await plane.patch(machine, {"metadata": {"annotations": {keys.PAUSED: ""}}}, wait=5)
+            await plane.patch(machine, {"status": {"nodeInfo": None}}, subresource="status", wait=1)
+            await plane.apply(cluster(NEXT))
+            assert plane.one("Machine", "b")["spec"]["version"] == m.VERSION
+            await plane.patch(machine, {"metadata": {"annotations": {keys.PAUSED: None}}})
+            assert plane.one("Machine", "b")["spec"]["version"] == NEXT
+
+    t.tell(story)
+
+
 def test_a_new_entry_waits_for_the_control_plane_and_a_lost_marker_comes_back():
     async def story():
         cls = t.cluster_class(kubernetesVersions=VERSIONS)
