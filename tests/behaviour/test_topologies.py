@@ -23,7 +23,7 @@ def wait_until_reconciled(kube):
 
 def drop_and_check(kube):
     """The class loses a label, an item of a list, and a whole object."""
-    kube.apply(t.usual_class(worker={"taints": TAINTS[:1]}))
+    kube.patch("ClusterClass", "k", {"spec": t.usual_class(worker={"taints": TAINTS[:1]})[-1]["spec"]})
 
     def dropped():
         (deployment,) = kube.list("MachineDeployment")
