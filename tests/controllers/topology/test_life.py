@@ -99,6 +99,7 @@ def test_entries_and_health_checks_come_and_go_with_all_their_objects():
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_a_deleted_deployment_and_a_deleted_template_are_made_again():
     async def story():
         async with t.plane(t.cluster_class(), t.cluster()) as plane:
@@ -113,6 +114,7 @@ def test_a_deleted_deployment_and_a_deleted_template_are_made_again():
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_a_class_in_another_namespace_is_waited_for_and_a_rebase_onto_an_equal_one_replaces_nothing():
     async def story():
         async with t.plane(t.cluster_class()) as plane:

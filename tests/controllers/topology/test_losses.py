@@ -65,6 +65,7 @@ def test_a_cluster_from_git_finds_its_parts_and_changes_nothing(comes_after):
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_a_cluster_from_git_whose_class_is_late_gets_no_new_machines():
     async def story():
         async with disaster() as (plane, saved, before):
@@ -78,6 +79,7 @@ def test_a_cluster_from_git_whose_class_is_late_gets_no_new_machines():
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_an_endpoint_that_a_patch_gives_is_asked_before_anything_is_made():
     async def story():
         async with disaster() as (plane, saved, _):
@@ -112,6 +114,7 @@ def test_what_arrives_late_is_waited_for(late):
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_a_lost_deployment_is_made_again_for_its_machines_when_the_operator_asks():
     async def story():
         async with t.plane(t.cluster_class(), t.cluster(deployments=[t.entry(replicas=None)])) as plane:
@@ -165,6 +168,7 @@ def test_the_clusters_uid_and_a_restores_labels_replace_nothing():
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_the_uid_is_recognised_in_objects_that_upstream_made():
     async def story():
         cls = t.cluster_class(patches=[t.worker_patch('["echo {{ .builtin.cluster.uid }}!"]')])
@@ -196,7 +200,7 @@ def test_templates_that_hold_template_names_are_replaced_once_for_each_change():
     t.tell(story)
 
 
-@pytest.mark.parametrize("writes", [2, 3, *(pytest.param(n, marks=pytest.mark.e2e) for n in (1, *range(4, 14)))])
+@pytest.mark.parametrize("writes", [3, *(pytest.param(n, marks=pytest.mark.e2e) for n in (1, 2, *range(4, 14)))])
 def test_a_crash_during_creation_makes_nothing_twice(writes):
     async def story():
         async with t.plane(t.cluster_class()) as plane:

@@ -61,6 +61,7 @@ def test_a_chain_of_minors_takes_the_workers_along_only_where_they_must_catch_up
 
 
 @pytest.mark.parametrize(("concurrency", "most"), [(None, 1), ("2", 2)])
+@pytest.mark.e2e
 def test_deployments_are_upgraded_in_their_order_and_so_many_at_once(concurrency, most):
     async def story():
         entries = [t.entry(name) for name in "zab"]
@@ -98,7 +99,9 @@ def test_a_deferred_or_held_entry_gets_no_change_until_one_rollout_carries_all()
 def test_workers_whose_status_was_lost_do_not_count_as_upgraded():
     async def story():
         def cluster(version, *marks):
-            return t.cluster(version=version, deployments=[t.entry("a"), t.entry("b", 1, dict.fromkeys(marks, "") or None)])
+            return t.cluster(
+                version=version, deployments=[t.entry("a"), t.entry("b", 1, dict.fromkeys(marks, "") or None)]
+            )
 
         async with t.plane(t.cluster_class(), cluster(m.VERSION)) as plane:
             await plane.apply(cluster(NEXT, keys.DEFER_UPGRADE), wait=200)
@@ -113,6 +116,7 @@ def test_workers_whose_status_was_lost_do_not_count_as_upgraded():
     t.tell(story)
 
 
+@pytest.mark.e2e
 def test_a_new_entry_waits_for_the_control_plane_and_a_lost_marker_comes_back():
     async def story():
         cls = t.cluster_class(kubernetesVersions=VERSIONS)
