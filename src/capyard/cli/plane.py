@@ -108,7 +108,7 @@ async def status(*, output: Output = None) -> None:
         "pid": runtime.pid if runtime else None,
         "parts": {
             name: {"pid": part.pid, "ready": ready[name], "restarts": part.exits}
-            for name, part in (runtime.parts if runtime else {}).items()
+            for name, part in (lifecycle.processes(runtime) if runtime else {}).items()
         },
         "unusable": runtime.unusable if runtime else {},
         "problems": lifecycle.problems(home, settings, runtime, ready) if settings else [],

@@ -221,7 +221,9 @@ async def _session(running: Running, target: Target, *, wait: bool = True) -> As
 
 def _installer(running: Running, progress: cache.Progress | None = None) -> "Runner":
     """What runs managers on the embedded plane."""
-    raise Failure(f"The embedded plane in {Home(places.home())} cannot run providers' managers.")
+    from capyard.plane.managers.installer import Installer
+
+    return Installer(Home(places.home()), running.program or (), running.env or (), _say, progress)
 
 
 @contextmanager

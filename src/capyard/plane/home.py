@@ -11,6 +11,7 @@ import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import TypeVar
 
@@ -57,6 +58,28 @@ class PartRecord(Model):
     last_exit: str = ""
 
 
+class ManagerState(StrEnum):
+    STARTING = "starting"
+    READY = "ready"
+    FAILING = "failing"
+    """It has failed several times in a row, or its Deployment cannot run as it is now."""
+    STOPPED = "stopped"
+    """Its Deployment is gone, or scaled to 0."""
+
+
+class ManagerRecord(Model):
+    """The state of one provider's manager, as the supervisor publishes it."""
+
+    state: ManagerState = ManagerState.STARTING
+    is_ready: bool = False
+    """A failing one may be ready, with its Deployment's earlier settings."""
+    problem: str = "is starting"
+    """In words that follow its name. Empty if all is well."""
+    process: PartRecord = PartRecord()
+    revision: str = ""
+    """Of the provider's record that the supervisor has acted on."""
+
+
 class Runtime(_Stored):
     """What a running supervisor tells the commands."""
 
@@ -67,6 +90,7 @@ class Runtime(_Stored):
     """Why each provider that has no part cannot work on this computer."""
     quick_from: int = 0
     """The Unix time from which the API server no longer delays creates on new CRDs."""
+    managers: dict[str, ManagerRecord] = msgspec.field(default_factory=dict)
 
 
 Stored = TypeVar("Stored", bound=_Stored)
@@ -129,6 +153,15 @@ class Home:
     def run(self) -> Path:
         """The supervisor's lock and sockets, and its notes on how the plane has run."""
         return self.state / "run"
+
+    @property
+    def egress_settings(self) -> Path:
+        return self.run / "egress.json"
+
+    @property
+    def managers(self) -> Path:
+        """What may run of other people's providers, and the files of those that do."""
+        return self.state / "managers"
 
     def log(self, part: str) -> Path:
         return self.logs / f"{part}.log"
@@ -214,7 +247,7 @@ class Home:
         """Deletes the plane's files, and leaves any others that the user keeps here."""
         self.kubeconfig.unlink(missing_ok=True)
         # Settings last: with them, this can be run again.
-        for folder in (self.old_data, self.partial_old_data, self.etcd, self.pki, self.logs, self.run):
+        for folder in (self.old_data, self.partial_old_data, self.etcd, self.managers, self.pki, self.logs, self.run):
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
         self.settings_file.unlink()

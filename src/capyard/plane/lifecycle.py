@@ -15,7 +15,8 @@ from capyard import __version__, cache, places
 from capyard.errors import Failure
 from capyard.install.address import Address
 from capyard.plane import binaries, diagnosis, health, last_run, logs, migration
-from capyard.plane.home import FORMAT, Home, Runtime, Settings
+from capyard.plane.home import FORMAT, Home, ManagerState, PartRecord, Runtime, Settings
+from capyard.plane.managers import record, waiting
 from capyard.plane.parts import PYTHON
 from capyard.plane.ports import free_ports, is_free
 from capyard.plane.process import START_SECONDS
@@ -24,6 +25,7 @@ SUPERVISOR = "supervisor"
 
 _STOP_SECONDS = 60
 _PROGRESS_SECONDS = 15
+_MANAGERS_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +48,17 @@ async def up(home: Home, overrides: Overrides, say: Callable[[str], None], progr
     async with home.command_lock():
         runtime = await _start(home, overrides, made_home, say)
         await _update_versions(home, overrides.v1beta1, say)
-        return runtime
+    await _wait_for_managers(home, say)
+    return runtime
+
+
+async def _wait_for_managers(home: Home, say: Callable[[str], None]) -> None:
+    """One that fails is only a warning, since it takes a running plane to mend or remove its provider."""
+    records, problems = record.read_all(home)
+    for part, manager in (await waiting.until_started(home, records, _MANAGERS_SECONDS, say)).items():
+        problems += [waiting.describe(home, part, manager)] if manager.problem else []
+    for problem in problems:
+        say(f"warning: {problem}")
 
 
 async def _start(home: Home, overrides: Overrides, made_home: bool, say: Callable[[str], None]) -> Runtime:
@@ -105,10 +117,17 @@ async def stop(home: Home) -> bool:
     raise Failure(f"The plane's supervisor, process {runtime.pid}, does not stop. Check the disk under {home.path}.")
 
 
+def processes(runtime: Runtime) -> dict[str, PartRecord]:
+    """The plane's own parts, and the providers' managers that should run."""
+    wanted = {name: each for name, each in runtime.managers.items() if each.state is not ManagerState.STOPPED}
+    return runtime.parts | {name: each.process for name, each in wanted.items()}
+
+
 async def readiness(home: Home, runtime: Runtime) -> dict[str, bool]:
-    """Asks every part whether it is ready."""
+    """Asks every part whether it is ready. For the managers it goes by the supervisor's probes."""
     answers = await asyncio.gather(*(health.is_ready(home, name, part) for name, part in runtime.parts.items()))
-    return dict(zip(runtime.parts, answers, strict=True))
+    managers = {name: runtime.managers[name].is_ready for name in processes(runtime) if name in runtime.managers}
+    return dict(zip(runtime.parts, answers, strict=True)) | managers
 
 
 def problems(home: Home, settings: Settings, runtime: Runtime | None, ready: Mapping[str, bool]) -> list[str]:
@@ -125,6 +144,12 @@ def problems(home: Home, settings: Settings, runtime: Runtime | None, ready: Map
             found.append(f"{name} is not ready: see `capyard logs {name}`.")
         if part.last_exit:
             found.append(f"The last time that {name} ended, it {part.last_exit}")
+    for name, manager in runtime.managers.items():
+        if manager.problem:
+            found.append(waiting.describe(home, name, manager))
+        elif manager.process.last_exit:
+            found.append(f"The last time that {name} ended, it {manager.process.last_exit}")
+    found += record.read_all(home)[1]
     if not all(ready.values()) and (lack := diagnosis.lack_of_space(home)):
         found.append(lack)
     return found
@@ -189,17 +214,17 @@ async def _wait_until_ready(
 ) -> Runtime:
     deadline, next_message = time.monotonic() + START_SECONDS + _PROGRESS_SECONDS, time.monotonic() + _PROGRESS_SECONDS
     first = None
-    waiting: list[str] = []
+    pending: list[str] = []
     while runtime := await _published_runtime(home):
         first = first or runtime
-        waiting = waiting or list(runtime.parts)
+        pending = pending or list(runtime.parts)
         # One at a time and in the order of their start: asking takes processor time from the parts.
-        while waiting and await health.is_ready(home, waiting[0], runtime.parts[waiting[0]]):
-            waiting.pop(0)
-        if not waiting:
+        while pending and await health.is_ready(home, pending[0], runtime.parts[pending[0]]):
+            pending.pop(0)
+        if not pending:
             await asyncio.sleep(runtime.quick_from - time.time())
             return runtime
-        name, part = waiting[0], runtime.parts[waiting[0]]
+        name, part = pending[0], runtime.parts[pending[0]]
         if name == binaries.ETCD and part.exits and not part.pid and (damage := diagnosis.damaged_data(home)):
             raise Failure(damage)
         # If the store cannot start, our supervisor ends by itself and says why.

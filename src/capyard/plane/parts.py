@@ -1,10 +1,11 @@
 """The command line of each part of the plane, with the reason for every flag that is not obvious."""
 
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from capyard.plane import binaries
+from capyard.plane import binaries, services
 from capyard.plane.binaries import API_SERVER, CONTROLLER_MANAGER, ETCD
 from capyard.plane.home import HOST, Home, Settings
 
@@ -20,6 +21,9 @@ class Command:
     arguments: tuple[str | Path, ...]
     port: int = 0
     """Where it answers probes; 0 for capyard's own parts."""
+    folder: Path = Path("/")
+    environment: tuple[tuple[str, str], ...] = ()
+    """Variables that it gets besides the supervisor's."""
 
 
 def etcd(home: Home, settings: Settings, port: int, peer_port: int) -> Command:
@@ -63,12 +67,14 @@ def api_server(home: Home, settings: Settings, etcd_port: int) -> Command:
         f"--service-account-key-file={home.pki / 'service-account.key'}",
         f"--service-account-signing-key-file={home.pki / 'service-account.key'}",
         "--service-account-issuer=https://kubernetes.default.svc",
-        "--service-cluster-ip-range=10.96.0.0/24",  # Only ever written into Service objects.
+        f"--service-cluster-ip-range={services.ADDRESSES}",
+        f"--egress-selector-config-file={home.egress_settings}",
         "--disable-admission-plugins=ServiceAccount",
         f"--admission-control-config-file={home.pki / 'admission.json'}",
         "--shutdown-watch-termination-grace-period=1s",  # Else one open watch holds up the exit.
     ]
-    return Command(API_SERVER, (binaries.path_of(API_SERVER, settings.binaries), *flags), settings.port)
+    program, environment = binaries.path_of(API_SERVER, settings.binaries), services.without_proxy(os.environ)
+    return Command(API_SERVER, (program, *flags), settings.port, home.run, tuple(environment.items()))
 
 
 def controller_manager(home: Home, settings: Settings, port: int) -> Command:

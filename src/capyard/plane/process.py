@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from abc import ABC, abstractmethod
 from asyncio.subprocess import DEVNULL, Process
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -34,7 +35,7 @@ def restart_delay(previous: float, lived: float) -> float:
     return _FIRST_DELAY if lived >= _STABLE_SECONDS else min(max(2 * previous, _FIRST_DELAY), _LONGEST_DELAY)
 
 
-class Part:
+class Supervised(ABC):
     """One supervised process. It is killed when the part that it `depends_on` dies, and waits for that to be ready.
 
     etcd may come back with older data, such as a snapshot, and the caches of the API server and the garbage collector
@@ -42,40 +43,26 @@ class Part:
     """
 
     def __init__(
-        self, home: Home, command: Command, changed: Callable[[], None], depends_on: "Part | None" = None
+        self, home: Home, name: str, changed: Callable[[], None], depends_on: "Part | None", port: int = 0
     ) -> None:
-        self._home, self._command, self._changed = home, command, changed
+        self._home, self.name, self._changed, self._port = home, name, changed, port
         self._dependency = depends_on
-        self._dependents: set[Part] = set()
+        self._dependents: set[Supervised] = set()
         self._killed_for = ""
         self._process: Process | None = None
         self._restarter: asyncio.Task[None] | None = None
         self._exits, self._last_exit = 0, ""
 
     @property
-    def name(self) -> str:
-        return self._command.part
-
-    @property
     def record(self) -> PartRecord:
         pid = self._process.pid if self._process else None
-        return PartRecord(pid=pid, port=self._command.port, exits=self._exits, last_exit=self._last_exit)
+        return PartRecord(pid=pid, port=self._port, exits=self._exits, last_exit=self._last_exit)
 
     def start(self) -> None:
         """Starts the process, and keeps restarting it until `stop`."""
         if self._dependency:
             self._dependency._dependents.add(self)
         self._restarter = asyncio.create_task(self._keep_running())
-
-    async def wait_until_ready(self) -> None:
-        """Raises Failure if the part dies first, or takes too long."""
-        deadline, exits = time.monotonic() + START_SECONDS, self._exits
-        while not await health.is_ready(self._home, self.name, self.record):
-            if self._exits > exits:
-                raise Failure(f"{self.name} {self._last_exit}\nSee `capyard logs {self.name}`.")
-            if time.monotonic() > deadline:
-                raise Failure(f"{self.name} is not ready after {START_SECONDS} s. See `capyard logs {self.name}`.")
-            await asyncio.sleep(0.1)
 
     async def stop(self) -> None:
         """Stops the process, but never its group: what it has detached, such as Local's machines, lives on."""
@@ -85,15 +72,7 @@ class Part:
             self._restarter.cancel()
             await asyncio.wait([self._restarter])
         if process := self._process:
-            with suppress(ProcessLookupError):
-                process.terminate()
-                process.send_signal(signal.SIGCONT)  # A stopped process would not see the first signal.
-                try:
-                    await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
-                except TimeoutError:
-                    log.warning("%s did not stop within %d s, so it is killed", self.name, _GRACE_SECONDS)
-                    process.kill()
-            await process.wait()
+            await end(process, self.name)
             self._process = None
             self._changed()
 
@@ -121,8 +100,31 @@ class Part:
                 with suppress(ProcessLookupError):
                     part._process.kill()  # It could not finish a gentler stop without the part that it depends on.
 
+    @abstractmethod
     async def _run_once(self) -> str:
         """Runs the process until it ends. Returns how it ended, in words that follow the part's name."""
+
+
+class Part(Supervised):
+    """One of Kubernetes' programs, or of capyard's own."""
+
+    def __init__(
+        self, home: Home, command: Command, changed: Callable[[], None], depends_on: "Part | None" = None
+    ) -> None:
+        super().__init__(home, command.part, changed, depends_on, command.port)
+        self._command = command
+
+    async def wait_until_ready(self) -> None:
+        """Raises Failure if the part dies first, or takes too long."""
+        deadline, exits = time.monotonic() + START_SECONDS, self._exits
+        while not await health.is_ready(self._home, self.name, self.record):
+            if self._exits > exits:
+                raise Failure(f"{self.name} {self._last_exit}\nSee `capyard logs {self.name}`.")
+            if time.monotonic() > deadline:
+                raise Failure(f"{self.name} is not ready after {START_SECONDS} s. See `capyard logs {self.name}`.")
+            await asyncio.sleep(0.1)
+
+    async def _run_once(self) -> str:
         # Before every start, since the files can be lost while the plane runs.
         if self.name == ETCD and (damage := diagnosis.damaged_data(self._home)):
             return f"was not started: {damage}"
@@ -157,15 +159,29 @@ class Part:
                 stdout=output,
                 stderr=output,
                 pass_fds=inherited,
-                cwd="/",
-                env=environment,
+                cwd=self._command.folder,
+                env=environment | dict(self._command.environment),
                 start_new_session=True,
                 # etcd's snapshots are state. A provider makes nodes' files, for which that mask is too strict.
-                preexec_fn=partial(_prepare_child, os.getpid(), 0o077 if self._command.port else 0o022),
+                preexec_fn=partial(prepare_child, os.getpid(), 0o077 if self._command.port else 0o022),
             )
 
 
-def _prepare_child(parent: int, umask: int) -> None:
+async def end(process: Process, name: str) -> None:
+    """Asks a process to stop, and kills it if that takes too long."""
+    with suppress(ProcessLookupError):
+        process.terminate()
+        process.send_signal(signal.SIGCONT)  # A stopped process would not see the first signal.
+        try:
+            await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+        except TimeoutError:
+            log.warning("%s did not stop within %d s, so it is killed", name, _GRACE_SECONDS)
+            process.kill()
+    await process.wait()
+
+
+def prepare_child(parent: int, umask: int) -> None:
+    """Runs in a new process before its program does, and makes it die with its parent."""
     os.umask(umask)
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # The kernel does not pass this on to the child's children.

@@ -316,7 +316,11 @@ def _set_aside(home: Home, settings: Settings) -> Path:
         aside = Home(key_archive.new_folder("home"))
         aside.save(home.settings() or settings)  # A migration may have raised the format since.
         aside.first_start_marker.unlink()
-        for source, target in ((home.old_data, aside.old_data), (home.etcd, aside.etcd)):
+        for source, target in (
+            (home.old_data, aside.old_data),
+            (home.etcd, aside.etcd),
+            (home.managers, aside.managers),
+        ):
             if source.exists():
                 _move_or_copy(source, target)
         sync_tree(aside.path)
@@ -336,7 +340,7 @@ def _move_or_copy(source: Path, target: Path) -> None:
         if error.errno != errno.EXDEV:
             raise
         try:
-            shutil.copytree(source, target)
+            shutil.copytree(source, target, symlinks=True)
         except OSError:
             shutil.rmtree(target, ignore_errors=True)
             raise

@@ -18,16 +18,19 @@ from capyard.daemon.foreground import configure_logging, until_signalled
 from capyard.errors import Failure
 from capyard.files import explain
 from capyard.install import renewal
-from capyard.install.selection import select
+from capyard.install.selection import CONTROLLERS, select
 from capyard.install.versions import definitions
 from capyard.kube import loop
 from capyard.kube.api import KubeError
-from capyard.plane import credentials, last_run, logs, parts
+from capyard.kube.client import Client
+from capyard.plane import credentials, health, last_run, logs, parts
 from capyard.plane.binaries import API_SERVER, CONTROLLER_MANAGER, SERVERS
-from capyard.plane.home import FORMAT, Home, PartRecord, Runtime, Settings
+from capyard.plane.home import FORMAT, Home, ManagerRecord, PartRecord, Runtime, Settings
+from capyard.plane.managers import record
 from capyard.plane.new_kinds import bursts, watch_kinds
 from capyard.plane.ports import free_ports
 from capyard.plane.process import Part
+from capyard.plane.services import Routes
 from capyard.plane.store import running_store
 
 log = logging.getLogger("capyard.plane.supervisor")
@@ -46,6 +49,8 @@ class Supervisor:
         self._own_parts = self._everything.without(self._unusable).parts
         self._parts: dict[str, Part] = {}
         self._quick_from = 0
+        self._managers: dict[str, ManagerRecord] = {}
+        self._routes: Routes = {}
 
     async def run(self) -> None:
         """Runs the plane until it is cancelled, and restarts the parts whenever a certificate has been renewed."""
@@ -58,7 +63,7 @@ class Supervisor:
                 log.info("Certificates were renewed: restarting the parts")
 
     async def _run_until_renewal(self) -> None:
-        async with running_store(self._home, self._settings, self._parts, self._publish) as api:
+        async with running_store(self._home, self._settings, self._parts, self._publish, self._routes) as api:
             if (await definitions.ensure(api, self._everything, trust_hashes=True)).changed:
                 self._quick_from = int(time.time()) + _NEW_CRD_SECONDS
             # After the CRDs, so that the garbage collector's first discovery finds them.
@@ -72,11 +77,26 @@ class Supervisor:
                     more_kinds = asyncio.Event()
                     watcher = tasks.create_task(watch_kinds(api, more_kinds))
                     replacer = tasks.create_task(self._replace_collector_for_new_kinds(more_kinds))
+                    managers = tasks.create_task(self._run_managers(api))
                     await self._wait_for_renewal()
-                    watcher.cancel()
-                    replacer.cancel()
+                    for task in (watcher, replacer, managers):
+                        task.cancel()
             finally:
                 await asyncio.gather(*(self._parts[part.name].stop() for part in later))
+
+    async def _run_managers(self, api: Client) -> None:
+        """Starts them after the controllers, whose webhooks they call as soon as they run."""
+        while not record.providers(self._home) or not await health.is_ready(
+            self._home, CONTROLLERS, self._parts[CONTROLLERS].record
+        ):
+            await asyncio.sleep(record.POLL_SECONDS)
+        from capyard.plane.managers.runners import run_managers  # A plane with no providers starts without it.
+
+        await run_managers(self._home, self._settings, api, self._parts[API_SERVER], self._routes, self._note_managers)
+
+    def _note_managers(self, managers: dict[str, ManagerRecord]) -> None:
+        self._managers = managers
+        self._publish()
 
     def _collector(self) -> Part:
         command = parts.controller_manager(self._home, self._settings, *free_ports(1, but=self._settings.port))
@@ -129,6 +149,7 @@ class Supervisor:
             parts=records,
             unusable=self._unusable,
             quick_from=self._quick_from,
+            managers=self._managers,
         )
         try:
             if self._home.has_lock(self._lock):

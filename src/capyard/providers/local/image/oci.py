@@ -35,7 +35,7 @@ class ImageStore:
                     member = tarfile.TarInfo(name)
                     member.size, member.mode = len(content), 0o755
                     archive.addfile(member, io.BytesIO(content))
-        return self._add_blob("application/vnd.oci.image.layer.v1.tar", buffer.getvalue())
+        return self.add_blob("application/vnd.oci.image.layer.v1.tar", buffer.getvalue())
 
     def add_image(self, name: str, layers: Sequence[Json], **settings: Sequence[str]) -> None:
         """Store an image. `settings` are fields of its OCI configuration, such as `Entrypoint`."""
@@ -45,12 +45,12 @@ class ImageStore:
             "config": {"Env": ["PATH=/usr/local/bin:/usr/sbin:/bin"], **settings},
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]},
         }
-        described = self._add_blob("application/vnd.oci.image.config.v1+json", json.dumps(config).encode())
+        described = self.add_blob("application/vnd.oci.image.config.v1+json", json.dumps(config).encode())
         manifest = {"schemaVersion": 2, "mediaType": MANIFEST, "config": described, "layers": layers}
         self.manifest(name).parent.mkdir(exist_ok=True)
-        self.manifest(name).hardlink_to(self.blob(self._add_blob(MANIFEST, json.dumps(manifest).encode())["digest"]))
+        self.manifest(name).hardlink_to(self.blob(self.add_blob(MANIFEST, json.dumps(manifest).encode())["digest"]))
 
-    def _add_blob(self, media_type: str, data: bytes) -> Json:
+    def add_blob(self, media_type: str, data: bytes) -> Json:
         digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
         self.blob(digest).parent.mkdir(parents=True, exist_ok=True)
         self.blob(digest).write_bytes(data)

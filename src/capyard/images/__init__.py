@@ -1,0 +1,1 @@
+"""Container images, pulled and unpacked into the cache with no container engine."""
