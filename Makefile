@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo demo-disaster install test lint docs e2e cgroup-v2 soak bench bench-growth lock
+.PHONY: demo demo-disaster install test lint docs image e2e cgroup-v2 soak bench bench-growth lock
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -23,6 +23,10 @@ lint: .venv/installed-dev
 # Writes the command and field reference from the code.
 docs: .venv/installed
 	$(BIN)/python -m tools.reference
+
+# Builds the container image into dist/, with no container engine. PUSH=1 also pushes it.
+image: .venv/installed
+	$(BIN)/python -m tools.image $(IMAGE) $(if $(PUSH),--push)
 
 e2e: .venv/installed-dev
 	$(BIN)/pytest -m e2e --timeout 1800 -n 2 --dist loadfile --no-loadscope-reorder
