@@ -131,7 +131,7 @@ def _foreign_templates(objects: Objects, cluster: Cluster) -> Iterator[Fix]:
 
 def _copies_of_templates(objects: Objects, cluster: Cluster) -> Iterator[Fix]:
     """Keeps a topology's templates collectable even if nothing refers to them yet, as in an old backup."""
-    cls = objects.spec_of(ClusterClass, key) if cluster.deleting and (key := cluster.class_key) else None
+    cls = objects.spec_of(ClusterClass, key) if (key := cluster.class_key) else None
     for ref in cls.template_refs().values() if cls else ():
         source = ContractRef(api_group=group_of(ref.api_version), kind=ref.kind, name=ref.name)
         if cls and isinstance(found := objects.resolve(cls.namespace, source), ProviderObject):
