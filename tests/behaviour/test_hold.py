@@ -54,7 +54,8 @@ def test_each_missing_object_is_named_and_the_hold_lifts_when_they_arrive(plane,
     r.wait_until_as_before(kube, before, site)
 
 
-@pytest.mark.parametrize("by", ["command", pytest.param("annotation", marks=pytest.mark.e2e)])
+@pytest.mark.e2e
+@pytest.mark.parametrize("by", ["command", "annotation"])
 def test_resuming_an_old_backup_releases_the_nodes_that_it_never_knew(plane, kube, by):
     site = running(plane, kube)
     saved, known = r.everything(kube), names(kube.list("Machine"))

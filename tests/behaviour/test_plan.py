@@ -92,7 +92,8 @@ def test_apply_on_a_terminal_asks_only_before_it_disrupts(plane, kube, tmp_path)
     assert (status, "Machines:" in shown, replicas) == (0, False, 0)
 
 
-@pytest.mark.parametrize("seed", [2, pytest.param(6, marks=pytest.mark.e2e)])
+@pytest.mark.e2e
+@pytest.mark.parametrize("seed", [2, 6])
 def test_what_happens_after_random_edits_is_what_was_planned(plane, kube, seed):
     edits = plans.Edits(random.Random(seed))
     apply(plane, kube, edits.objects)

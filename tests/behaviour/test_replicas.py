@@ -113,6 +113,7 @@ def test_a_frozen_leaders_late_request_brings_back_no_machine(fleet):
     assert (len(site.hosts_with("host-created")), site.living_hosts()) == (2, set(before))
 
 
+@pytest.mark.e2e
 def test_the_standby_finishes_a_rollout_whether_the_leader_is_killed_frozen_or_stopped(fleet):
     first, (second, relay) = fleet.start("first"), fleet.start_relayed("second")
     fleet.kube.apply(m.sim_cluster(workers=4))

@@ -46,6 +46,7 @@ def has_record(obj):
     return RECORD in obj["metadata"].get("annotations", {}) or UNLINKED in obj["metadata"].get("labels", {})
 
 
+@pytest.mark.e2e
 def test_saved_yaml_costs_no_host_whether_applied_to_an_empty_namespace_or_over_the_live_objects(plane, kube):
     kube.apply(m.sim_cluster(workers=1), m.standalone_machine("alone"), sim_pool(replicas=1))
     m.wait_until_complete(kube)
