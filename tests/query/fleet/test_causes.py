@@ -46,3 +46,29 @@ def test_a_change_that_waits_for_its_turn_or_is_deferred_is_never_stuck_but_a_ha
     assert (halted.health, halted.rollout.state, halted.cause.final) == (Health.STUCK, "Halted", True)
     deferred = condition("TopologyReconciled", "False") | {"reason": "MachineDeploymentsUpgradeDeferred"}
     assert row(deferred, now=NEXT_DAY).health is Health.UPDATING
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        [
+            condition(
+                "ScalingUp",
+                "True",
+                "Scaling up from 1 to 2 replicas is blocked because DevMachineTemplate does not exist",
+            )
+        ],
+        [
+            condition("RollingOut", "True", "Rolling out 1 not up-to-date replicas\n* DevMachine is not up-to-date"),
+            condition("ScalingUp", "False", "Scaling up would be blocked because DevMachineTemplate does not exist"),
+        ],
+    ],
+)
+def test_a_missing_template_is_found_in_upstreams_words_too(stated):
+    cluster = subject("Cluster", "c", *WELL[:3], status=RUNNING).obj
+    found = rows.of_cluster(Family(cluster, workers=[subject("MachineDeployment", "md", *stated).obj]), NOW)
+    assert (found.health, found.cause.message, found.cause.final) == (
+        Health.FAILED,
+        "DevMachineTemplate does not exist",
+        True,
+    )

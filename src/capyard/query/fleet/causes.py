@@ -25,7 +25,7 @@ _ARRIVAL = timedelta(seconds=5)
 """How long an object may be missing, since the objects of one manifest are created one by one."""
 _MISSING = re.compile(r"does not exist|do not exist|is not installed|template does not work")
 _SKEW = re.compile(r"VersionSkew")
-_OBSTACLE = re.compile(r"(?:[Hh]eld up by|is blocked because):\s*(.+)", re.DOTALL)
+_OBSTACLE = re.compile(r"(?:[Hh]eld up by|be blocked because|is blocked because):?\s*(.+)", re.DOTALL)
 _UNDER_WAY = ("ScalingUp", "RollingOut", "ScalingDown", "Remediating")
 _BLOCKED = {"ScalingUp": "ScaleUpBlocked", "RollingOut": "RolloutBlocked", "ScalingDown": "ScaleDownBlocked"}
 _PASSING = re.compile(r"timed? ?out|deadline|connect|has been modified|unavailable", re.IGNORECASE)
@@ -191,7 +191,9 @@ def _of_parent(parent: Resource, members: Sequence[Resource], now: datetime) -> 
     under_way = [stated[each] for each in _UNDER_WAY if each in stated and stated[each].status == conditions.TRUE]
     progressed = _last_change(members)
     for condition in under_way:
-        if found := _OBSTACLE.search(condition.message):
+        # Upstream tells of a template that a rollout lacks only in `ScalingUp`, which is False.
+        said = (condition, stated.get("ScalingUp", condition)) if condition.type == "RollingOut" else (condition,)
+        if found := next(filter(None, (_OBSTACLE.search(each.message) for each in said)), None):
             blocked = replace(condition, reason=_BLOCKED.get(condition.type, condition.reason), message=found[1])
             lines = [line.strip(" *") for line in found[1].splitlines()]
             lacking = next((line for line in lines if _MISSING.search(line) or _SKEW.search(line)), None)
