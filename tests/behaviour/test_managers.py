@@ -150,6 +150,23 @@ def test_the_api_can_stop_a_manager_but_not_choose_its_code(installed):
     ready_pid(installed)
 
 
+def test_a_crd_that_a_manager_installs_later_converts_through_its_service_unchanged(installed):
+    """As Azure's operator does, which restarts for ever if it finds its CRDs edited."""
+    kube, kind = installed.kube(), "CustomResourceDefinition"
+    crd = kube.get(kind, "tinyclusters.infrastructure.cluster.x-k8s.io")
+    crd["metadata"] = {"name": "disks.late.example.com"}
+    crd["metadata"]["annotations"] = {"cert-manager.io/inject-ca-from": "tiny-system/serving"}
+    crd["spec"] |= {"group": "late.example.com", "names": {"kind": "Disk", "plural": "disks"}}
+    address = crd["spec"]["conversion"]["webhook"]["clientConfig"]
+    bundle = address.pop("caBundle")
+    kube.create(crd)
+    disk = {"apiVersion": "late.example.com/v1alpha1", "kind": "Disk", "metadata": {"name": "d"}}
+    kube.wait(lambda: kube.request("POST", "/apis/late.example.com/v1alpha1/namespaces/default/disks", disk))
+    stored = kube.get(kind, "disks.late.example.com")["spec"]["conversion"]["webhook"]["clientConfig"]
+    assert stored == address | {"caBundle": bundle}
+    kube.delete(kind, "disks.late.example.com")
+
+
 def test_an_upgrade_that_does_not_start_says_why_and_is_undone(installed, release):
     upgrade = ("upgrade", "provider", "tiny:v1.1.0", *release[0], "--yes")
     failed = installed.run(*upgrade, env={"TINY_FLAG": "--broken"}, check=False)

@@ -7,7 +7,7 @@ from capyard.errors import BadInput, Failure
 from capyard.kube.core import Secret
 from capyard.plane.home import Home
 from capyard.plane.managers import checks, inputs
-from capyard.plane.managers.deployments import ConfigMap, Container, Deployment, TokenFile
+from capyard.plane.managers.deployments import ConfigMap, Container, Deployment, Service, TokenFile
 from capyard.plane.managers.installer import Installer
 
 STORED = {
@@ -51,6 +51,14 @@ def test_a_projected_volume_has_the_files_of_all_its_sources():
         {"volumes": [{"name": "v", "projected": {"sources": sources}}]}, volumeMounts=[{"name": "v", "mountPath": "/v"}]
     )
     assert pod.volumes == {"v": {"a/b": b"hunter22", "t": TokenFile(path="t", audience="cloud")}}
+
+
+def test_readiness_waits_for_the_webhooks_port_and_not_for_the_skipped_proxys():
+    proxy = {"name": "kube-rbac-proxy", "ports": [{"containerPort": 8443}]}
+    manager = MANAGER | {"ports": [{"name": "hooks", "containerPort": 9443}]}
+    pod = msgspec.convert(manifest({"containers": [proxy, manager]}), Deployment).pod
+    ports = [{"port": 443, "targetPort": "hooks"}, {"port": 443, "targetPort": 8443}, {"port": 8080}]
+    assert pod.webhook_ports(msgspec.convert({"spec": {"ports": [each]}}, Service) for each in ports) == {9443}
 
 
 def test_a_missing_input_is_named():

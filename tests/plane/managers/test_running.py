@@ -44,6 +44,17 @@ print(json.dumps([each.getsockname() for each in sockets]))
     assert ports == {9443: addresses[0][1]}
 
 
+async def test_a_program_reaches_its_own_port_by_the_number_that_it_asked_for(tmp_path):
+    script = """
+from socket import *
+server = create_server(("", 9443))
+for timeout in None, 30:
+    create_connection(("0.0.0.0", 9443), timeout).sendall(b"me")
+print(server.accept()[0].recv(2) + server.accept()[0].recv(2))
+"""
+    assert (await run(tmp_path, script))[0] == "b'meme'"
+
+
 async def test_a_program_can_be_kept_from_running_others(tmp_path):
     script = "import os; os.execv('/bin/echo', ['echo', 'ran'])"
     assert (await run(tmp_path, script))[0] == "ran"

@@ -39,6 +39,7 @@ def call(method, path, body=None):
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
+        socket.create_connection(("0.0.0.0", 9443), timeout=5).close()  # As controller-runtime's health check does.
         self.answer({})
 
     def do_POST(self):

@@ -1,4 +1,4 @@
-"""Keeps a manager on loopback, by answering its calls of `bind`.
+"""Keeps a manager on loopback, by answering its calls of `bind` and `connect`.
 
 Managers listen on every interface, on fixed ports, and many have no flag for either. So the kernel passes each `bind`
 to the supervisor, which swaps the socket for one on a free loopback port. See seccomp_unotify(2).
@@ -16,6 +16,7 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from capyard.plane.home import HOST
 from capyard.plane.managers.launcher import CALLS
@@ -24,6 +25,40 @@ _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _NOTIFICATION = struct.Struct("QI4xi12x6Q")  # Its ID, the thread, the call's number and its arguments.
 _CONTINUE = _AT_THAT_NUMBER = 1
 _TYPES = {b"TCP": socket.SOCK_STREAM, b"MPT": socket.SOCK_STREAM, b"UDP": socket.SOCK_DGRAM}
+
+_Host = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+class _Call(NamedTuple):
+    """A call of `bind` or `connect` that waits for its answer."""
+
+    listener: int
+    request: int
+    thread: int
+    descriptor: int
+    pointer: int
+
+    def address(self) -> tuple[_Host, int] | None:
+        """The host and port that it names. None for another family, such as a Unix socket's."""
+        with Path(f"/proc/{self.thread}/mem").open("rb", buffering=0) as memory:
+            address = os.pread(memory.fileno(), 24, self.pointer).ljust(24, b"\0")
+        family, port = struct.unpack_from("H", address)[0], int.from_bytes(address[2:4])
+        if family == socket.AF_INET6:
+            host = ipaddress.IPv6Address(address[8:24])
+            return host.ipv4_mapped or host, port
+        return (ipaddress.IPv4Address(address[4:8]), port) if family == socket.AF_INET else None
+
+    def socket_type(self) -> socket.SocketKind | None:
+        return _TYPES.get(os.getxattr(f"/proc/{self.thread}/fd/{self.descriptor}", "system.sockprotoname")[:3])
+
+    def swap(self, replacement: socket.socket) -> bool:
+        """Puts our socket in the place of the caller's, with the same flags. Returns whether it is a blocking one."""
+        info = Path(f"/proc/{self.thread}/fdinfo/{self.descriptor}").read_text()
+        flags = int(re.findall(r"flags:\s*(\d+)", info)[0], 8)
+        replacement.setblocking(not flags & os.O_NONBLOCK)
+        order = (self.request, _AT_THAT_NUMBER, replacement.fileno(), self.descriptor, flags & os.O_CLOEXEC)
+        fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, struct.pack("QIIII", *order))
+        return replacement.getblocking()
 
 
 class Binds:
@@ -52,48 +87,48 @@ class Binds:
         with suppress(FileNotFoundError):  # A signal has interrupted the call, which will then be made again.
             notification = bytearray(_NOTIFICATION.size)
             fcntl.ioctl(self._listener, _RECEIVE, notification)
-            request, thread, call, descriptor, address, *_ = _NOTIFICATION.unpack(notification)
+            request, thread, number, descriptor, pointer, *_ = _NOTIFICATION.unpack(notification)
             try:
-                if call == CALLS[os.uname().machine].bind:
-                    error, flags = 0, 0 if self._swap(request, thread, descriptor, address) else _CONTINUE
-                else:
-                    error, flags = (errno.EACCES, 0) if self._has_started else (0, _CONTINUE)
-                    self._has_started = True
+                error = self._perform(number, _Call(self._listener, request, thread, descriptor, pointer))
             except OSError as failure:
-                error, flags = failure.errno or errno.EINVAL, 0
-            fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", request, 0, -error, flags))
+                error = failure.errno or errno.EINVAL
+            answer = struct.pack("QqiI", request, 0, -(error or 0), _CONTINUE if error is None else 0)
+            fcntl.ioctl(self._listener, _SEND, answer)
 
-    def _swap(self, request: int, thread: int, descriptor: int, pointer: int) -> bool:
-        """Returns False for a call that can go ahead as it is."""
-        process = Path(f"/proc/{thread}")
-        with (process / "mem").open("rb", buffering=0) as memory:
-            address = os.pread(memory.fileno(), 24, pointer)
-        family, port = struct.unpack_from("H", address)[0], int.from_bytes(address[2:4])
-        if family not in (socket.AF_INET, socket.AF_INET6):
-            return False
-        sort = _TYPES.get(os.getxattr(process / f"fd/{descriptor}", "system.sockprotoname")[:3])
-        if sort is None or (port == 0 and (sort == socket.SOCK_DGRAM or _is_loopback(family, address))):
-            return False
-        flags = int(re.findall(r"flags:\s*(\d+)", (process / f"fdinfo/{descriptor}").read_text())[0], 8)
+    def _perform(self, number: int, call: _Call) -> int | None:
+        """Returns the call's error number, which is 0 for success. None lets the kernel perform it as it is."""
+        calls = CALLS[os.uname().machine]
+        if number not in (calls.bind, calls.connect):
+            has_started, self._has_started = self._has_started, True
+            return errno.EACCES if has_started else None
+        if not (address := call.address()):
+            return None
+        return self._bind(call, *address) if number == calls.bind else self._connect(call, *address)
+
+    def _bind(self, call: _Call, host: _Host, port: int) -> int | None:
+        sort = call.socket_type()
+        if sort is None or (port == 0 and (sort == socket.SOCK_DGRAM or host.is_loopback)):
+            return None
         with socket.socket(socket.AF_INET, sort) as replacement:
-            replacement.setblocking(not flags & os.O_NONBLOCK)
             replacement.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sort == socket.SOCK_STREAM)
             try:
                 replacement.bind((HOST, self._ports.get(port, 0)))
             except OSError:
                 replacement.bind((HOST, 0))
-            swap = struct.pack(
-                "QIIII", request, _AT_THAT_NUMBER, replacement.fileno(), descriptor, flags & os.O_CLOEXEC
-            )
-            fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, swap)
+            call.swap(replacement)
             if port and sort == socket.SOCK_STREAM:
                 self._ports[port] = replacement.getsockname()[1]
                 self._changed()
-        return True
+        return 0
 
-
-def _is_loopback(family: int, address: bytes) -> bool:
-    if family == socket.AF_INET:
-        return ipaddress.IPv4Address(address[4:8]).is_loopback
-    host = ipaddress.IPv6Address(address[8:24])
-    return (host.ipv4_mapped or host).is_loopback
+    def _connect(self, call: _Call, host: _Host, port: int) -> int | None:
+        """controller-runtime's health check dials its own `:9443`, with no host. 127.0.0.1 stays the computer."""
+        if not host.is_unspecified or call.socket_type() != socket.SOCK_STREAM:
+            return None
+        if port not in self._ports:
+            return errno.ECONNREFUSED
+        with socket.socket() as replacement:
+            replacement.setblocking(False)
+            error = replacement.connect_ex((HOST, self._ports[port]))
+            is_blocking = call.swap(replacement)
+        return 0 if is_blocking and error == errno.EINPROGRESS else error  # Its first read or write waits instead.

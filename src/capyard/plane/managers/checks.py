@@ -70,7 +70,7 @@ def code_digest(container: Container) -> str:
     choices = (
         container.image,
         container.command or (),
-        [word for word in words if is_script or (word == words[0] and not word.startswith("-"))],
+        words if is_script else [word for word in (container.args or ())[:1] if not word.startswith("-")],
         [(each.name, each.value or "", each.value_from) for each in container.env or () if loads_code(each.name)],
         [each for each in container.volume_mounts or () if _HOLDS_CODE.fullmatch(absolute(each.mount_path))],
     )

@@ -1,11 +1,13 @@
 """Models of Deployments, Services and ServiceAccounts, with the fields that running a manager needs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import field
 
 from capyard.kube import core
 from capyard.kube.objects import Json, Kind, Model, ObjectMeta, Resource
+
+_WEBHOOK_PORTS = (443, 9443)
 
 
 class Reference(Model):
@@ -156,6 +158,13 @@ class PodSpec(Model):
     @property
     def to_run(self) -> list[Container]:
         return [*(self.init_containers or ()), *self.managers]
+
+    def webhook_ports(self, services: "Iterable[Service]") -> frozenset[int]:
+        """The manager's ports to which these Services lead from a port that webhooks use."""
+        manager = self.managers[0]
+        skipped = {port.container_port for each in self.containers if each is not manager for port in each.ports or ()}
+        targets = (each for service in services for each in service.targets(manager).items())
+        return frozenset(target for port, target in targets if port in _WEBHOOK_PORTS) - skipped
 
 
 class Template(Model):

@@ -90,6 +90,7 @@ class Installer:
             if program.digest in self._sources:
                 await self._copy(program)
         written = self._write(provider, self._prepared[provider])
+        record.remove_unused(self._home, but=self._earlier.values())  # `undo` may need those.
         managers = await waiting.until_started(self._home, written, timeout, self._say)
         for part, manager in managers.items():
             if manager.state in (ManagerState.STARTING, ManagerState.FAILING):
@@ -97,9 +98,9 @@ class Installer:
 
     async def undo(self, provider: str) -> None:
         """Puts back the record that `prepare` found, and waits for its managers. Put the old objects back first."""
-        if provider not in self._prepared:
-            return
-        await self._replace(provider, self._earlier[provider])
+        if provider in self._prepared:
+            await self._replace(provider, self._earlier.pop(provider))
+            del self._prepared[provider]
 
     async def remove(self, provider: str) -> None:
         """Forgets a provider's programs, and waits until its managers have stopped."""
@@ -115,7 +116,7 @@ class Installer:
             await asyncio.sleep(0.05)
         if runtime:
             await waiting.until_started(self._home, written, _STOP_SECONDS, self._say)
-        record.remove_unused(self._home, record.programs_of(old))
+        record.remove_unused(self._home, but=self._earlier.values())
 
     def _write(self, provider: str, new: Record | None) -> list[Record]:
         new = new and replace(new, revision=secrets.token_hex(8))
@@ -165,7 +166,7 @@ class Installer:
             return copy.parent
 
         self._home.managers.mkdir(0o700, exist_ok=True)
-        folder = await cache.fill(target.parent, make)
+        folder = await cache.fill(program.own_folder(self._home), make)
         if not target.exists():  # The same program under another name.
             target.hardlink_to(next(folder.iterdir()))
 

@@ -1,7 +1,7 @@
 """Turns its own process into a container's program. It runs as a script, and so imports nothing of capyard.
 
 Its stdin is a socket. It reads its instructions there as JSON, and sends back the descriptor on which the kernel will
-report the program's calls of `bind`. None of this needs root.
+report the program's calls of `bind` and `connect`. None of this needs root.
 """
 
 import ctypes
@@ -20,11 +20,12 @@ class Calls(NamedTuple):
     architecture: int
     seccomp: int
     bind: int
+    connect: int
     execve: int
     execveat: int
 
 
-CALLS = {"x86_64": Calls(0xC000003E, 317, 49, 59, 322), "aarch64": Calls(0xC00000B7, 277, 200, 221, 281)}
+CALLS = {"x86_64": Calls(0xC000003E, 317, 49, 42, 59, 322), "aarch64": Calls(0xC00000B7, 277, 200, 203, 221, 281)}
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC = 1, 32, 4096, 16384
@@ -61,9 +62,9 @@ def _enter(root: str, mounts: dict[str, str], read_only: list[str]) -> None:
 
 
 def _report_calls(may_run_others: bool) -> int:
-    """Installs a seccomp filter that passes `bind`, and perhaps `exec`, to whoever holds the returned descriptor."""
+    """Installs a seccomp filter that reports `bind`, `connect` and perhaps `exec` on the returned descriptor."""
     calls = CALLS[os.uname().machine]
-    reported = [calls.bind] if may_run_others else [calls.bind, calls.execve, calls.execveat]
+    reported = [calls.bind, calls.connect, *(() if may_run_others else (calls.execve, calls.execveat))]
     program = [
         (_LOAD, 0, 0, 4),
         (_JUMP_IF_EQUAL, 0, len(reported) + 1, calls.architecture),

@@ -90,7 +90,7 @@ class Manager(Supervised):
             return await self._run_pod()
         except OSError as error:
             return f"cannot be started: {explain(error)}"
-        except (Failure, KubeError) as error:
+        except (Failure, KubeError, ValueError) as error:  # A path in a Deployment may be no valid path.
             return f"cannot be started: {error}"
         finally:
             self._is_ready, self._unmet, self._failures = False, "", 0 if self._killed_for else self._failures + 1

@@ -1,6 +1,7 @@
 """Which programs the home's owner has allowed to run. Only a Deployment that is recorded here is run."""
 
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -27,8 +28,11 @@ class Program(Model):
     code: str = ""
     """The container's `checks.code_digest`."""
 
+    def own_folder(self, home: Home) -> Path:
+        return home.managers / "programs" / self.digest.replace(":", "-")
+
     def own_file(self, home: Home) -> Path:
-        return home.managers / "programs" / self.digest.replace(":", "-") / self.file
+        return self.own_folder(home) / self.file
 
 
 class Allowed(Model):
@@ -72,8 +76,10 @@ def read(home: Home, provider: str) -> Record | None:
         return msgspec.json.decode(data, type=Record)
     except FileNotFoundError:
         return None
-    except msgspec.DecodeError as error:
-        raise Failure(f"{path} is damaged ({error}). Delete it, and run `capyard init` for {provider} again.") from None
+    except (OSError, msgspec.DecodeError) as error:
+        raise Failure(
+            f"{path} is damaged ({error}). Delete it, and run `capyard upgrade provider {provider}:VERSION`."
+        ) from None
 
 
 def read_all(home: Home) -> tuple[list[Record], list[str]]:
@@ -101,13 +107,13 @@ def programs_of(record: Record | None) -> list[Program]:
     return [program for each in record.deployments for program in each.programs.values()] if record else []
 
 
-def remove_unused(home: Home, programs: list[Program]) -> None:
-    """Deletes the home's copies of those of the programs that no record names."""
+def remove_unused(home: Home, but: Iterable[Record | None]) -> None:
+    """Deletes the home's copies of programs that no record names, whether stored or in `but`."""
     records, problems = read_all(home)
-    used = {program.digest for record in records for program in programs_of(record)}
-    for program in programs:
-        if program.file and program.digest not in used and not problems:
-            shutil.rmtree(program.own_file(home).parent, ignore_errors=True)
+    used = {program.own_folder(home) for record in (*records, *but) for program in programs_of(record)}
+    for folder in home.managers.glob("programs/*/"):
+        if folder not in used and not problems:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _path(home: Home, provider: str) -> Path:

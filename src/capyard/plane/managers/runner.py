@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 _MODELS: tuple[type[Resource], ...] = (Deployment, Service, ServiceAccount, Secret, ConfigMap)
 _WRITER = "capyard-supervisor"
 _BURST_SECONDS, _RETRY_SECONDS = 0.05, 2
-_WEBHOOK_PORTS = (443, 9443)
 
 
 class Runner:
@@ -131,9 +130,7 @@ class Runner:
         account_key = Key(allowed.namespace, deployment.pod.service_account_name or "default")
         if not (account := self._stores[ServiceAccount].get(account_key)):
             raise Failure(f"ServiceAccount {account_key} does not exist")
-        targets = [each for service in services for each in service.targets(deployment.pod.managers[0]).items()]
-        webhook_ports = frozenset(target for port, target in targets if port in _WEBHOOK_PORTS)
-        return Plan(pod, allowed.programs, record.env, account.metadata.uid, webhook_ports)
+        return Plan(pod, allowed.programs, record.env, account.metadata.uid, deployment.pod.webhook_ports(services))
 
     def _data(self, model: type[Secret | ConfigMap], name: str) -> Mapping[str, bytes] | None:
         match self._stores[model].get(Key(self._allowed.namespace, name)):
