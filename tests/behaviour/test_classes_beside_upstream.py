@@ -28,7 +28,8 @@ SET_BY_OTHER_CONTROLLERS = (keys.REVISION, "cluster.x-k8s.io/conversion-data")
 
 @pytest.fixture
 def theirs(upstream_programs):
-    with upstream_programs.managers(only=("core", "bootstrap", "controlplane")) as started:
+    gates = ("--gates", "ReconcilerRateLimiting=false,KubeadmBootstrapFormatIgnition=true")
+    with upstream_programs.managers(only=("core", "bootstrap", "controlplane"), flags=gates) as started:
         yield started
 
 

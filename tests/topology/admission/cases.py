@@ -129,7 +129,7 @@ CLASS = cluster_class(
         variable("region", required=True, **TEXT, enum=["eu", "us"]),
         variable("zone", **TEXT, default="a", format="k8s-short-name"),
         variable("port", type="integer", format="int32"),
-        variable("disks", **ruled("self.size() < 3", type="array", items=_DISK)),
+        variable("disks", type="array", items=ruled("self.size <= 100", **_DISK)),
         variable("unique", type="array", items=_DISK, uniqueItems=True),
     ],
 )
@@ -148,7 +148,7 @@ _CLUSTERS = [
     ({"variables": values(region="eu", port=2**31)}, f"{_VALUES}[port].value"),
     ({"variables": values(region="eu", disks=[{"sise": 1}])}, f"{_VALUES}[disks].value[0].sise"),
     ({"variables": values(region="eu", unique=[{}, {"size": 10}])}, f"{_VALUES}[unique].value"),
-    ({"variables": values(region="eu", disks=[{"name": name} for name in "abc"])}, f"{_VALUES}[disks].value"),
+    ({"variables": values(region="eu", disks=[{}, {"size": 101}])}, f"{_VALUES}[disks].value[1]"),
     ({"controlPlane": {"variables": _OVERRIDDEN}}, "spec.topology.controlPlane.variables.overrides[region].value"),
     ({"deployments": [entry(variables=_OVERRIDDEN)]}, f"{_ENTRY}.variables.overrides[region].value"),
     ({"deployments": [entry(variables={"overrides": values(disks=[{}])})]}, None),
