@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from capyard.api import keys
+from capyard.api.rollout_fields import OF_ENTRIES, OF_SPECS, OF_TOPOLOGY
 from capyard.kube.objects import Json, Model, dig
 from capyard.kube.patches import diff, merge_patch
 
@@ -17,18 +18,7 @@ ANNOTATION = f"{keys.OURS}last-change"
 
 _FORMAT = 1
 _LARGEST = 32 * 1024
-_AFTER = "rollout.after"
-_OF_MACHINES = ("version", "infrastructureRef", "bootstrap", "failureDomain")
-_FIELDS = {
-    "MachineDeployment": (*(f"template.spec.{name}" for name in _OF_MACHINES), _AFTER),
-    "MachinePool": tuple(f"template.spec.{name}" for name in _OF_MACHINES),
-    "KubeadmControlPlane": ("version", "machineTemplate.spec.infrastructureRef", "kubeadmConfigSpec", _AFTER),
-    "Cluster": tuple(
-        f"topology.{name}"
-        for name in ("version", "classRef", "variables", "controlPlane.variables", f"controlPlane.{_AFTER}")
-    ),
-}
-_OF_ENTRIES = ("class", "failureDomain", "variables", _AFTER)
+_FIELDS = OF_SPECS | {"Cluster": tuple(f"topology.{name}" for name in OF_TOPOLOGY)}
 _LISTS = ("machineDeployments", "machinePools")
 
 
@@ -93,7 +83,7 @@ def _settings(obj: Json) -> Json:
         for name in _LISTS:
             entries = dig(obj, "spec", "topology", "workers", name)  # Admission sees it before any schema does.
             listed = entries if isinstance(entries, list) else ()
-            workers[name] = {str(dig(entry, "name")): _picked(entry, _OF_ENTRIES) for entry in listed}
+            workers[name] = {str(dig(entry, "name")): _picked(entry, OF_ENTRIES) for entry in listed}
     return settings
 
 

@@ -1,5 +1,6 @@
 """RolloutPolicy and Release: capyard's own kinds, which say when a change may replace a cluster's Machines."""
 
+import json
 from datetime import datetime
 from typing import Annotated
 
@@ -11,6 +12,8 @@ from capyard.kube.objects import Kind, Model, ObjectMeta, Resource
 from capyard.kube.selectors import selector_of
 
 GROUP = "capyard.dev"
+TOPOLOGY = "topology"
+"""The name under which a Release keeps the values of its Cluster's topology."""
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 _TimeOfDay = Annotated[str, Schema(pattern=r"^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$")]
@@ -162,3 +165,8 @@ class Release(Resource):
 
     metadata: Annotated[ObjectMeta, Schema(required=True)] = ObjectMeta()
     spec: ReleaseSpec
+
+    def version_of(self, subject: str) -> str:
+        """The released Kubernetes version of a control plane or of the topology. Empty if there is none."""
+        fields = json.loads(self.spec.values.get(subject, "{}"))
+        return str(fields.get("spec.version") or fields.get("version") or "")

@@ -246,6 +246,8 @@ async def test_an_edit_of_a_class_reaches_the_canary_first_and_the_plan_says_so(
         await fleet.apply(edited, wait=200)
         assert [cluster for _, cluster, _ in fleet.made] == ["canary"]
         assert "ClusterClass: spec" in fleet.waits("prod")
+        for version in ("v1.35.1", m.VERSION):
+            await fleet.patch("Cluster", "prod", {"spec": {"topology": {"version": version}}})
         grown = {"version": NEXT, "workers": {"machineDeployments": [t.entry(replicas=2), t.entry("b")]}}
         await fleet.patch("Cluster", "prod", {"spec": {"topology": grown}}, wait=100)
         configs = [fleet.get("KubeadmConfig", each["metadata"]["name"]) for each in fleet.machines("prod", "")]

@@ -1,6 +1,5 @@
 """The rules for a RolloutPolicy that its schema cannot express, and for the edits that wait under one."""
 
-import json
 from contextlib import suppress
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -34,9 +33,9 @@ def rollout_policy(new: RolloutPolicy, old: RolloutPolicy | None) -> Findings:
 
 def waiting_version(control_plane: Json, release: Release) -> Findings:
     """Two edits that wait for one window must not add up to a skipped minor version."""
-    text = release.spec.values.get(f"{control_plane['kind']}/{control_plane['metadata']['name']}", "{}")
     with suppress(ValueError):
-        released, asked = str(json.loads(text).get("spec.version")), control_plane["spec"]["version"]
+        released = release.version_of(f"{control_plane['kind']}/{control_plane['metadata']['name']}")
+        asked = control_plane["spec"]["version"]
         if versions.minor_of(asked) > (allowed := versions.minor_of(released).next):
             detail = f"cannot skip a minor version, from {released} to {asked}"
             yield forbidden("spec.version", f"{detail}; its RolloutPolicy has yet to release the upgrade to {allowed}")

@@ -12,6 +12,8 @@ import msgspec
 
 from capyard.api.controlplane import KubeadmControlPlane
 from capyard.api.deployment import MachineDeployment
+from capyard.api.rollout_fields import OF_ENTRIES, OF_SPECS, OF_TOPOLOGY
+from capyard.api.rollout_policy import TOPOLOGY
 from capyard.api.topology import DeploymentTopology, PoolTopology, Topology
 from capyard.kube.objects import Json, Model, Resource, dig, to_json
 
@@ -19,22 +21,15 @@ M = TypeVar("M", bound=Model)
 Values = Mapping[str, str]
 """A JSON text for each subject."""
 
-TOPOLOGY = "topology"
 CLASS = "ClusterClass"
 """The subject that holds a copy of the class and its templates."""
 
-_WORKER = ("version", "infrastructureRef", "bootstrap", "failureDomain")
 _FIELDS: Mapping[type[Model], tuple[str, ...]] = {
-    MachineDeployment: (*(f"spec.template.spec.{name}" for name in _WORKER), "spec.rollout.after"),
-    KubeadmControlPlane: (
-        "spec.version",
-        "spec.kubeadmConfigSpec",
-        "spec.machineTemplate.spec.infrastructureRef",
-        "spec.rollout.after",
-    ),
-    Topology: ("version", "classRef", "variables", "controlPlane.variables", "controlPlane.rollout.after"),
-    DeploymentTopology: ("class", "variables", "failureDomain", "rollout.after"),
-    PoolTopology: ("class", "variables", "failureDomains"),
+    MachineDeployment: tuple(f"spec.{path}" for path in OF_SPECS[MachineDeployment.KIND.kind]),
+    KubeadmControlPlane: tuple(f"spec.{path}" for path in OF_SPECS[KubeadmControlPlane.KIND.kind]),
+    Topology: OF_TOPOLOGY,
+    DeploymentTopology: OF_ENTRIES,
+    PoolTopology: OF_ENTRIES,
 }
 
 

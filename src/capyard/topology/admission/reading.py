@@ -9,6 +9,7 @@ from capyard.api.clusterclass import ClusterClass
 from capyard.api.deployment import MachineDeployment
 from capyard.api.machine import Machine
 from capyard.api.pool import MachinePool
+from capyard.api.rollout_policy import TOPOLOGY, Release
 from capyard.kube import decoding
 from capyard.kube.api import Api, NotFound, Query
 from capyard.kube.core import CustomResourceDefinition
@@ -30,6 +31,13 @@ class Reader:
     async def clusters_of(self, class_key: Key) -> list[Cluster]:
         """The Clusters of a class, in any namespace."""
         return [each for each in await self._list(Cluster) if each.class_key == class_key]
+
+    async def released_version(self, cluster: Cluster) -> str:
+        """The version that a RolloutPolicy has last released for the topology. Empty if there is no policy."""
+        release = (
+            await self._get(Release, Release.KIND, cluster.key) if keys.HAS_RELEASE in cluster.annotations else None
+        )
+        return release.version_of(TOPOLOGY) if release else ""
 
     async def parts_of(self, cluster: Cluster) -> Parts:
         namespace, its = cluster.namespace, f"{keys.CLUSTER_NAME}={cluster.name}"

@@ -120,6 +120,9 @@ class Reviewer:
         field, wanted, present = "spec.topology.version", new.spec.topology.version, old.spec.topology.version
         if versions.same_version(wanted, present):
             return []
+        # A version that still waits for its turn may be corrected or taken back.
+        if versions.same_version(wanted, present := await self._reader.released_version(old) or present):
+            return []
         if upgrades.SKIP_VERSION_CHECK in new.annotations:
             return [FieldWarning(field, f"not checked, because of the annotation {upgrades.SKIP_VERSION_CHECK}")]
         with suppress(ValueError):  # A bad new version is reported already, and a bad stored one must be correctable.
