@@ -53,7 +53,7 @@ def placed(objects: Sequence[Json], namespace: str) -> list[Json]:
     """
     objects, old = deepcopy(list(objects)), own_namespace(objects)
     # kustomize leaves its placeholder `system` in references that it was not told about.
-    moving = {old, "system"}
+    moving = (old, "system")
     scopes = {dig(crd, "spec", "names", "kind"): dig(crd, "spec", "scope") for crd in of_kind(objects, CRD)}
     for obj in objects:
         kind, metadata = obj["kind"], obj["metadata"]
