@@ -106,7 +106,7 @@ async def _write_crd(api: Api, journal: Journal, crd: Json) -> None:
         async with asyncio.timeout(_SERVED_SECONDS):
             for version in served:
                 while not await stored_crds.is_served(api, stored_crds.stored_kind(crd)._replace(version=version)):
-                    await asyncio.sleep(0.05)
+                    await asyncio.sleep(0.1)
     except TimeoutError:
         raise Failure(f"The API server does not serve {place}. Does another CRD use one of its names?") from None
 
