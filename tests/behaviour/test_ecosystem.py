@@ -55,7 +55,7 @@ def test_clusterctl_describes_and_moves_a_cluster_there_and_back(upstream_progra
 
 
 def test_the_development_provider_works_under_our_controllers(upstream_programs, own_plane):
-    """With no control-plane provider, since its port-forward speaks only SPDY."""
+    """With no control-plane provider."""
     own_plane.up()
     kube = own_plane.kube()
     with upstream_programs.managers(["dev"], own_plane.kubeconfig):

@@ -28,8 +28,6 @@ from tests.support.upstream import MANAGERS, dev_cluster, wait_until_running
 
 pytestmark = pytest.mark.e2e
 
-EXTERNAL_ETCD = {"endpoints": ["https://127.0.0.1:1"], "caFile": "/ca", "certFile": "/crt", "keyFile": "/key"}
-
 
 def extension_config(folder):
     """Writes a certificate into the folder. Returns a free port, and the ExtensionConfig for it."""
@@ -76,15 +74,11 @@ def wait_until_updated(kube, machines):
 
 
 def test_upstreams_test_extension_updates_a_control_plane_and_workers(upstream_programs, own_plane, tmp_path):
-    """It reads only the development provider's kinds, whose etcd capyard cannot inspect. So etcd is external here."""
+    """It reads only the development provider's kinds."""
     own_plane.up()
     kube, (port, config) = own_plane.kube(), extension_config(tmp_path)
-    kubeadm = {"kubeadmConfigSpec": {"clusterConfiguration": {"etcd": {"external": EXTERNAL_ETCD}}}}
-    specs = {"KubeadmControlPlane": NO_SURGE | kubeadm, "MachineDeployment": ONE_AT_A_TIME}
+    specs = {"KubeadmControlPlane": NO_SURGE, "MachineDeployment": ONE_AT_A_TIME}
     objects = [merge_patch(x, {"spec": specs[x["kind"]]}) if x["kind"] in specs else x for x in dev_cluster("c", 3, 2)]
-    secrets = [bootstrap.key_secret(keys.ETCD_CLIENT, type_="Opaque")]
-    etcd = pki.new_ca("etcd")
-    secrets.append(bootstrap.secret("c-etcd", {"tls.crt": etcd.cert, "tls.key": etcd.key}, "Opaque"))
     program = Path(os.environ["CAPYARD_TEST_UPSTREAM"], "extension")
     flags = [f"--webhook-port={port}", f"--webhook-cert-dir={tmp_path}", "--health-addr=0", "--diagnostics-address=0"]
     with (
@@ -93,13 +87,10 @@ def test_upstreams_test_extension_updates_a_control_plane_and_workers(upstream_p
         subprocess.Popen([program, *flags], env={"KUBECONFIG": own_plane.kubeconfig}, stderr=log) as extension,
     ):
         try:
-            kube.wait(lambda: kube.apply(secrets, objects, config))
+            kube.wait(lambda: kube.apply(objects, config))
             wait_until_running(kube, 5)
             kube.wait_for("ExtensionConfig", "updater", "Discovered", timeout=90)
             machines = names(kube.list("Machine"))
-            # The development provider leaves it empty, and a rollout updates it first.
-            settings = {"ClusterConfiguration": "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n"}
-            kube.workload("c").patch("ConfigMap", "kubeadm-config", {"data": settings}, namespace="kube-system")
             change_the_files(kube)
             name = min(kube.wait(lambda: pending(kube)))
             kube.wait(lambda: "Extension is updating" in condition(kube.get("Machine", name), "Updating")["message"])

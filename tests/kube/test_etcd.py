@@ -3,12 +3,12 @@
 import asyncio
 import socket
 import subprocess
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 
 import pytest
 
 from capyard.kube import etcd_api, pki
-from capyard.kube.etcd import EtcdError, Gateway, tunnelled
+from capyard.kube.etcd import EtcdError, Gateway, Member, MemberList, tunnelled
 from capyard.kube.etcd_api import AlarmAction, AlarmType
 from capyard.plane import binaries
 from tests.support.loopback import authority
@@ -116,3 +116,17 @@ async def test_members_are_listed_led_and_removed_and_no_quorum_is_an_error(memb
     members.stop(third.name)
     with pytest.raises(EtcdError):
         await gateway.read_members(NAMES)
+
+
+async def test_a_member_that_does_not_say_which_it_is_is_known_by_its_nodes_name():
+    answers = {
+        etcd_api.STATUS.path: etcd_api.Status(leader=2),
+        etcd_api.ALARM.path: etcd_api.Alarms(),
+        etcd_api.MEMBER_LIST.path: etcd_api.Members(members=[etcd_api.Member(1, "a"), etcd_api.Member(2, "b")]),
+    }
+
+    async def call(method, request):
+        return answers[method.path]
+
+    listed = await Gateway(lambda node: nullcontext(call)).read_members(["b", "stranger"])
+    assert listed == MemberList((Member(1, "a"), Member(2, "b", node="b")), leader=2)

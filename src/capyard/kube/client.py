@@ -7,7 +7,7 @@ import random
 import re
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Literal, Self
 from urllib.parse import urlencode
@@ -17,7 +17,7 @@ import msgspec
 from yarl import URL
 
 from capyard import __version__
-from capyard.kube import deep_json, discovery, network, proxies, tunnel
+from capyard.kube import deep_json, discovery, network, proxies, spdy_tunnel, tunnel
 from capyard.kube.api import (
     ERRORS,
     ApiError,
@@ -57,6 +57,7 @@ _WATCH_SECONDS = (60, 90)
 _WATCH_GRACE_SECONDS = 10
 _FEW_OBJECTS, _VERY_FEW_OBJECTS = 500, 50
 _PAGE = 1000
+_NO_WEBSOCKET = (400, 500)  # What a server that forwards only over SPDY answers.
 
 
 class _Status(Model):
@@ -262,11 +263,20 @@ class Client:
     async def tunnel(self, pod: Key, port: int) -> AsyncIterator[socket.socket]:
         path = object_path(Kind("", "v1", "Pod", "pods"), pod) + "/portforward"
         destination = f"port {port} of Pod {pod}"
-        async with (
-            await self._upgrade(self._url(path, {"ports": port}), destination) as stream,
-            tunnel.bridge(stream, destination) as sock,
-        ):
-            yield sock
+        url = self._url(path, {"ports": port})
+        async with AsyncExitStack() as stack:
+            stream: tunnel.Stream
+            try:
+                stream = tunnel.Channels(await stack.enter_async_context(await self._upgrade(url, destination)))
+            except ApiError as refusal:
+                if refusal.code not in _NO_WEBSOCKET or self.config.proxy or proxies.from_environment(url):
+                    raise
+                spdy = spdy_tunnel.connect(url, port, await self._credentials.get(None), self._server_name)
+                try:
+                    stream = await stack.enter_async_context(spdy)
+                except OSError:
+                    raise refusal from None
+            yield await stack.enter_async_context(tunnel.bridge(stream, destination))
 
     async def _upgrade(self, url: URL, destination: str) -> aiohttp.ClientWebSocketResponse:
         refused: Credential | None = None

@@ -79,8 +79,9 @@ class Gateway:
                     status = await call(etcd_api.STATUS, etcd_api.Empty())
                     if not status.leader:
                         raise EtcdError("it has no leader")
-                    nodes_by_member[status.header.member_id] = node
-                    if even_if_follower or status.leader == status.header.member_id:
+                    member = status.header.member_id or await _member_named(node, call)
+                    nodes_by_member[member] = node
+                    if even_if_follower or status.leader == member:
                         # Reading alarms goes through the log, so it proves quorum and brings the member up to date.
                         alarms = await call(etcd_api.ALARM, etcd_api.AlarmRequest(etcd_api.AlarmAction.GET))
                         listings.append((status.leader, await call(etcd_api.MEMBER_LIST, etcd_api.Empty()), alarms))
@@ -137,10 +138,12 @@ def tunnelled(api: Api, ca: pki.KeyPair) -> Connect:
             return etcd_api.decode(await client.call(method.path, bytes(request)), method.response)
 
         tls = await asyncio.to_thread(_client_context, ca, grpc.ALPN)
-        async with api.tunnel(pod_on(node), PORT) as sock:
-            reader, writer = await asyncio.open_connection(sock=sock, ssl=tls, server_hostname="localhost")
+        pod = pod_on(node)
+        async with api.tunnel(pod, PORT) as sock:
+            # Upstream's in-memory clusters serve all members on one port, and tell them apart by this name.
+            reader, writer = await asyncio.open_connection(sock=sock, ssl=tls, server_hostname=pod.name)
             try:
-                client = grpc.Client(reader, writer)
+                client = grpc.Client(reader, writer, pod.name)
                 yield call
             finally:
                 # The transport must let go of the socket before the tunnel closes it, or the next socket with the
@@ -150,6 +153,14 @@ def tunnelled(api: Api, ca: pki.KeyPair) -> Connect:
                     await writer.wait_closed()
 
     return connect
+
+
+async def _member_named(node: str, call: Call) -> int:
+    """The member that answers, for upstream's in-memory etcd, which leaves that out of its status."""
+    listed = await call(etcd_api.MEMBER_LIST, etcd_api.Empty())
+    if member := next((each.id for each in listed.members if each.name == node), None):
+        return member
+    raise EtcdError("it does not say which member it is")
 
 
 def _alarms_of(member: int, alarms: etcd_api.Alarms) -> tuple[str, ...]:
@@ -168,7 +179,7 @@ def _identity(ca: pki.KeyPair) -> pki.KeyPair:
 @lru_cache(maxsize=128)  # Each takes 24 KB, so a large fleet makes them anew.
 def _client_context(ca: pki.KeyPair, protocol: str) -> ssl.SSLContext:
     context = pki.client_context(ca.cert, _identity(ca))
-    # The tunnel has chosen the Pod already, and a user's own certificates need not name localhost.
+    # The tunnel has chosen the Pod already, and its certificate need not name it.
     context.check_hostname = False
     context.set_alpn_protocols([protocol])
     return context

@@ -31,15 +31,15 @@ Handler = Callable[[str, bytes], bytes]
 class Client:
     """Makes one call at a time."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, authority: str) -> None:
+        self._reader, self._writer, self._authority = reader, writer, authority
         self._http = _connect(client_side=True)
 
     async def call(self, path: str, request: bytes) -> bytes:
         """Returns the encoded response. Raises GrpcError if the server refuses, and OSError if the connection fails."""
         try:
             stream = self._http.get_next_available_stream_id()
-            target = [(":method", "POST"), (":scheme", "https"), (":authority", "localhost"), (":path", path)]
+            target = [(":method", "POST"), (":scheme", "https"), (":authority", self._authority), (":path", path)]
             self._http.send_headers(stream, [*target, _CONTENT_TYPE, ("te", "trailers")])
             _send_message(self._http, stream, request, end_stream=True)
             headers, body = await self._receive(stream)

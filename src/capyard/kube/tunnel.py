@@ -8,6 +8,7 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Protocol
 
 import aiohttp
 
@@ -19,8 +20,41 @@ _PORT_BYTES = 2
 _CHUNK_BYTES = 32 * 1024
 
 
+class Stream(Protocol):
+    """A connection that an API server forwards."""
+
+    async def send(self, data: bytes) -> None: ...
+
+    async def receive(self, far: socket.socket, error_text: bytearray) -> None:
+        """Writes the Pod's data to `far`, and adds the server's errors to `error_text`, until the connection ends."""
+
+
+class Channels:
+    """The channels of a WebSocket, as a `Stream`."""
+
+    def __init__(self, websocket: aiohttp.ClientWebSocketResponse) -> None:
+        self._websocket = websocket
+
+    async def send(self, data: bytes) -> None:
+        await self._websocket.send_bytes(_DATA + data)
+
+    async def receive(self, far: socket.socket, error_text: bytearray) -> None:
+        opened: set[bytes] = set()
+        async for message in self._websocket:
+            if message.type is not aiohttp.WSMsgType.BINARY:
+                break
+            channel, payload = message.data[:1], message.data[1:]
+            if payload and channel not in opened:
+                opened.add(channel)
+                payload = payload[_PORT_BYTES:]
+            if channel == _DATA:
+                await asyncio.get_running_loop().sock_sendall(far, payload)
+            else:
+                error_text += payload
+
+
 @asynccontextmanager
-async def bridge(stream: aiohttp.ClientWebSocketResponse, destination: str) -> AsyncIterator[socket.socket]:
+async def bridge(stream: Stream, destination: str) -> AsyncIterator[socket.socket]:
     """Yields a socket that is joined to the stream.
 
     If the block fails after the server has sent an error, raises Unreachable with that error.
@@ -48,29 +82,17 @@ async def bridge(stream: aiohttp.ClientWebSocketResponse, destination: str) -> A
             near.close()
 
 
-async def _receive(stream: aiohttp.ClientWebSocketResponse, far: socket.socket, error_text: bytearray) -> None:
-    loop = asyncio.get_running_loop()
-    opened: set[bytes] = set()
+async def _receive(stream: Stream, far: socket.socket, error_text: bytearray) -> None:
     with suppress(OSError, aiohttp.ClientError):
-        async for message in stream:
-            if message.type is not aiohttp.WSMsgType.BINARY:
-                break
-            channel, payload = message.data[:1], message.data[1:]
-            if payload and channel not in opened:
-                opened.add(channel)
-                payload = payload[_PORT_BYTES:]
-            if channel == _DATA:
-                await loop.sock_sendall(far, payload)
-            else:
-                error_text += payload
+        await stream.receive(far, error_text)
     _hang_up(far)
 
 
-async def _send(stream: aiohttp.ClientWebSocketResponse, far: socket.socket) -> None:
+async def _send(stream: Stream, far: socket.socket) -> None:
     loop = asyncio.get_running_loop()
     with suppress(OSError, aiohttp.ClientError):
         while data := await loop.sock_recv(far, _CHUNK_BYTES):
-            await stream.send_bytes(_DATA + data)
+            await stream.send(data)
 
 
 def _hang_up(far: socket.socket) -> None:

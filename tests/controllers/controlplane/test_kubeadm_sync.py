@@ -60,3 +60,10 @@ def test_no_rollout_starts_on_a_kubeadm_config_that_cannot_be_read():
     cp["a"].version = "v1.33.0"
     assert created(outcome := cp.decide()) == []
     assert "kubeadm-config holds no ClusterConfiguration" in said(outcome, "RollingOut").message
+
+
+def test_an_empty_kubeadm_config_is_filled_from_the_spec():
+    cp = configured(config_map({}) | {"data": {"ClusterConfiguration": ""}})
+    cp["a"].version = "v1.33.0"
+    (patch,) = patches(cp.decide(), "kubeadm-config")
+    assert "kubernetesVersion: v1.34.3" in patch["data"]["ClusterConfiguration"]

@@ -78,9 +78,10 @@ def record_dns_image(workload: Workload, dns: Image) -> Plan:
 
 
 def _rewrite(workload: Workload, config_map: ConfigMap | None, change: Callable[[Json], Json]) -> Plan:
-    document = None
+    text, document = config_map.data.get(_DOCUMENT) if config_map else None, None
     with suppress(yaml.YamlError):
-        document = yaml.load(config_map.data.get(_DOCUMENT, "").encode(), _DOCUMENT) if config_map else None
+        # Upstream's in-memory clusters start with an empty text.
+        document = {} if text == "" else yaml.load((text or "").encode(), _DOCUMENT)
     if config_map is None or not isinstance(document, dict):
         return Plan(obstacles=[f"ConfigMap {KUBEADM_CONFIG} holds no {_DOCUMENT} that can be read. Restore it"])
     if without_empty(changed := change(document)) == without_empty(document):
