@@ -108,7 +108,8 @@ def test_a_failed_preflight_check_stops_creation_unless_it_is_skipped(version, r
     plane = having(PLANE, {"versions": [{"version": each, "replicas": 1} for each in running]})
     machine_set = sized(1, template={"spec": {"version": version}})
     outcome = decide(CONTROLLER, machine_set, CLUSTER, plane, *TEMPLATES)
-    assert (created(outcome), check in reported(outcome, "ScalingUp").message) == ([], True)
+    assert created(outcome) == []
+    assert f'"{check}" preflight check failed' in reported(outcome, "ScalingUp").message
     skipping = having(machine_set, annotations={"machineset.cluster.x-k8s.io/skip-preflight-checks": f"{check}, All"})
     assert created(decide(CONTROLLER, skipping, CLUSTER, plane, *TEMPLATES))
 

@@ -38,7 +38,7 @@ def failures(machine_set: MachineSet, cluster: Cluster, view: View) -> list[str]
         failed = list(_checks(machine_set, releases.with_topology(view, cluster), control_plane))
     except ValueError as error:
         return [f"Cannot compare versions: {error}. Correct it, or annotate {SKIP_PREFLIGHT_CHECKS}=All"]
-    return [f"{message} (preflight check {check})" for check, message in failed if check not in skipped]
+    return [f'{message} ("{check}" preflight check failed)' for check, message in failed if check not in skipped]
 
 
 def _checks(machine_set: MachineSet, cluster: Cluster, control_plane: _ControlPlane) -> Iterator[tuple[str, str]]:
