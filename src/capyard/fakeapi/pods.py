@@ -58,6 +58,16 @@ def started(pod: Json, now: datetime, crash: str = "") -> Json:
     )
 
 
+def evicted(pod: Json, now: datetime) -> Json:
+    return with_conditions(pod, now, {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"})
+
+
+def stopped(pod: Json, now: datetime) -> Json:
+    """Returns the Pod as a finalizer keeps it once its containers have ended."""
+    ended = ({"type": name, "status": "False", "reason": "PodCompleted"} for name in ("ContainersReady", "Ready"))
+    return with_conditions(with_fields(pod, "status", phase="Succeeded", containerStatuses=None), now, *ended)
+
+
 def abandoned(pod: Json, now: datetime) -> Json:
     """Returns the Pod as it is once its kubelet stops reporting: it keeps its phase, and is no longer Ready."""
     return with_conditions(pod, now, {"type": "Ready", "status": "False"})

@@ -8,7 +8,7 @@ import base64
 from datetime import timedelta
 from typing import Any
 
-from capyard.fakeapi import budgets, kinds, refusals
+from capyard.fakeapi import budgets, kinds, pods, refusals
 from capyard.fakeapi.fields import apply_patch
 from capyard.fakeapi.kinds import Served, resource_of
 from capyard.fakeapi.patches import PATCHERS
@@ -114,7 +114,8 @@ class Rest:
         pod = self.get(kinds.POD, key)
         check_preconditions(kinds.POD, pod, options.get("preconditions") or {})
         budgets.check_eviction(self._store, pod)
-        self.delete(kinds.POD, key, options)
+        self._put(kinds.POD, pods.evicted(pod, self._store.now))
+        self.delete(kinds.POD, key, options | {"preconditions": None})
 
     def _has_status(self, kind: Kind) -> bool:
         if (built_in := _BUILT_IN.get(kind)) is not None:

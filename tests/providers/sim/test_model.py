@@ -354,6 +354,27 @@ def test_a_budget_holds_evictions_until_the_pods_have_somewhere_to_go(spec):
     assert [(pod["spec"]["nodeName"], is_ready(pod)) for pod in world.pods()] == [("w1", True)] * 2
 
 
+def test_a_workload_spreads_over_nodes_however_full_they_are():
+    world = World("cp0", "w0")
+    world.create(kinds.DEPLOYMENT, deployment(3, "other"))
+    world.boot("w1")
+    world.create(kinds.DEPLOYMENT, deployment(2))
+    placed = [pod["spec"]["nodeName"] for pod in world.pods() if pod["metadata"]["labels"]["app"] == "web"]
+    assert sorted(placed) == ["w0", "w1"]
+
+
+def test_an_evicted_pod_that_its_templates_finalizer_keeps_has_ended_and_says_why():
+    world, kept = World("cp0", "w0"), deployment(1)
+    kept["spec"]["template"]["metadata"]["finalizers"] = ["example.com/keep"]
+    world.create(kinds.DEPLOYMENT, kept)
+    (key,) = map(key_of, world.pods())
+    world.do(world.rest.evict, key, {})
+    pod = world.rest.get(kinds.POD, key)
+    assert (pod["status"]["phase"], condition_status(pod, "DisruptionTarget")) == ("Succeeded", "True")
+    world.do(world.rest.patch, kinds.POD, key, {"metadata": {"finalizers": None}}, "merge")
+    assert [is_ready(each) for each in world.pods()] == [True]
+
+
 def test_a_pod_on_a_stopped_host_stays_terminating():
     world = World("cp0", "w")
     world.create(kinds.POD, {"metadata": {"name": "p"}, "spec": {"containers": [{"name": "c", "image": "i"}]}})

@@ -79,6 +79,8 @@ def _run_pods(store: Store, live_nodes: Container[str]) -> None:
     for pod in store.lookup(POD, _is_waiting, True):
         node = pods.node_of(pod)
         if "deletionTimestamp" in pod["metadata"]:
+            if node in live_nodes and pod["metadata"].get("finalizers"):
+                store.put(POD, pods.stopped(pod, store.now))
             if node in live_nodes or not store.get(kinds.NODE, Key("", node)):
                 _delete(store, [pod], grace=0)
         elif not node:
@@ -93,12 +95,21 @@ def _is_waiting(pod: Json) -> bool:
 
 
 def _schedule(store: Store, pod: Json) -> None:
+    """Spreads each workload's Pods over the Nodes, and then prefers the emptiest Node."""
+
+    def crowding(node: str) -> tuple[int, int, str]:
+        return store.count(POD, _placement, (_controller(pod), node)), store.count(POD, pods.node_of, node), node
+
     nodes = [key_of(node).name for node in store.all(kinds.NODE) if is_ready(node) and pods.fits(pod["spec"], node)]
     if nodes:
-        emptiest = min(nodes, key=lambda name: (store.count(POD, pods.node_of, name), name))
-        store.put(POD, with_fields(pod, "spec", nodeName=emptiest))
+        store.put(POD, with_fields(pod, "spec", nodeName=min(nodes, key=crowding)))
     else:
         store.put(POD, pods.unschedulable(pod, store.now))
+
+
+def _placement(pod: Json) -> tuple[str, str] | None:
+    """Indexes a workload's Pod by its controller's UID and its Node."""
+    return (owner, pods.node_of(pod)) if (owner := _controller(pod)) else None
 
 
 def _reconcile_workloads(store: Store, touched_nodes: Sequence[str]) -> None:
@@ -178,6 +189,8 @@ def _new_pod(store: Store, workload: Json, spec: Json) -> Json:
         "annotations": template.get("annotations", {}),
         "ownerReferences": [owner | {"name": name, "uid": workload["metadata"]["uid"], "controller": True}],
     }
+    if finalizers := template.get("finalizers"):
+        metadata["finalizers"] = finalizers
     return {"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}
 
 

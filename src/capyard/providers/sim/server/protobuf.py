@@ -138,7 +138,21 @@ _REQUIREMENT = _message(_texts("key", "operator") | {3: ("values", _TEXTS)})
 _SELECTOR = _message({1: ("matchLabels", _TEXT_MAP), 2: ("matchExpressions", _List(_REQUIREMENT))})
 _PORTS = _List(_message({1: ("name", _text), 3: ("containerPort", int), 4: ("protocol", _text)}))
 _CONTAINER = _message(_texts("name", "image") | {3: ("command", _TEXTS), 4: ("args", _TEXTS), 6: ("ports", _PORTS)})
-_TEMPLATE = _with_spec({2: ("containers", _List(_CONTAINER)), 3: ("restartPolicy", _text)})
+_TOLERATION = _message(_texts("key", "operator", "value", "effect") | {5: ("tolerationSeconds", int)})
+_POD_TERM = _message({1: ("labelSelector", _SELECTOR), 2: ("namespaces", _TEXTS), 3: ("topologyKey", _text)})
+_POD_TERMS = _message({1: ("requiredDuringSchedulingIgnoredDuringExecution", _List(_POD_TERM))})
+_TEMPLATE = _with_spec(
+    {
+        2: ("containers", _List(_CONTAINER)),
+        3: ("restartPolicy", _text),
+        7: ("nodeSelector", _TEXT_MAP),
+        18: ("affinity", _message({2: ("podAffinity", _POD_TERMS), 3: ("podAntiAffinity", _POD_TERMS)})),
+        22: ("tolerations", _List(_TOLERATION)),
+    }
+)
+_ATTACHMENT = _message(
+    {1: ("attacher", _text), 2: ("source", _message(_texts("persistentVolumeName"))), 3: ("nodeName", _text)}
+)
 _SERVICE_PORT = _message(_texts("name", "protocol") | {3: ("port", int), 4: ("targetPort", _int_or_text)})
 _RULE_FIELDS = ("verbs", "apiGroups", "resources", "resourceNames", "nonResourceURLs")
 _ROLE = _object({2: ("rules", _List(_message({n: (name, _TEXTS) for n, name in enumerate(_RULE_FIELDS, 1)})))})
@@ -177,4 +191,5 @@ _KINDS = {
         {1: ("ports", _List(_SERVICE_PORT)), 2: ("selector", _TEXT_MAP), 3: ("clusterIP", _text), 4: ("type", _text)}
     ),
     "ServiceAccount": _object({}),
+    "VolumeAttachment": _object({2: ("spec", _ATTACHMENT), 3: ("status", _message({1: ("attached", bool)}))}),
 }
