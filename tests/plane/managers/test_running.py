@@ -2,7 +2,9 @@
 
 import json
 import sys
+import tempfile
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
@@ -77,6 +79,14 @@ def test_volumes_lie_among_the_images_files_and_change_none_of_them(tmp_path):
         root.write("secret", "../../../escaped", b"")
     root.erase()
     assert sorted(base.rglob("*")) == before
+
+
+def test_a_volume_at_tmp_does_not_hide_the_computers_files_from_a_script(tmp_path):
+    root = Root(tmp_path)
+    root.add_volume("empty")
+    with tempfile.NamedTemporaryFile(dir="/tmp") as interpreter:
+        root.arrange(Path("/"), [Mount(name="empty", mount_path="/tmp")], is_root=False)
+        assert root.outside(interpreter.name).samefile(interpreter.name)
 
 
 async def test_a_token_is_renewed_at_half_its_life(tmp_path):

@@ -13,9 +13,12 @@ from capyard.errors import Failure
 from capyard.files import write_private
 from capyard.plane.managers.checks import absolute
 from capyard.plane.managers.deployments import Mount
+from capyard.plane.managers.executables import COMPUTER
 
 BASE, HOME = "/.base", "/.home"
 VOLUMES = ".volumes"
+
+_TEMPORARY = PurePosixPath("/tmp")
 
 
 class Root:
@@ -57,7 +60,7 @@ class Root:
             self._base = base.resolve()
             self._seen_at = Path(BASE) if is_root else self._base
             self._link_entries(self.path, self._base)
-        self._folder(PurePosixPath("/tmp"))
+        self._folder(_TEMPORARY)
         for mount in sorted(mounts, key=lambda mount: absolute(mount.mount_path).count("/")):
             place, source = PurePosixPath(absolute(mount.mount_path)), self.path / VOLUMES / mount.name / mount.sub_path
             if not self._inside(source).exists():
@@ -68,6 +71,8 @@ class Root:
             link.unlink(missing_ok=True)
             self._links.pop(link, None)
             link.symlink_to(os.path.relpath(source, link.parent))
+            if base == COMPUTER and place == _TEMPORARY and source.is_dir():  # A script's interpreter may be there.
+                self._link_entries(source, Path(_TEMPORARY).resolve())
 
     def _folder(self, path: PurePosixPath) -> Path:
         """Makes a folder in which we may write. Where the base has it too, it shows the base's entries."""
@@ -89,6 +94,7 @@ class Root:
         for entry in names:
             with suppress(FileExistsError):
                 (folder / entry.name).symlink_to(self._seen_at / entry.relative_to(self._base))
+            if (folder / entry.name).is_symlink():
                 self._links[folder / entry.name] = entry
 
     def _inside(self, path: Path) -> Path:
