@@ -90,7 +90,7 @@ class Installer:
             if program.digest in self._sources:
                 await self._copy(program)
         written = self._write(provider, self._prepared[provider])
-        record.remove_unused(self._home, but=self._earlier.values())  # `undo` may need those.
+        self._remove_unused()
         managers = await waiting.until_started(self._home, written, timeout, self._say)
         for part, manager in managers.items():
             if manager.state in (ManagerState.STARTING, ManagerState.FAILING):
@@ -98,9 +98,8 @@ class Installer:
 
     async def undo(self, provider: str) -> None:
         """Puts back the record that `prepare` found, and waits for its managers. Put the old objects back first."""
-        if provider in self._prepared:
+        if self._prepared.pop(provider, None):
             await self._replace(provider, self._earlier.pop(provider))
-            del self._prepared[provider]
 
     async def remove(self, provider: str) -> None:
         """Forgets a provider's programs, and waits until its managers have stopped."""
@@ -116,7 +115,11 @@ class Installer:
             await asyncio.sleep(0.05)
         if runtime:
             await waiting.until_started(self._home, written, _STOP_SECONDS, self._say)
-        record.remove_unused(self._home, but=self._earlier.values())
+        self._remove_unused()
+
+    def _remove_unused(self) -> None:
+        """Spares what this command may still need: providers start side by side, and any may be undone."""
+        record.remove_unused(self._home, but=[*self._earlier.values(), *self._prepared.values()])
 
     def _write(self, provider: str, new: Record | None) -> list[Record]:
         new = new and replace(new, revision=secrets.token_hex(8))

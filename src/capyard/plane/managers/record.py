@@ -112,7 +112,7 @@ def remove_unused(home: Home, but: Iterable[Record | None]) -> None:
     records, problems = read_all(home)
     used = {program.own_folder(home) for record in (*records, *but) for program in programs_of(record)}
     for folder in home.managers.glob("programs/*/"):
-        if folder not in used and not problems:
+        if folder.with_suffix("") not in used and not problems:
             shutil.rmtree(folder, ignore_errors=True)
 
 
