@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
 
@@ -45,7 +46,9 @@ def made(kube):
     def essence(obj):
         metadata = applied.metadata_of(obj)
         annotations = {key: value for key, value in metadata["annotations"].items() if not key.startswith(keys.OURS)}
-        owners = sorted((each["kind"], bool(each.get("controller"))) for each in obj["metadata"]["ownerReferences"])
+        # With no garbage collector, the reference to upstream's temporary Secret outlives it.
+        lasting = (each for each in obj["metadata"]["ownerReferences"] if each["kind"] != "Secret")
+        owners = sorted((each["kind"], bool(each.get("controller"))) for each in lasting)
         return obj["spec"], metadata["labels"], annotations, owners, sorted(obj["metadata"].get("finalizers", ()))
 
     found = (each for each in kube.cluster_api_objects() if each["kind"] != "Cluster")
@@ -166,13 +169,16 @@ def test_pools_and_other_control_planes_are_made_as_upstream_makes_them(upstream
         kube.apply(templates, m.manifest(m.CORE, "ClusterClass", "k", spec))
         kube.wait_for("ClusterClass", "k", "VariablesReady")
         kube.apply(t.cluster("c", *entries, controlPlane=OVERRIDES | after))
-        pool, (deployment,) = kube.wait(lambda: kube.list("MachinePool"))[0], kube.list("MachineDeployment")
+        # Workers that upstream has not made at its first try wait for the control plane to report a version.
+        (control_plane,) = kube.wait(lambda: kube.list("OtherControlPlane"))
+        kube.patch_status("OtherControlPlane", t.name_of(control_plane), {"version": m.VERSION})
+        (pool,), (deployment,) = (kube.wait(partial(kube.list, kind)) for kind in ("MachinePool", "MachineDeployment"))
         cluster, cls = (
             decoding.stored(json.dumps(kube.get(model.KIND.kind, name)).encode(), model)
             for model, name in ((Cluster, "c"), (ClusterClass, "k"))
         )
         found = {each: kube.get(each.kind, each.name) for each in cls.template_refs().values()}
-        blueprint, (control_plane,) = Blueprint.of(cluster, cls, found, contract), kube.list("OtherControlPlane")
+        blueprint = Blueprint.of(cluster, cls, found, contract)
         hosts = dig(control_plane, "spec", "machineTemplate", *["spec"] * (contract == "v1beta2"), "infrastructureRef")
         choices = [
             Choice(INFRASTRUCTURE, m.VERSION, cluster.spec.infrastructure_ref.name),
