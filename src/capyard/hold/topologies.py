@@ -85,11 +85,15 @@ def has_a_past(view: View, cluster: Cluster) -> bool:
     )
 
 
+def entries(cluster: Cluster) -> list[Part]:
+    """The entries of the topology's workers."""
+    workers = dig(cluster.spec, "topology", "workers")
+    return [Part(role, entry.name) for role in WORKERS for entry in dig(workers, role) or ()]
+
+
 def without_objects(view: View, cluster: Cluster) -> list[Part]:
     """The topology's entries that have no MachineDeployment or MachinePool."""
-    workers = dig(cluster.spec, "topology", "workers")
-    entries = (Part(role, entry.name) for role in WORKERS for entry in dig(workers, role) or ())
-    return [part for part in entries if not view.lookup(WORKERS[part.role], by_entry, (cluster.key, part))]
+    return [part for part in entries(cluster) if not view.lookup(WORKERS[part.role], by_entry, (cluster.key, part))]
 
 
 def by_topology(obj: Resource) -> Iterable[Key]:

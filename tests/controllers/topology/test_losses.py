@@ -7,11 +7,12 @@ import pytest
 
 from capyard.api import keys
 from capyard.kube.objects import dig
-from capyard.kube.patches import merge_patch
+from capyard.kube.patches import diff, merge_patch
 from capyard.topology import applied
 from tests.support import manifests as m
 from tests.support import restores
 from tests.support import topologies as t
+from tests.support.policies import FOR_YEARS, policy
 
 WORKERS = ("MachineDeployment", "MachineSet", "Machine", "SimMachine", "KubeadmConfig")
 MADE = (*WORKERS, "SimCluster", "KubeadmControlPlane", "SimMachineTemplate", "KubeadmConfigTemplate")
@@ -221,5 +222,49 @@ def test_a_crash_during_creation_makes_nothing_twice(writes):
             assert plane.is_settled()
             made = [each.kind.kind for each in seen if each.old is None]
             assert [made.count(kind) for kind in MADE] == [1, 1, 2, 2, 2, 1, 1, 2, 1]
+
+    t.tell(story)
+
+
+def test_what_a_class_drops_goes_though_only_the_topologys_own_field_manager_was_lost():
+    async def story():
+        async with t.plane(t.cluster_class(worker={"minReadySeconds": 1}), t.cluster()) as plane:
+            # The API server drops the entries of an API version that it no longer serves.
+            await plane.patch(plane.one("MachineDeployment"), {"metadata": {"labels": {"a": "b"}}}, manager="other")
+            deployment = plane.one("MachineDeployment")
+            others = [each for each in deployment["metadata"]["managedFields"] if each["manager"] != "capi-topology"]
+            await plane.patch(deployment, {"metadata": {"managedFields": others}}, wait=1)
+            await plane.apply(t.cluster_class(), wait=20)
+            deployment = plane.one("MachineDeployment")
+            assert plane.is_settled() and deployment["metadata"]["labels"]["a"] == "b"
+            assert "minReadySeconds" not in deployment["spec"]["template"]["spec"]
+
+    t.tell(story)
+
+
+def test_a_release_that_is_older_than_an_entry_does_not_delete_it():
+    async def story():
+        async with t.plane(cls := t.cluster_class(), t.cluster(), policy()) as plane:
+            old = plane.one("Release")["spec"]
+            workers = cls["spec"]["workers"]["machineDeployments"]
+            workers.append(workers[0] | {"class": "x"})
+            await plane.apply(cls, t.cluster(deployments=[t.entry(), t.entry("b", **{"class": "x"})]), wait=200)
+            await plane.apply(policy(freezes=FOR_YEARS))
+            machines, release = plane.names("Machine"), plane.one("Release")
+            await plane.patch(release, {"spec": diff(release["spec"], old)}, wait=200)
+            assert len(machines) == 3 and plane.names("Machine") == machines
+
+    t.tell(story)
+
+
+def test_a_set_that_is_deleted_without_its_owner_goes():
+    async def story():
+        async with t.plane(t.cluster_class(), t.cluster()) as plane:
+            await plane.stop()
+            await plane.patch(orphan := plane.one("MachineSet"), {"metadata": {"ownerReferences": None}}, wait=0)
+            await plane.delete(orphan, wait=0)
+            plane.start()
+            await plane.apply(wait=200)
+            assert plane.one("MachineSet")["metadata"]["uid"] != orphan["metadata"]["uid"] and plane.is_settled()
 
     t.tell(story)

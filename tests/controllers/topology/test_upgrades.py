@@ -134,3 +134,14 @@ def test_a_new_entry_waits_for_the_control_plane_and_a_lost_marker_comes_back():
             assert [each["spec"]["version"] for each in plane.all("Machine")] == [VERSIONS[-1]] * 3
 
     t.tell(story)
+
+
+def test_workers_that_were_given_a_later_version_by_hand_are_named():
+    async def story():
+        async with t.plane(t.cluster_class(), t.cluster(deployments=[t.entry(), t.entry("b", 0)])) as plane:
+            later = {"spec": {"template": {"spec": {"version": "v1.35.0"}}}}
+            await plane.patch(deployment := plane.one("MachineDeployment", "b"), later)
+            assert plane.condition()["reason"] == "ReconcileFailed", plane.condition()
+            assert f"{t.name_of(deployment)} has the version v1.35.0" in plane.condition()["message"]
+
+    t.tell(story)

@@ -115,17 +115,19 @@ class Reclaim(Step):
 
     async def perform(self, io: StepContext) -> None:
         writer, obj = io.cluster(), self.found.obj
-        # Where an object has no managers at all, only an apply has the API server list its fields.
+        # The API server lists a field only under a manager, so a dry run applies every field as it is.
+        stored = deep_json.decode(await writer.api.get(self.found.kind, obj.key))
+        whole = {"metadata": applied.metadata_of(stored), "spec": stored.get("spec")}
         try:
-            listed = await _dry_run(writer.api, self.found.kind, obj.key, obj.metadata.uid, {}, _ONLOOKER)
+            listed = await _dry_run(writer.api, self.found.kind, obj.key, obj.metadata.uid, whole, _ONLOOKER)
         except Conflict as error:
             raise Stale(str(error)) from None
-        entries = [
-            each
-            for each in listed["metadata"].get("managedFields") or ()
-            if (each.get("manager"), each.get("operation")) != (_ONLOOKER, "Apply")
-        ]
-        await writer.patch(obj, {"metadata": {"managedFields": applied.reclaimed(entries, self.record)}})
+        entries = applied.reclaimed(sorted(listed["metadata"]["managedFields"], key=_is_the_onlooker), self.record)
+        await writer.patch(obj, {"metadata": {"managedFields": [x for x in entries if not _is_the_onlooker(x)]}})
+
+
+def _is_the_onlooker(entry: Json) -> bool:
+    return (entry.get("manager"), entry.get("operation")) == (_ONLOOKER, "Apply")
 
 
 async def _dry_run(api: Api, kind: Kind, key: Key, uid: str, body: Json, manager: str) -> Json:

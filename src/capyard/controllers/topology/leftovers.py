@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from capyard.api import contract
+from capyard.api import contract, hooks, keys
 from capyard.api.cluster import Cluster
 from capyard.api.contract import Missing
 from capyard.api.health import MachineHealthCheck
+from capyard.api.machine import Machine
 from capyard.api.machineset import MachineSet
 from capyard.controllers.topology import current
 from capyard.controllers.topology.current import Current
@@ -16,19 +17,27 @@ from capyard.engine.view import View, watch_spec
 from capyard.hold import topologies
 from capyard.kube.core import CustomResourceDefinition
 from capyard.kube.objects import GroupKind, Key, Kind, Resource, dig
+from capyard.lifecycle.in_place import updaters
 from capyard.ownership import indexes
 from capyard.topology.blueprint import Piece
 
 
 def dropped(view: View, cluster: Cluster, settled: Settled) -> list[Step]:
     """Health checks go first, so that none acts on the Machines that are going."""
+    # A Release that is older than an entry leaves it out of the render, though the Cluster still asks for it.
+    asked = topologies.entries(cluster)
     wanted = {group[Piece.HEALTH_CHECK].wanted.name for group in settled.items.values() if Piece.HEALTH_CHECK in group}
-    checks = view.lookup(MachineHealthCheck, topologies.by_topology, cluster.key)
-    found: list[Resource] = [each for each in checks if each.name not in wanted]
+    gone: list[Resource] = []
     for role, model in topologies.WORKERS.items():
         for each in view.lookup(model, topologies.by_topology, cluster.key):
-            if (part := topologies.entry_of(each)) and part.role is role and part not in settled.items:
-                found.append(each)
+            if (part := topologies.entry_of(each)) is None or part.role is not role or part in settled.items:
+                continue
+            if part in asked:
+                wanted.add(each.name)
+            else:
+                gone.append(each)
+    checks = view.lookup(MachineHealthCheck, topologies.by_topology, cluster.key)
+    found = [*(each for each in checks if each.name not in wanted), *gone]
     return [_delete(each, "which the topology no longer has") for each in found if not each.deleting]
 
 
@@ -36,11 +45,17 @@ def unused_templates(view: View, cluster: Cluster, now: Current) -> list[Step]:
     """Call it only when nothing else is to be written, so that no template is about to be used."""
     used = {(contract.group_kind(ref), ref.name) for each in now.members.values() for ref in each.refs.values()}
     used |= view.derive(_used_by_workers, cluster.key)
-    return [
-        _delete(template, "which nothing uses any more")
-        for template in _copies(view, cluster)
-        if (template.group_kind, template.name) not in used and not template.deleting
-    ]
+    unused = [each for each in _copies(view, cluster) if (each.group_kind, each.name) not in used and not each.deleting]
+    if unused and updaters.find(view, cluster, hooks.UPDATE_MACHINE) is not None:
+        unused = [each for each in unused if each.name not in view.derive(_origins, cluster.key)]
+    return [_delete(each, "which nothing uses any more") for each in unused]
+
+
+def _origins(view: View, cluster: Key) -> frozenset[str]:
+    """The names of the templates that Machines' parts were made from. An in-place update needs them to drop fields."""
+    refs = (ref for each in view.in_cluster(Machine, cluster) for ref in current.refs_of(each.spec).values())
+    parts = (view.resolve(cluster.namespace, ref) for ref in refs)
+    return frozenset(x.obj.annotations.get(keys.CLONED_FROM_NAME, "") for x in parts if not isinstance(x, Missing))
 
 
 def _used_by_workers(view: View, cluster: Key) -> frozenset[tuple[GroupKind, str]]:

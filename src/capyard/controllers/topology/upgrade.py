@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from capyard.api import conditions, contract, keys, versions
+from capyard.api import conditions, contract, in_place, keys, versions
 from capyard.api.cluster import Cluster
 from capyard.api.contract import ProviderObject
 from capyard.api.machine import Machine
@@ -22,7 +22,9 @@ from capyard.engine.observations import Unknown
 from capyard.engine.steps import Repair, Step
 from capyard.engine.view import View, by_provider_id
 from capyard.hold import history, topologies
+from capyard.kube.objects import Key
 from capyard.lifecycle.topologies import Reason
+from capyard.ownership import indexes
 from capyard.topology import upgrades
 from capyard.topology.blueprint import CONTROL_PLANE, Blueprint, Part, Role
 from capyard.topology.sandbox import Rejected
@@ -59,12 +61,19 @@ def advance(view: View, cluster: Cluster, blueprint: Blueprint, current: Current
     workers = {part: current.members[part] for part in blueprint.workers}
     oldest = upgrades.oldest_of((each.version for each in workers.values()), chosen[CONTROL_PLANE])
     progress = Progress(_plan(cluster, blueprint, chosen[CONTROL_PLANE], oldest, hooks), chosen, {}, set())
+    for member in workers.values():
+        if member.main and member.version and _is_behind(target, member.version):
+            raise Blocked(
+                f"{member.main.kind} {member.name} has the version {member.version}, which is later than "
+                f"spec.topology.version. Set it back to {target}"
+            )
     if any(progress.plan) or hooks.is_upgrading:
         # A part that has taken this step may only look finished, as after a restore that has dropped the statuses.
         has_stepped = {part for part in workers if hooks.is_upgrading and chosen[part] == chosen[CONTROL_PLANE]}
         busy = (part for part, each in workers.items() if _is_busy(view, cluster, part, each, part in has_stepped))
         progress.states = dict.fromkeys(busy, State.UPGRADING)
-    is_workers_turn = _advance_control_plane(progress, control_plane, oldest, hooks)
+    is_updating = hooks.is_upgrading and view.derive(_is_control_plane_updating, cluster.key)
+    is_workers_turn = _advance_control_plane(progress, control_plane, oldest, hooks, is_updating)
     _advance_workers(progress, cluster, blueprint, current, is_workers_turn)
     if is_workers_turn and not progress.states:
         hooks.after_cluster_upgrade()
@@ -112,14 +121,21 @@ def _plan(cluster: Cluster, blueprint: Blueprint, control_plane: str, oldest: st
         raise Blocked(str(rejected)) from None
 
 
-def _advance_control_plane(progress: Progress, control_plane: ProviderObject, oldest: str, hooks: Hooks) -> bool:
+def _is_control_plane_updating(view: View, cluster: Key) -> bool:
+    """In an in-place update, a kubelet can have its new version long before the host is done."""
+    return any(map(in_place.is_updating, view.lookup(Machine, indexes.control_plane_by_cluster, cluster)))
+
+
+def _advance_control_plane(
+    progress: Progress, control_plane: ProviderObject, oldest: str, hooks: Hooks, is_updating: bool
+) -> bool:
     """Gives the control plane its next version if its turn has come. Returns whether it is the workers' turn."""
     plan, version, are_workers_busy = progress.plan, progress.versions[CONTROL_PLANE], bool(progress.states)
     if plan.control_plane:
         progress.states[CONTROL_PLANE] = State.PENDING
         progress.waiting.add(CONTROL_PLANE)
     is_workers_stop = bool(plan.workers) and upgrades.is_same(plan.workers[0], version)
-    is_behind = any(_is_behind(each, version) for each in control_plane.running_versions)
+    is_behind = is_updating or any(_is_behind(each, version) for each in control_plane.running_versions)
     if plan.control_plane and (is_behind or is_workers_stop or are_workers_busy or control_plane.is_provisioning):
         progress.step = version
     if is_behind or is_workers_stop:
@@ -182,6 +198,8 @@ def _is_busy(view: View, cluster: Cluster, part: Part, member: Member, is_wary: 
         machines = view.lookup(Machine, topologies.by_entry, (cluster.key, part))
         asked = [each.spec.template.spec.version for each in sets if each.spec.replicas]
         if not all(upgrades.is_same(each, member.version) for each in (*asked, *(m.spec.version for m in machines))):
+            return True
+        if is_wary and any(map(in_place.is_updating, machines)):
             return True
         hosts = (each.status.node_info for each in machines if each.spec.provider_id)
         running = [each.kubelet_version if each else "" for each in hosts]

@@ -9,7 +9,7 @@ from capyard.controllers.topology.current import Member
 from capyard.controllers.topology.reading import Blocked
 from capyard.controllers.topology.rotation import Item
 from capyard.engine.steps import Apply, Create, Step
-from capyard.kube.objects import Json, Resource, to_json
+from capyard.kube.objects import Json, Resource, dig, to_json
 from capyard.kube.patches import merge_patch
 from capyard.ownership import graph, table
 from capyard.ownership.table import Flags
@@ -53,8 +53,7 @@ def _write(cluster: Cluster, part: Part, piece: Piece, member: Member, item: Ite
 
 
 def _version_of(body: Json) -> str:
-    spec = body.get("spec") or {}
-    return str(spec.get("template", {}).get("spec", {}).get("version") or spec.get("version") or "")
+    return str(dig(body, "spec", "template", "spec", "version") or dig(body, "spec", "version") or "")
 
 
 def _with_upkeep(body: Json, cluster: Cluster, part: Part, piece: Piece, stored: Resource | None = None) -> Json:
