@@ -12,14 +12,13 @@ from capyard.api.machine import Machine
 from capyard.api.reliance import how_to_skip
 from capyard.engine.observations import Unknown
 from capyard.engine.view import View
-from capyard.fakeapi.patches import json_patch
 from capyard.hooks import calls, memory
 from capyard.hooks.calls import Call
 from capyard.hooks.registry import Handler
-from capyard.kube import deep_json
 from capyard.kube.objects import Json, dig, to_json
-from capyard.kube.patches import merge_patch
 from capyard.lifecycle.in_place.marks import digest
+from capyard.topology.patches import external
+from capyard.topology.sandbox import Rejected
 
 _TEMPLATE = ("spec", "template", "spec")
 
@@ -49,7 +48,7 @@ class ExtensionUpdater:
             return self._waiting(answer.reason)
         try:
             is_covered = all(map(_is_covered, _comparisons(change, answer.value)))
-        except ValueError as error:
+        except (Rejected, ValueError) as error:
             return self._waiting(f"the patch of {self.handler.name} cannot be applied: {error}")
         if not is_covered:
             return False
@@ -99,19 +98,8 @@ def _is_covered(each: _Comparison) -> bool:
 
 
 def _patched(obj: object, patch: hooks.Patch | None) -> Json:
-    """Raises ValueError if the patch is malformed. The error quotes no value, since a spec may hold a secret."""
     before: Json = to_json(obj)
-    if patch is None or not patch.patch:
-        return before
-    if patch.patch_type not in (hooks.JSON_PATCH, hooks.MERGE_PATCH):
-        raise ValueError(f"its patchType is neither {hooks.JSON_PATCH} nor {hooks.MERGE_PATCH}")
-    try:
-        changes = deep_json.decode(patch.patch)
-        if patch.patch_type == hooks.JSON_PATCH:
-            return dict(json_patch(before, changes or []))
-        return dict(merge_patch(before, changes or {}))
-    except (ValueError, TypeError):
-        raise ValueError(f"it is no {patch.patch_type} for the {before['kind']} that was sent") from None
+    return external.changed(before, patch) if patch and patch.patch else before
 
 
 def _of_the_host(machine_spec: object) -> tuple[str, object]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from capyard.api.hooks import ItemPatch
+from capyard.api.hooks import JSON_PATCH, MERGE_PATCH, ItemPatch, Patch
 from capyard.kube.objects import Json, dig, to_json
 from capyard.kube.patches import diff, merge_patch
 from capyard.topology.patches.operations import perform, pointer_step
@@ -19,27 +19,28 @@ def apply(name: str, changes: Sequence[ItemPatch], request: PatchRequest) -> Pat
         if change.uid not in items:
             raise Rejected(f'patch "{name}": the extension answered for "{change.uid}", which it was not asked about')
         with blaming(f'patch "{name}", {items[change.uid]}'):
-            objects[change.uid] = _within_reach(objects[change.uid], _changed(objects[change.uid], change))
+            objects[change.uid] = _within_reach(objects[change.uid], changed(objects[change.uid], change))
     writes = (Write(name, uid, path) for uid, item in items.items() for path in _paths(diff(item.object, objects[uid])))
     return Patched(objects, tuple(writes))
 
 
-def _changed(template: Json, change: ItemPatch) -> Json:
+def changed(template: Json, change: ItemPatch | Patch) -> Json:
+    """The object with an extension's patch applied. Raises Rejected, and quotes no value, which may be secret."""
     try:
-        if change.patch_type == "JSONMergePatch":
-            return dict(merge_patch(template, msgspec.json.decode(change.patch or b"{}", type=dict[str, object])))
-        if change.patch_type != "JSONPatch":
+        if change.patch_type == MERGE_PATCH:
+            return dict(merge_patch(template, msgspec.json.decode(change.patch or b"{}", type=Json | None) or {}))
+        if change.patch_type != JSON_PATCH:
             raise Rejected(f'the extension answered with the unknown patchType "{change.patch_type}"')
         operations = msgspec.json.decode(change.patch or b"[]", type=list[Json] | None) or []
     except msgspec.DecodeError as error:
         raise Rejected(f"the extension answered with a malformed {change.patch_type}: {error}") from None
-    changed: Json = to_json(template)
+    result: Json = to_json(template)
     for operation in operations:
         if not all(isinstance(operation.get(field), str) for field in ("op", "path")):
             raise Rejected("the extension answered with an operation that has no op or no path")
         with blaming(f"{operation['op']} {operation['path']}"):
-            perform(operation, changed)
-    return changed
+            perform(operation, result)
+    return result
 
 
 def _within_reach(before: Json, after: Json) -> Json:
