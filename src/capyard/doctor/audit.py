@@ -20,6 +20,8 @@ from capyard.doctor import (
     owners,
     references,
     releases,
+    topologies,
+    updates,
     upgrades,
     version_prefix,
 )
@@ -103,8 +105,10 @@ def examine(snapshot: Snapshot, scope: Scope, now: datetime) -> Audit:
         *downgrades.check(inventory),
         *releases.check(inventory),
         *upgrades.check(inventory),
+        *updates.check(inventory),
         *deletions.check(inventory),
     ]
+    findings += list(topologies.check(inventory, findings))
     chosen = select(snapshot, scope) if scope.cluster else snapshot
     return Audit(inventory, frozenset(saved.ref for saved in chosen.objects), []).including(findings)
 

@@ -103,6 +103,31 @@ class Code(Enum):
         Severity.WARNING,
         "No change to the cluster's topology takes effect, not even one of replicas.",
     )
+    TOPOLOGY_FAILED = (
+        "TopologyNotReconciled",
+        Severity.ERROR,
+        "No change to the cluster's topology or its class takes effect, not even one of replicas.",
+    )
+    TOPOLOGY_UNREFERENCED = (
+        "TopologyReferenceMissing",
+        Severity.ERROR,
+        "Upstream makes a second InfraCluster and control plane, and so replaces the cluster's hosts.",
+    )
+    TOPOLOGY_DUPLICATE = (
+        "TopologyDuplicate",
+        Severity.ERROR,
+        "Both may have hosts, or take each other's. Two for one entry of the workers also stop the topology.",
+    )
+    PATCH_UNSTABLE = (
+        "PatchUnstable",
+        Severity.WARNING,
+        "Upstream replaces the Machines of the class's clusters whenever the result changes.",
+    )
+    UPDATE_STUCK = (
+        "InPlaceUpdateStuck",
+        Severity.WARNING,
+        "The Machine counts as unavailable, so its rollout goes no further, and its host may be half updated.",
+    )
     ADDRESS_DUPLICATE = (
         "AddressDuplicate",
         Severity.ERROR,

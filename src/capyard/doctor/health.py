@@ -72,19 +72,19 @@ def of_cluster(inventory: Inventory, cluster: Cluster, nodes: Sequence[Node] | N
 
 def _of_cluster_object(inventory: Inventory, cluster: Cluster) -> Iterator[Problem]:
     ref = ref_of(cluster)
-    stated = _conditions(inventory, ref)
+    stated = conditions_of(inventory, ref)
     if cluster.deleting:
         yield Problem(State.DELETING, ref, "It is being deleted.")
     elif (type_ := next((each for each in ("Available", "Ready") if each in stated), None)) is None:
         why = "No controller has reported on it." if inventory.live else "The backup does not hold its status."
         yield Problem(State.UNKNOWN, ref, why)
     elif not _is(stated[type_], conditions.TRUE):
-        yield Problem(State.NOT_AVAILABLE, ref, _described(stated[type_]))
+        yield Problem(State.NOT_AVAILABLE, ref, described(stated[type_]))
     has_started = _is(stated.get("ControlPlaneInitialized"), conditions.TRUE) and not cluster.deleting
     if has_started and _is(probe := stated.get(conditions.REMOTE_PROBE), conditions.FALSE):
-        yield Problem(State.UNREACHABLE, ref, _described(probe))
+        yield Problem(State.UNREACHABLE, ref, described(probe))
     if _is(stated.get(conditions.HELD), conditions.TRUE):
-        yield Problem(State.HELD, ref, _described(stated[conditions.HELD]))
+        yield Problem(State.HELD, ref, described(stated[conditions.HELD]))
     elif pause.is_for_a_hold(cluster):
         yield Problem(State.HELD, ref, "No host is created or destroyed until the hold is lifted.")
     # clusterctl pauses every Cluster that it saves.
@@ -95,20 +95,20 @@ def _of_cluster_object(inventory: Inventory, cluster: Cluster) -> Iterator[Probl
 def _of_control_plane(inventory: Inventory, cluster: Cluster) -> Iterator[Problem]:
     named = cluster.spec.control_plane_ref
     if named and (ref := Ref(contract.group_kind(named), Key(cluster.namespace, named.name))) in inventory.saved:
-        stated = _conditions(inventory, ref)
+        stated = conditions_of(inventory, ref)
         if failing := next((stated[t] for t in _ETCD_OF_CONTROL_PLANE if _is(stated.get(t), conditions.FALSE)), None):
-            yield Problem(State.ETCD_DEGRADED, ref, _described(failing))
+            yield Problem(State.ETCD_DEGRADED, ref, described(failing))
 
 
 def _of_machines(inventory: Inventory, cluster: Cluster) -> Iterator[Problem]:
     machines = inventory.lookup(Machine, indexes.by_cluster, cluster.key)
     for ref in sorted(ref_of(machine) for machine in machines if not machine.deleting):
-        stated = _conditions(inventory, ref)
+        stated = conditions_of(inventory, ref)
         # Until it has a Node, a Machine has no etcd member that could have died.
         etcd = _ETCD_OF_MACHINE if dig(inventory.status(ref), "nodeRef") else ()
         for state, types in ((State.ETCD_DEGRADED, etcd), (State.DEGRADED, ("Ready", "NodeHealthy"))):
             if failing := [stated[t] for t in types if t in stated and not _is(stated[t], conditions.TRUE)]:
-                yield Problem(state, ref, _described(failing[0]))
+                yield Problem(state, ref, described(failing[0]))
                 break
 
 
@@ -123,7 +123,7 @@ def _of_nodes(cluster: Cluster, nodes: Sequence[Node] | NoAnswer) -> Iterator[Pr
             yield Problem(State.DEGRADED, Ref(Node.KIND.group_kind, node.key), "It is not Ready.")
 
 
-def _conditions(inventory: Inventory, ref: Ref) -> dict[str, Any]:
+def conditions_of(inventory: Inventory, ref: Ref) -> dict[str, Any]:
     """By type, as they are stored. At v1beta1 the current set is nested, and it wins over the old one."""
     status = inventory.status(ref)
     listed = dig(status, CURRENT, "conditions") or dig(status, "conditions")
@@ -134,7 +134,8 @@ def _is(condition: object, status: str) -> bool:
     return bool(dig(condition, "status") == status)
 
 
-def _described(condition: object) -> str:
+def described(condition: object) -> str:
+    """A stored condition as one short line."""
     why = " ".join(str(dig(condition, "message") or dig(condition, "reason") or "").replace("* ", "").split())
     text = f"{dig(condition, 'type')} is {dig(condition, 'status')}" + (f": {why.rstrip('.')}." if why else ".")
     return textwrap.shorten(text, _MESSAGE_LENGTH, placeholder=" ...")

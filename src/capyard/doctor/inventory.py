@@ -115,6 +115,9 @@ class Inventory:
     def lookup(self, model: type[R], index: Index[R], value: Hashable) -> list[R]:
         return [obj for obj in self._stores[model.KIND.group_kind].lookup(index, value) if isinstance(obj, model)]
 
+    def lookup_kind(self, kind: GroupKind, index: Index[Resource], value: Hashable) -> list[Resource]:
+        return list(self._stores[kind].lookup(index, value))
+
     def of_kind(self, kind: Kind) -> Store[Resource]:
         return self._stores[kind.group_kind]
 

@@ -138,8 +138,11 @@ class _Membership:
     def __init__(self, snapshot: Snapshot) -> None:
         self.graph = graph = ObjectGraph(snapshot)
         direct_members: dict[Key, list[Ref]] = {ref.key: [] for ref in graph.objects if ref.kind == CLUSTER}
+        # A class and its templates outlast a cluster, even if they were generated with its label.
+        classes = [saved for ref, saved in graph.objects.items() if ref.kind == ClusterClass.KIND.group_kind]
+        of_classes = {each.ref for saved in classes for each in (saved, *graph.targets(saved))}
         for ref, home in graph.homes.items():
-            if home in direct_members and ref.kind != ClusterClass.KIND.group_kind:
+            if home in direct_members and ref not in of_classes:
                 direct_members[home].append(ref)
         self.own = {key: self._belonging(key, refs) for key, refs in direct_members.items()}
         self._owned = Counter(ref for refs in self.own.values() for ref in refs)

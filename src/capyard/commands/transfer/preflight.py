@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from http import HTTPStatus
 
-from capyard.commands.transfer import addresses, checkpoints, cleaning, missing_objects, sharing
+from capyard.commands.transfer import addresses, checkpoints, classes, cleaning, missing_objects, sharing
 from capyard.commands.transfer.checkpoints import Checkpoint, Stage
 from capyard.commands.transfer.management_cluster import MANAGER, ManagementCluster, refuse
-from capyard.commands.transfer.transfer_set import BINDING, Item, TransferSet
+from capyard.commands.transfer.transfer_set import BINDING, CLASS, Item, TransferSet
 from capyard.kube import deep_json
 from capyard.kube.api import ApiError
 from capyard.kube.core import Namespace
@@ -72,7 +72,7 @@ async def check_target(
         problems = list(filter(None, await each(present, lambda item: _problem(target, found, item, reuse_shared))))
     judged = missing_objects.judge(transfer, found.live, found.running)
     found.gaps, found.warnings = judged.gaps, [*transfer.notes, *judged.warnings]
-    found.warnings += _about_extensions(found)
+    found.warnings += [*_about_extensions(found), *await _about_classes(target, found)]
     brought, given, unseen = await addresses.compare(target, list(filter(found.concerns, transfer.items.values())))
     problems += addresses.taken(
         [grant for grant in brought if grant.holder not in found.live], given, transfer.saved_in
@@ -96,6 +96,22 @@ def _about_extensions(found: Preflight) -> Iterator[str]:
             )
         elif dig(found.live[ref].spec(), "settings") != dig(item.saved.spec(), "settings"):
             yield f"{item} stays as the target has it. Its settings differ, so its patches may replace Machines"
+
+
+async def _about_classes(target: ManagementCluster, found: Preflight) -> list[str]:
+    """Warns of each class or template of the target's that is not known to be what the clusters were made from."""
+    transfer = found.transfer
+    lines = [
+        f"{link.target} is not in {transfer.origin}, so {holder} takes the target's. If that differs, it may replace "
+        "Machines"
+        for holder, link in transfer.absent
+        if link.target.kind == CLASS and link.target in found.live and holder.head.key not in found.running
+    ]
+    for ref, item in transfer.items.items():
+        effect = classes.effect_of_another(transfer, ref, found.running) if ref in found.live else ""
+        if effect and (clash := await _clash(target, item, found.live[ref])):
+            lines.append(f"{item} stays as the target has it. It {clash}, which {effect}")
+    return lines
 
 
 async def read_target(target: ManagementCluster, transfer: TransferSet) -> Preflight:
@@ -213,7 +229,9 @@ async def _in_the_way(
         return None
     if sharing.is_shared(found.transfer, item, live, other_owners):
         clash = None if reuse_shared else await _clash(target, item, live)
-        return clash and f"{exists} {clash}; make the two alike, or pass --reuse-shared to use it as it is"
+        way_out = "make the two alike, or pass --reuse-shared to use it as it is"
+        effect = classes.effect_of_another(found.transfer, item.ref, found.running)
+        return clash and f"{exists} {clash}; {way_out}{f', which {effect}' if effect else ''}"
     if other_owners and not item.is_template:
         owner = f"{other_owners[0].kind} {other_owners[0].name}"
         if sharing.is_left_over(found.transfer, item, other_owners):

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from capyard.commands import takeover
-from capyard.commands.transfer import arrival, checkpoints, inspection, release, writing
+from capyard.commands.transfer import arrival, checkpoints, classes, inspection, release, writing
 from capyard.commands.transfer.checkpoints import Stage
 from capyard.commands.transfer.context import TransferContext
 from capyard.commands.transfer.dry_run import check_admission
@@ -180,7 +180,8 @@ class _Restore:
         findings = await inspection.inspect(
             target, self._transfer.clusters[key], context.environment, context.timeout, check
         )
-        verdict = _verdict(key, findings, self._found.gaps.get(key, []), is_drill)
+        renamed = () if is_drill else classes.effects_of_a_new_namespace(self._transfer, key)
+        verdict = _verdict(key, findings, [*self._found.gaps.get(key, ()), *renamed], is_drill)
         # capyard's controllers hold a drill themselves, but upstream's would run it.
         stays_paused = verdict is not None or (is_drill and not runs_capyard)
         if stays_paused and (checkpoint := checkpoints.read(cluster)):

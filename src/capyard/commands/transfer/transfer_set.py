@@ -140,16 +140,17 @@ def pack(
     used = sorted({ref.key.namespace for ref in items} - {""})
     saved_as = {namespaces.get(name, name): saved for name, saved in snapshot.namespaces.items()}
     bodies = {name: _namespace(name, saved_as.get(name)) for name in used}
+    uses = _uses(graph)
     return TransferSet(
         origin=snapshot.origin,
         items=items,
         stages=stages,
         clusters=members,
         namespaces=bodies,
-        absent=list(graph.absent(graph.objects.values())),
+        absent=list(graph.absent(each for each in graph.objects.values() if not _is_yet_to_be_patched(each, uses))),
         notes=notes,
         key_secrets={key: cluster_keys.required(each.cluster, each.own) for key, each in members.items()},
-        uses=_uses(graph),
+        uses=uses,
         saved_in={new: old for old, new in namespaces.items()},
     )
 
@@ -161,6 +162,11 @@ def _uses(graph: ObjectGraph) -> dict[Ref, set[tuple[GroupKind, str]]]:
             if target := graph.target(holder, link):
                 uses.setdefault(target.ref, set()).add((holder.ref.kind, link.path[-1]))
     return uses
+
+
+def _is_yet_to_be_patched(saved: Saved, uses: Mapping[Ref, Collection[tuple[GroupKind, str]]]) -> bool:
+    """Whether only classes use this template. Its names may be placeholders, and its copies have the real ones."""
+    return saved.head.kind.endswith("Template") and {kind for kind, _ in uses.get(saved.ref, ())} == {CLASS}
 
 
 def _adapted(

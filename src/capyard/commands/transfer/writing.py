@@ -97,7 +97,7 @@ class _Writer:
         parent, served = self._parent(item), (await self._target.catalog.groups()).get(item.kind.group, ())
         managers = field_managers.managers_of(item.saved, parent, served)
         is_part = item.controller is not None and item.controller.kind == MACHINE
-        # Upstream's controllers may update a part's spec in place, for which they need managedFields. Ours never do.
+        # Upstream's controllers need managedFields to update a part's spec in place. Ours do without.
         if (
             is_part
             and parent

@@ -15,6 +15,7 @@ from gotpl.runtime.sync_vm import _builtin_functions
 from gotpl.runtime.values import INVALID, UNTYPED_NIL
 
 from capyard.api.templates import printf
+from capyard.topology.patch_inputs import UNSTABLE
 
 Function = Callable[..., Any]
 
@@ -22,11 +23,6 @@ MAX_SIZE = 1 << 20
 """Of a template's output, and of any value on the way there."""
 IDENTITY = "(template)"
 """A function that returns its argument. No template can spell this name."""
-UNSTABLE = frozenset(
-    {"ago", "bcrypt", "encryptAES", "htpasswd", "randInt", "shuffle", "genPrivateKey"}
-    | {f"gen{what}{key}" for what in ("CA", "SelfSignedCert", "SignedCert") for key in ("", "WithKey")}
-)
-"""Sprig calls these hermetic, but they depend on chance or on the time."""
 
 # Work is counted in characters. A call, and each part of a list or a map, count as several.
 _MAX_WORK, _CALL_WORK, _PART_WORK = 10 * MAX_SIZE, 200, 8

@@ -15,6 +15,7 @@ from gotpl.runtime.sync_vm import render_program
 
 from capyard.kube import yaml
 from capyard.kube.objects import Json
+from capyard.topology.patch_inputs import UNSTABLE
 from capyard.topology.patches import functions
 from capyard.topology.sandbox import Rejected
 
@@ -65,7 +66,7 @@ def _rendered(source: str, values: str) -> str:
 @lru_cache(maxsize=4096)
 def _compiled(source: str) -> Program:
     try:
-        tree = parse_template(source, name="tpl", functions=functions.ALL.keys() | functions.UNSTABLE)
+        tree = parse_template(source, name="tpl", functions=functions.ALL.keys() | UNSTABLE)
         return compile_template(_adapted(tree), source=source)
     except gotpl.TemplateSyntaxError as error:
         cause = str(error).split(": ", 1)[1]
@@ -85,7 +86,7 @@ def _adapted(node: Any) -> Any:
 
 def _adapt(node: Any) -> Any:
     match node:
-        case nodes.IdentifierNode(name=name) if name in functions.UNSTABLE:
+        case nodes.IdentifierNode(name=name) if name in UNSTABLE:
             raise Rejected(f"{name} gives another result each time, which would replace Machines without end")
         case nodes.PipeNode():
             return _nested(node)
