@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 PATIENCE = 60.0
 
 _NAMESPACE = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+_NO_CLASS = re.compile(r"ClusterClass .*does not exist")
 _NOT_THE_USERS_TO_FIX = re.compile(r"metadata\.finalizers:|\S+ \S+ is deprecated")
 _MAPPING = re.compile(rf"({_NAMESPACE})[=:]({_NAMESPACE})")
 
@@ -112,9 +113,12 @@ def transfer_context(timeout: float) -> "TransferContext":
 
 
 def servers_warner() -> Callable[[str], None]:
-    """Prints a server's warnings, except those on Cluster API's finalizer names and on old kinds that are only read."""
+    """Prints a server's warnings, except those on Cluster API's finalizer names and on old kinds that are only read.
+
+    A dry run of a Cluster also misses the class that comes with it. The preflight reports one that does not come.
+    """
     warn = warner()
-    return lambda text: None if _NOT_THE_USERS_TO_FIX.match(text) else warn(text)
+    return lambda text: None if _NOT_THE_USERS_TO_FIX.match(text) or _NO_CLASS.search(text) else warn(text)
 
 
 def inventory(found: "Preflight") -> str:
