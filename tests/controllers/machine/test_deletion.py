@@ -2,7 +2,7 @@ import pytest
 
 from capyard.api import keys
 from capyard.controllers.machine.decide import decide
-from capyard.controllers.machine.drain import Evict
+from capyard.controllers.machine.drain import Evict, HasNoEviction
 from capyard.engine.observations import Unknown
 from capyard.engine.steps import Delete, Patch, Repair
 from capyard.kube.patches import merge_patch
@@ -438,3 +438,9 @@ def test_a_node_that_joins_too_late_to_be_drained_stays_tainted():
     subject = deleting(metadata={"annotations": {keys.PRE_TERMINATE_HOOK: ""}}, status=waiting)
     (patch,) = steps_of(run(subject, host(), workload=[node(spec={"taints": [taint]})]))
     assert "spec" not in patch.patch
+
+
+@pytest.mark.parametrize(("has_none", "evictions"), [(None, ["a"]), (True, [])])
+def test_a_drain_ends_if_the_cluster_turns_out_to_have_no_eviction_api(has_none, evictions):
+    outcome = run(deleting(), host(), config(), workload=[CORDONED, pod("a")], observed={HasNoEviction: has_none})
+    assert (evicted(outcome), bool(steps_of(outcome, Conclude))) == (evictions, not evictions)

@@ -1,6 +1,7 @@
 """Drains a Node through the Eviction API, so that disruption budgets hold."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from http import HTTPStatus
@@ -14,9 +15,10 @@ from capyard.api.machine import Machine
 from capyard.controllers.machine import nodes
 from capyard.engine.context import StepContext
 from capyard.engine.controller import earliest
-from capyard.engine.observations import Unknown, WorkloadRef
+from capyard.engine.observations import Known, StepResult, Unknown, WorkloadRef
 from capyard.engine.steps import Independent, Patch, Step
 from capyard.engine.view import View, Workload
+from capyard.kube import deep_json
 from capyard.kube.api import ApiError, Conflict, NotFound
 from capyard.kube.core import Namespace, Node, Pod
 from capyard.kube.objects import Json, Key, Kind, Model, Resource, dig
@@ -88,6 +90,13 @@ class DrainPod(NamedTuple):
 
 
 @dataclass(frozen=True)
+class HasNoEviction(StepResult[bool]):
+    """Whether a cluster has turned out to have no Eviction API. Upstream's in-memory clusters have none."""
+
+    target: WorkloadRef
+
+
+@dataclass(frozen=True)
 class Evict(Step):
     """Asks the API server to evict a Pod. If a budget refuses, that is no failure: the next decision asks again."""
 
@@ -105,8 +114,13 @@ class Evict(Step):
         path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
         try:
             await io.cluster(self.target).api.request("POST", path, body)
-        except (NotFound, Conflict):
+        except Conflict:
             pass
+        except NotFound:
+            with suppress(NotFound):
+                stored = deep_json.decode(await io.cluster(self.target).api.get(Pod.KIND, pod.key))
+                if (dig(stored, "metadata", "uid") or "") == pod.metadata.uid:
+                    io.keep(HasNoEviction(self.target), True)
         except ApiError as error:
             causes = [dig(cause, "reason") for cause in error.details.get("causes") or ()]
             if error.code != HTTPStatus.TOO_MANY_REQUESTS and "NamespaceTerminating" not in causes:
@@ -128,6 +142,8 @@ def obstacle(context: DrainContext, now: datetime) -> Obstacle | None:
     grace = _UNREACHABLE_GRACE_SECONDS if nodes.is_unreachable(node) else None
     leaving = [each for each in found if not each.stays and not _is_ignored(each.pod, grace, now)]
     if not leaving:
+        return None
+    if isinstance(has_no_eviction := context.view.observe(HasNoEviction(target)), Known) and has_no_eviction.value:
         return None
     order = min(each.order for each in leaving)
     due = [each.pod for each in leaving if each.order == order and not each.awaited and not each.pod.deleting]
