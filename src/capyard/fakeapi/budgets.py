@@ -4,10 +4,10 @@ import math
 
 from capyard.fakeapi import kinds
 from capyard.fakeapi.conditions import is_ready
+from capyard.fakeapi.pods import is_selected
 from capyard.fakeapi.store import Store, key_of
 from capyard.kube.api import ApiError
 from capyard.kube.objects import Json, dig
-from capyard.kube.selectors import Requirement, Selector
 
 
 def update_statuses(store: Store) -> None:
@@ -35,15 +35,7 @@ def check_eviction(store: Store, pod: Json) -> None:
 
 
 def _covers(budget: Json, pod: Json) -> bool:
-    spec = budget["spec"].get("selector")
-    if spec is None or key_of(budget).namespace != key_of(pod).namespace:
-        return False
-    requirements = (
-        Requirement(each["key"], each["operator"], tuple(each.get("values", ())))
-        for each in spec.get("matchExpressions", ())
-    )
-    selector = Selector(tuple(spec.get("matchLabels", {}).items()), tuple(requirements))
-    return selector.matches(pod["metadata"].get("labels", {}))
+    return is_selected(pod, key_of(budget).namespace, budget["spec"].get("selector"))
 
 
 def _status(store: Store, budget: Json) -> Json:

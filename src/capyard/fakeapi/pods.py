@@ -4,10 +4,12 @@ from collections.abc import Collection
 from datetime import datetime
 
 from capyard.fakeapi.conditions import with_conditions
-from capyard.fakeapi.store import timestamp, with_fields
+from capyard.fakeapi.store import key_of, timestamp, with_fields
 from capyard.kube.objects import Json, dig
+from capyard.kube.selectors import Requirement, Selector
 
 MIRROR = "kubernetes.io/config.mirror"
+_HOSTNAME = "kubernetes.io/hostname"
 
 
 def node_of(pod: Json) -> str:
@@ -15,7 +17,7 @@ def node_of(pod: Json) -> str:
 
 
 def fits(spec: Json, node: Json, ignoring: Collection[str] = ()) -> bool:
-    """Whether the Pod's node selector and tolerations admit the Node. Affinity and resources are not looked at."""
+    """Whether the Pod's node selector and tolerations admit the Node. Node affinity and resources are ignored."""
     if not spec.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items():
         return False
     return all(
@@ -24,6 +26,23 @@ def fits(spec: Json, node: Json, ignoring: Collection[str] = ()) -> bool:
         or any(_tolerates(toleration, taint) for toleration in spec.get("tolerations", ()))
         for taint in node["spec"].get("taints", ())
     )
+
+
+def shunned_on_its_node(pod: Json) -> list[Json]:
+    """The label selectors of the Pods with which its anti-affinity forbids it to share a Node."""
+    terms = dig(pod, "spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution") or ()
+    return [each["labelSelector"] for each in terms if each.get("topologyKey") == _HOSTNAME and "labelSelector" in each]
+
+
+def is_selected(pod: Json, namespace: str, selector: Json | None) -> bool:
+    if selector is None or namespace != key_of(pod).namespace:
+        return False
+    requirements = (
+        Requirement(each["key"], each["operator"], tuple(each.get("values", ())))
+        for each in selector.get("matchExpressions", ())
+    )
+    wanted = Selector(tuple(selector.get("matchLabels", {}).items()), tuple(requirements))
+    return wanted.matches(pod["metadata"].get("labels", {}))
 
 
 def _tolerates(toleration: Json, taint: Json) -> bool:

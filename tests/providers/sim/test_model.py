@@ -354,13 +354,15 @@ def test_a_budget_holds_evictions_until_the_pods_have_somewhere_to_go(spec):
     assert [(pod["spec"]["nodeName"], is_ready(pod)) for pod in world.pods()] == [("w1", True)] * 2
 
 
-def test_a_workload_spreads_over_nodes_however_full_they_are():
-    world = World("cp0", "w0")
-    world.create(kinds.DEPLOYMENT, deployment(3, "other"))
+def test_a_pod_that_shuns_its_like_waits_for_a_node_of_its_own():
+    world, apart = World("cp0", "w0"), deployment(2)
+    term = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
+    shunning = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+    apart["spec"]["template"]["spec"]["affinity"] = {"podAntiAffinity": shunning}
+    world.create(kinds.DEPLOYMENT, apart)
+    assert sorted(pod["spec"].get("nodeName", "") for pod in world.pods()) == ["", "w0"]
     world.boot("w1")
-    world.create(kinds.DEPLOYMENT, deployment(2))
-    placed = [pod["spec"]["nodeName"] for pod in world.pods() if pod["metadata"]["labels"]["app"] == "web"]
-    assert sorted(placed) == ["w0", "w1"]
+    assert sorted(pod["spec"]["nodeName"] for pod in world.pods()) == ["w0", "w1"]
 
 
 def test_an_evicted_pod_that_its_templates_finalizer_keeps_has_ended_and_says_why():

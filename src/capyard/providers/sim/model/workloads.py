@@ -95,21 +95,18 @@ def _is_waiting(pod: Json) -> bool:
 
 
 def _schedule(store: Store, pod: Json) -> None:
-    """Spreads each workload's Pods over the Nodes, and then prefers the emptiest Node."""
-
-    def crowding(node: str) -> tuple[int, int, str]:
-        return store.count(POD, _placement, (_controller(pod), node)), store.count(POD, pods.node_of, node), node
-
     nodes = [key_of(node).name for node in store.all(kinds.NODE) if is_ready(node) and pods.fits(pod["spec"], node)]
+    for selector in pods.shunned_on_its_node(pod):
+        nodes = [name for name in nodes if not _hosts(store, name, key_of(pod).namespace, selector)]
     if nodes:
-        store.put(POD, with_fields(pod, "spec", nodeName=min(nodes, key=crowding)))
+        emptiest = min(nodes, key=lambda name: (store.count(POD, pods.node_of, name), name))
+        store.put(POD, with_fields(pod, "spec", nodeName=emptiest))
     else:
         store.put(POD, pods.unschedulable(pod, store.now))
 
 
-def _placement(pod: Json) -> tuple[str, str] | None:
-    """Indexes a workload's Pod by its controller's UID and its Node."""
-    return (owner, pods.node_of(pod)) if (owner := _controller(pod)) else None
+def _hosts(store: Store, node: str, namespace: str, selector: Json) -> bool:
+    return any(pods.is_selected(each, namespace, selector) for each in store.lookup(POD, pods.node_of, node))
 
 
 def _reconcile_workloads(store: Store, touched_nodes: Sequence[str]) -> None:
