@@ -9,7 +9,9 @@ from bench.fleet import fleet
 from capyard.api.crds import all_crds, with_v1beta1
 from capyard.kube.core import CustomResourceDefinition
 from capyard.snapshot.scope import Scope
+from tests.support import foreign
 from tests.support.patients import Patient, at_v1beta1, finding, name, owner
+from tests.support.views import stored
 
 CONTROLLER = {"controller": True, "blockOwnerDeletion": True}
 
@@ -80,6 +82,17 @@ def test_an_owners_version_is_judged_by_what_is_served(patient, version, served,
     assert patient.found(definitions=known) == sorted(finding(code, obj) for obj in owned(patient))
     patient.fix(definitions=known)
     assert patient.ties() == before
+
+
+@pytest.mark.parametrize(("served", "codes"), [(("v1beta1", "v1beta2"), []), (("v1beta2",), ["OwnerVersionUnserved"])])
+def test_an_address_may_name_its_claim_at_any_served_version_since_its_provider_insists(patient, served, codes):
+    claim, address = (
+        stored(obj, patient.one("Cluster")["metadata"]["namespace"]) for obj in foreign.address("a", "c", "127.0.0.2")
+    )
+    address["metadata"]["ownerReferences"] = [owner(claim, apiVersion="ipam.cluster.x-k8s.io/v1beta1", **CONTROLLER)]
+    patient.objects += [claim, address]
+    found = patient.found(definitions=definitions(*served))
+    assert [code for code, kind, _ in found if kind == "IPAddress" and "Owner" in code] == codes
 
 
 def test_where_only_v1beta1_is_served_it_is_right_and_repairs_name_it(patient):

@@ -19,6 +19,7 @@ from capyard.doctor.inventory import KUBEADM_CONFIG, Inventory, OwnerState, kind
 from capyard.kube.objects import Key, OwnerReference, Resource
 from capyard.ownership import graph, repair, table
 from capyard.ownership.links import CLUSTER, MACHINE, SECRET, Ref, cluster_secret, ref_of
+from capyard.snapshot.addresses import IP_ADDRESS
 from capyard.snapshot.model import Saved
 
 # A Cluster comes first: it labels its control plane, which only then knows its Secrets.
@@ -239,6 +240,8 @@ class _Comparison:
     def _outdated(self, ref: OwnerReference, owner: Ref, owner_state: OwnerState) -> Iterator[Finding]:
         if (code := self._inventory.served.fault(ref)) is None:
             return
+        if code is Code.OWNER_RETIRING and self._saved.ref.kind == IP_ADDRESS:
+            return  # Its provider would undo a repair. `--no-v1beta1` warns of that provider, and rewrites this.
         state = "is not served" if code is Code.OWNER_UNSERVED else "is being retired"
         message = f"Its reference to {kind_and_name(ref)} names {ref.api_version}, which {state}."
         edges = self._edges([ref], Flaw.OUTDATED)

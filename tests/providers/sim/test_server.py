@@ -79,6 +79,16 @@ async def test_a_list_is_selected_and_paged(cluster):
     assert "continue" not in rest["metadata"]
 
 
+async def test_the_kinds_that_the_autoscaler_and_providers_watch_are_served(cluster):
+    lists = {
+        "api/v1/replicationcontrollers": "ReplicationControllerList",
+        "apis/certificates.k8s.io/v1/certificatesigningrequests": "CertificateSigningRequestList",
+        "apis/resource.k8s.io/v1/deviceclasses": "DeviceClassList",
+        "apis/storage.k8s.io/v1/csistoragecapacities": "CSIStorageCapacityList",
+    }
+    assert {path: json.loads(await cluster.api.request("GET", f"/{path}"))["kind"] for path in lists} == lists
+
+
 async def test_a_watch_sees_objects_enter_and_leave_its_selection(cluster):
     query, key = Query(kinds.NODE, labels="a=b"), Key("", "w0")
     version = (await cluster.api.list(query)).resource_version

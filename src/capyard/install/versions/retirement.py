@@ -15,7 +15,9 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
+from capyard.api import keys
 from capyard.api.admission import handlers
+from capyard.api.inventory import ProviderName
 from capyard.errors import Failure
 from capyard.install import serving, stored_crds
 from capyard.install.address import Address
@@ -32,6 +34,7 @@ from capyard.query.catalog import each
 
 _SETTLE_SECONDS = 60
 _OLD_CONTRACT, _CONTRACT = "cluster.x-k8s.io/v1beta1", "cluster.x-k8s.io/v1beta2"
+_GROUPS = ".cluster.x-k8s.io"
 
 
 async def finish(api: Api, installed: Installed, say: Callable[[str], None]) -> None:
@@ -41,8 +44,11 @@ async def finish(api: Api, installed: Installed, say: Callable[[str], None]) -> 
     names = {crd["metadata"]["name"] for crd in installed.interim}
     wanted = [crd for crd in installed.wanted if crd["metadata"]["name"] in names]
     existing = await stored_crds.definitions(api)
-    if any(V1BETA1 in crd.annotations for crd in existing.values()) and (old := _on_old_contract(existing.values())):
-        say(f"warning: the providers of {', '.join(old)} keep only the v1beta1 contract, and may need v1beta1 to work")
+    if any(V1BETA1 in crd.annotations for crd in existing.values()) and (old := on_old_contract(existing.values())):
+        say(
+            f"warning: these providers do not declare the v1beta2 contract, and may stop working: {', '.join(old)}. "
+            "If one does, upgrade it, or serve v1beta1 again with --v1beta1."
+        )
     sweep = Sweep(api, wanted, say)
     try:
         async with _webhooks_served(api, installed.endpoint):
@@ -64,9 +70,22 @@ async def finish(api: Api, installed: Installed, say: Callable[[str], None]) -> 
     say(f"Rewrote the owner references or managed fields of {sweep.rewritten} objects")
 
 
-def _on_old_contract(crds: Iterable[Definition]) -> list[str]:
-    groups = {crd.spec.group for crd in crds if _OLD_CONTRACT in crd.labels and _CONTRACT not in crd.labels}
-    return sorted(groups)
+def on_old_contract(crds: Iterable[Definition]) -> list[str]:
+    """The providers that do not declare the current contract, by their labels or else by their API groups.
+
+    IPAM and add-on providers need not declare any contract, so declaring none is no sign of being current.
+    """
+    old, silent, current = set[str](), set[str](), set[str]()
+    for crd in crds:
+        provider = ProviderName.of_label(crd.labels.get(keys.PROVIDER, ""))
+        name = str(provider or crd.spec.group)
+        if _CONTRACT in crd.labels:
+            current.add(name)
+        elif _OLD_CONTRACT in crd.labels:
+            old.add(name)
+        elif provider and crd.spec.group.endswith(_GROUPS):
+            silent.add(name)
+    return sorted(old | (silent - current))
 
 
 def _serving_only(interim: Json, wanted: Json) -> Json:
