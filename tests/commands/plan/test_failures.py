@@ -104,6 +104,13 @@ async def test_a_pools_member_whose_bootstrap_fails_blocks_its_rollout(lab, plan
 
 
 @in_lab
+async def test_a_new_token_is_no_change_to_another_providers_pool(lab, plan):
+    plane = await lab.plane([*m.sim_cluster("c", 1, None), *pools.sim_pool(replicas=1)])
+    found = plan(renamed(plane.objects(), "Far"), taken=clock.now())
+    assert "bootstrapToken" not in str(found)
+
+
+@in_lab
 async def test_a_host_that_is_booting_is_waited_for_but_not_for_ever(lab, plan):
     plane = await lab.plane(m.sim_cluster("c", 1, 1))
     await plane.apply([m.machine_template("slow", bootSeconds=9000), m.deployment(replicas=1, template=using("slow"))])

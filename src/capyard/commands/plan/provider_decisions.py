@@ -13,6 +13,8 @@ from capyard.snapshot.model import Saved
 
 _REPORTED = ("spec.controlPlaneEndpoint", "spec.providerID", "spec.template.spec.bootstrap.dataSecretName")
 """Fields that only repeat what a provider has said."""
+_RENEWED = "spec.joinConfiguration.discovery.bootstrapToken"
+"""A pool's token is replaced regularly, which changes no machine."""
 
 
 def find(state: InitialState, trace: Trace, *, is_released: bool) -> Iterator[ProviderDecision]:
@@ -71,5 +73,5 @@ def _written(state: InitialState, trace: Trace, subject: Ref) -> list[Reason]:
         for ref in _read_for(state, subject)
         if ref in trace.end
         for each in fields.changed(state.objects[ref], trace.end[ref])
-        if each.field.startswith("spec") and not each.field.startswith(_REPORTED)
+        if each.field.startswith("spec") and not each.field.startswith((*_REPORTED, _RENEWED))
     ]
