@@ -72,6 +72,15 @@ def test_either_flag_lets_the_list_be_copied_under_either_contract(contract, fla
     assert (said(outcome, "Available").status, outcome.status.phase) == ("True", "Running")
 
 
+def test_a_restored_pool_changes_when_its_cluster_is_provisioned_so_that_its_provider_looks_again():
+    def message(provisioned):
+        cluster = m.cluster() | {"status": {"initialization": {"infrastructureProvisioned": provisioned}}}
+        view = view_of(cluster, pool(), far(ready=False), workload=[node("a"), node("b")])
+        return said(decide(model_of(pool()), view, NOW, 0), "InfrastructureReady").message
+
+    assert message(False) == f"{message(True)}\nWaiting for the Cluster's infrastructure"
+
+
 def test_a_settled_pool_writes_nothing_whatever_order_its_hosts_are_listed_in():
     assert steps_of(decided(pool(), far("ba"))) == []
 

@@ -20,6 +20,7 @@ from capyard.lifecycle import machine_counts
 from capyard.lifecycle.mirror import mirrored, old_mirrored
 
 _BOOTSTRAP, _INFRASTRUCTURE, _ROLLING_OUT = "BootstrapConfigReady", "InfrastructureReady", "RollingOut"
+_WAITS_FOR_CLUSTER = "Waiting for the Cluster's infrastructure"
 _OF_HOSTS = ("MachinesReady", "MachinesUpToDate", _ROLLING_OUT)
 
 
@@ -55,7 +56,7 @@ def report(facts: Facts, obstacles: Sequence[str], deletion_message: str, now: d
     bootstrap = conditions.true(_BOOTSTRAP, "DataSecretProvided")
     if facts.bootstrap is not None:
         bootstrap = mirrored(_BOOTSTRAP, facts.bootstrap, done=has_data)
-    infrastructure = mirrored(_INFRASTRUCTURE, facts.infrastructure, done=facts.provisioned)
+    infrastructure = _infrastructure(facts)
     held_up_by = [*obstacles, *(each.message for each in (bootstrap, infrastructure) if _is_obstacle(each))]
     existing = max(facts.replicas, len(facts.machines))
     deleting = machine_counts.deleting(pool, facts.machines, deletion_message)
@@ -88,6 +89,19 @@ def report(facts: Facts, obstacles: Sequence[str], deletion_message: str, now: d
     joined = {each.name for each in node_refs} - {each.name for each in stored.node_refs}
     events = [Event("SuccessfulSetNodeRefs", conditions.listing("Node", joined))] if joined else []
     return Report(status, summary.wake_at, events)
+
+
+def _infrastructure(facts: Facts) -> Condition:
+    """The provider's readiness, and whether a pool that could start still waits for its Cluster, as after a restore.
+
+    AWS's pool controller watches no Cluster. Only the end of this message tells it that the wait is over.
+    """
+    found = mirrored(_INFRASTRUCTURE, facts.infrastructure, done=facts.provisioned)
+    could_start = isinstance(facts.infrastructure, ProviderObject) and facts.data_secret_name is not None
+    waits = facts.cluster is not None and not facts.cluster.status.initialization.infrastructure_provisioned
+    if could_start and waits and not facts.provisioned and found.status != conditions.TRUE:
+        return replace(found, message="\n".join(filter(None, (found.message, _WAITS_FOR_CLUSTER))))
+    return found
 
 
 def _is_obstacle(condition: Condition) -> bool:
