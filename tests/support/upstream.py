@@ -113,7 +113,7 @@ def upstream_programs(shared_data):
 @contextmanager
 def sealed(folder):
     asyncio.run(binaries.obtain(_KUBE_PROGRAMS, ""))
-    with _sealed_network():
+    with sealed_network():
         yield Programs(folder)
 
 
@@ -147,7 +147,7 @@ def wait_until_running(kube, machines, timeout=150):
 
 
 @contextmanager
-def _sealed_network():
+def sealed_network():
     name = f"capyard-upstream-{secrets.token_hex(3)}"
     subprocess.run(["ip", "netns", "add", name], check=True)
     try:
