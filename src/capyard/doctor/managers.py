@@ -15,6 +15,8 @@ async def check(api: Api) -> list[Finding]:
         managers = await providers.managers(api) if installed else {}
     except Forbidden:
         return []
+    if not managers:  # They all run outside the cluster, as in development, so nothing here shows their state.
+        return []
     return [
         Finding(
             Code.PROVIDER_DOWN,
