@@ -20,7 +20,9 @@ def wait_until_reconciled(kube, name):
 
 def assert_a_dropped_label_goes(kube):
     assert kube.list("MachineDeployment", labels="dropped")
-    kube.patch("ClusterClass", "k", {"spec": t.usual_class()[-1]["spec"]})
+    (workers,) = kube.get("ClusterClass", "k")["spec"]["workers"]["machineDeployments"]
+    del workers["metadata"]
+    kube.patch("ClusterClass", "k", {"spec": {"workers": {"machineDeployments": [workers]}}})
     kube.wait(lambda: not kube.list("MachineDeployment", labels="dropped"), "the label to go", 150)
     kube.wait(lambda: not kube.list("Machine", labels="dropped"), "the label to leave the Machines", 150)
 
