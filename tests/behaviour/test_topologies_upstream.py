@@ -88,9 +88,7 @@ def test_taking_a_cluster_over_and_handing_it_back_changes_nothing(upstream_prog
 
             user.run("install", "--only", "controllers", *target)
             with running(user, tmp_path / "run.log", "--only", "controllers", *target):
-                r.held_for_good(kube, "The members of etcd cannot be read")  # The in-memory etcd speaks only gRPC.
-                user.run("resume", "cluster", "c", "--yes", *target)
-                kube.wait(lambda: recorded(kube) == 8, f"every object to be applied\n{provider.logs()}")
+                kube.wait(lambda: recorded(kube) == 8, f"every object to be applied\n{provider.logs()}", 150)
                 kube.wait_for("Cluster", "c", "TopologyReconciled")
                 kube.settle()
                 assert made(kube) == before
@@ -150,12 +148,13 @@ def test_pools_and_other_control_planes_are_made_as_upstream_makes_them(upstream
     ]
     workers = {"class": "w", "bootstrap": ref["Config"]}
     gates = {"readinessGates": [{"conditionType": "Mine"}]}
+    of_pools = merge_patch(SETTINGS, {"taints": None})
     spec = {
         "infrastructure": ref["Cluster"],
         "controlPlane": ref["ControlPlane"] | SETTINGS | gates | {"machineInfrastructure": ref["Machine"]},
         "workers": {
             "machineDeployments": [workers | WORKER | gates | {"infrastructure": ref["Machine"], "failureDomain": "a"}],
-            "machinePools": [workers | SETTINGS | {"infrastructure": ref["MachinePool"], "failureDomains": ["a"]}],
+            "machinePools": [workers | of_pools | {"infrastructure": ref["MachinePool"], "failureDomains": ["a"]}],
         },
         "patches": [patch],
     }

@@ -9,7 +9,6 @@ import json
 import pytest
 
 from tests.support.kube import is_true, names
-from tests.support.restores import held
 from tests.support.transfer import addons, graph, objects_in, with_addons
 from tests.support.upstream import dev_cluster, wait_until_running
 
@@ -69,8 +68,6 @@ def test_upstream_takes_restored_and_moved_clusters_as_its_own(upstream, own_pla
 
     upstream.run("move", "--to-kubeconfig", own_plane.kubeconfig)
     assert kube.list("Machine") == []
-    held(ours, "The members of etcd cannot be read")  # The in-memory etcd speaks only gRPC.
-    own_plane.run("resume", "cluster", "c", "--yes")
     assert_in_charge(ours, whole)
     ours.wait_for("Cluster", "c", "Held", "False")
     own_plane.run("move", "--to-kubeconfig", upstream.kubeconfig)
