@@ -35,6 +35,7 @@ DEFAULTS = {
         "spec.replicas": 1,
         "spec.template.spec.deletion.nodeDeletionTimeoutSeconds": 10,
     },
+    "ExtensionConfig": {"spec.namespaceSelector": {}},
     "MachineHealthCheck": {"metadata.labels": IN_CLUSTER, "spec.checks.nodeStartupTimeoutSeconds": 600},
     "KubeadmControlPlane": {
         "spec.replicas": 1,

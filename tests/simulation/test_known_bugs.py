@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from capyard.kube.patches import merge_patch
-from tests.simulation import bugs, edits, faults, history, rest, restores, shapes
+from tests.simulation import bugs, edits, faults, freezes, history, rest, restores, shapes
 from tests.simulation import objects as o
 from tests.support.pools import sim_pool
 
@@ -88,7 +88,14 @@ async def _wake_with_a_watch_of_pools_behind(stage):
     await rest.come_to_rest(stage)
 
 
+async def _upgrade_during_a_freeze(stage):
+    await freezes.begin(stage)
+    (deployment,) = stage.plane.objects("MachineDeployment")
+    await edits.edit(stage, deployment, edits.with_version(deployment, "v1.34.9"))
+
+
 _CASES = {
+    "no-release": (history.plain_story(_PLAIN, _upgrade_during_a_freeze), 1, "was created, and no edit"),
     "no-gate": (history.plain_story(_PLAIN, _delete_in_a_restored_copy), 8, "does not own"),
     "no-plane-id": (_delete_in_a_copied_store, 8, "does not own"),
     "no-pause": (_restore_an_outgrown_pool, 8, "does not own"),

@@ -69,9 +69,9 @@ async def test_what_upstreams_tools_wrote_arrives_complete(lab, name, shared_dat
     assert all(obj["status"]["nodeRef"] for obj in plane.objects("prod", "Machine"))
     checkpoint = json.loads(plane.find("Cluster", "c", "prod")["metadata"]["annotations"][checkpoints.ANNOTATION])
     assert (checkpoint["format"], checkpoint["stage"], checkpoint.get("wasPaused")) == (1, "arrived", None)
-    # clusterctl does not save what `contentFrom` names.
-    expected = {True} if name == "clusterctl" else set()
-    assert {"Secret prod/node-files is neither" in each for each in lab.warnings} == expected
+    # clusterctl does not save what `contentFrom` names. Only Velero saves which providers were installed.
+    expected = {"clusterctl": "Secret prod/node-files is neither", "velero.tar.gz": "init --infrastructure docker"}
+    assert {expected.get(name, "") in each for each in lab.warnings} == ({True} if name in expected else set())
 
 
 @in_lab
