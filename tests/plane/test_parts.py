@@ -164,4 +164,4 @@ async def test_following_goes_on_after_a_rotation(home):
     reader = logs.Reader(home, ["a"])
     reader.history()
     home.log("a").write_text("new\n")
-    assert await anext(reader.follow()) == logs.Line("a", "new")
+    assert (await anext(reader.follow()))[:2] == ("a", "new")

@@ -90,8 +90,8 @@ async def _wake_with_a_watch_of_pools_behind(stage):
 
 async def _upgrade_during_a_freeze(stage):
     await freezes.begin(stage)
-    (deployment,) = stage.plane.objects("MachineDeployment")
-    await edits.edit(stage, deployment, edits.with_version(deployment, "v1.34.9"))
+    (control_plane,) = stage.plane.objects("KubeadmControlPlane")
+    await edits.edit(stage, control_plane, edits.with_version(control_plane, "v1.34.9"))
 
 
 _CASES = {
