@@ -39,7 +39,7 @@ def test_a_change_waits_through_a_restore_and_a_move_and_then_goes_in_waves(own_
     assert (waited.returncode, "a change waits for its turn" in waited.stderr) == (1, True)
     run("scale", "md/prod-md", "--replicas", 2, "--wait")
     assert workers(kube, "prod") == [m.VERSION] * 2
-    assert "Pending" in run("get", "clusters").stdout
+    assert "pending" in run("get", "clusters").stdout
     assert "freeze" in run("describe", "cluster", "canary").stdout
     run("kubectl", "--", "get", "rolloutpolicies,releases")
     run("doctor")
