@@ -66,7 +66,9 @@ def recorded(kube):
 
 
 def test_taking_a_cluster_over_and_handing_it_back_changes_nothing(upstream_programs, tmp_path):
-    everything = t.worker_patch("[{{ toJson .builtin | quote }}]")
+    # Upstream would show capyard's annotations in the Cluster's metadata.
+    builtins = 'list (omit .builtin "cluster") (omit .builtin.cluster "metadata")'
+    everything = t.worker_patch(f"[{{{{ {builtins} | toJson | quote }}}}]")
     cls = t.usual_class(worker=WORKER, controlPlane=SETTINGS | {"healthCheck": t.CHECKS}, patches=[everything])
     cluster = t.cluster(deployments=[t.entry(**OVERRIDES)], controlPlane=OVERRIDES)
     cluster["spec"]["clusterNetwork"] = {"pods": {"cidrBlocks": ["10.1.0.0/16"]}, "serviceDomain": "cluster.local"}
@@ -94,6 +96,11 @@ def test_taking_a_cluster_over_and_handing_it_back_changes_nothing(upstream_prog
                 assert made(kube) == before
 
             user.run("uninstall", *target)
+            # That names upstream's Services, as clusterctl needs, but the launcher gives each webhook a URL.
+            for crd in kube.list("CustomResourceDefinition"):
+                if dig(crd, "spec", "conversion", "webhook", "clientConfig", "service"):
+                    plain = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
+                    kube.patch("CustomResourceDefinition", t.name_of(crd), plain)
             with upstream_programs.managers(MANAGERS[:-1], store.kubeconfig, GATES):
                 kube.wait(lambda: recorded(kube) == 0, "upstream to apply every object", 150)
                 kube.settle()

@@ -338,4 +338,8 @@ def mortal(plane, writes):
 
 def objects_in(kube):
     plain = [*kube.list("Secret"), *kube.list("ConfigMap")]
-    return [obj for obj in (*kube.cluster_api_objects(), *plain) if obj["metadata"]["name"] != "kube-root-ca.crt"]
+    return [
+        obj
+        for obj in (*kube.cluster_api_objects(), *plain)
+        if obj["metadata"]["name"] not in ("kube-root-ca.crt", "capyard-backups")
+    ]

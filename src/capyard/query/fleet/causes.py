@@ -197,7 +197,9 @@ def _of_parent(parent: Resource, members: Sequence[Resource], now: datetime) -> 
             blocked = replace(condition, reason=_BLOCKED.get(condition.type, condition.reason), message=found[1])
             lines = [line.strip(" *") for line in found[1].splitlines()]
             lacking = next((line for line in lines if _MISSING.search(line) or _SKEW.search(line)), None)
-            if lacking and object_status.is_current(parent):
+            # After an error, upstream raises the generation only in the conditions.
+            is_current = object_status.is_current(parent) or condition.observed_generation == parent.metadata.generation
+            if lacking and is_current:
                 return _lacking(parent, replace(blocked, message=lacking.removeprefix("Held up by: ")), now)
             return cause.waiting(parent, blocked, now, progressed)
     unwell = (stated[each] for each in ("Available", "MachinesReady") if each in stated)
