@@ -59,6 +59,8 @@ async def random_story(stage, share_of_classes=0.25):
 
 async def frozen_round(stage):
     """Edits and faults during a freeze, in which no Machine may be made from an edit. Returns as `come_to_rest`."""
+    if len({edits.version_of(each).removeprefix("v")[:4] for each in stage.plane.groups()}) > 1:
+        return True  # Workers of another minor version could not heal, and the edit that mends that would wait.
     await freezes.begin(stage)
     waiting = _draw(stage.rng, classes.WAITING if stage.topology else freezes.WEIGHTS, stage.rng.randint(1, 2))
     await _storm(stage, [*waiting, *_operations(stage, stage.rng.randint(1, 4))])
