@@ -34,9 +34,8 @@ async def fleet_of(api: Api) -> list[Json]:
 def of(states: Sequence[InitialState], snapshot: Snapshot, newer: Iterable[Json], now: datetime) -> Iterator[Turn]:
     """A turn for each cluster that has a change which a policy governs. `newer` objects replace the snapshot's."""
     saved = (each.body() for each in snapshot.objects if each.ref.kind.group == GROUP)
-    fleet = {ref: obj for obj in (*saved, *newer) if (ref := ref_of(obj)).kind.group == GROUP}
-    for state in states:
-        fleet = {ref: obj for ref, obj in fleet.items() if ref not in state.pruned} if state.pruned else fleet
+    pruned = {ref for state in states for ref in state.pruned}
+    fleet = {ref: obj for obj in (*saved, *newer) if (ref := ref_of(obj)).kind.group == GROUP and ref not in pruned}
     if not fleet:
         return
     clusters = [state.objects[state.ref] for state in states]
@@ -60,7 +59,7 @@ def _planned(state: InitialState, fleet: View, now: datetime) -> Release | None:
         stored.spec if stored else ReleaseSpec(cluster_uid=state.cluster.metadata.uid, id="", values=dict(old.values))
     )
     pending = spec.pending if old == new else specs.pending(spec.values, new, now)
-    memberships = tuple(turns.membership(each, state.cluster) for each in policies)
+    memberships = turns.memberships(policies, state.cluster)
     metadata = (
         stored.metadata
         if stored

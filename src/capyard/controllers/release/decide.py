@@ -69,7 +69,7 @@ def _begin(cluster: Cluster, policies: tuple[RolloutPolicy, ...], found: values.
     """Makes the Release. What the specs say now counts as released."""
     if not policies:
         return _flag(cluster, None)
-    memberships = tuple(turns.membership(each, cluster) for each in policies)
+    memberships = turns.memberships(policies, cluster)
     spec = ReleaseSpec(
         cluster_uid=cluster.metadata.uid, policies=memberships, id=values.digest(found), values=dict(found)
     )
@@ -93,7 +93,7 @@ def _noted(
     """The spec with the Cluster's policies and its waiting change, which later waves must see even during a pause."""
     spec = release.spec
     if not turns.missing_policies(view, cluster, release):
-        memberships = tuple(turns.membership(each, cluster) for each in policies)
+        memberships = turns.memberships(policies, cluster)
         spec = replace(spec, cluster_uid=cluster.metadata.uid, policies=memberships)
     # In the middle of a restore, the objects that are missing would make it look like another change.
     if spec.pending and rules.cluster_hold(view, cluster.key):

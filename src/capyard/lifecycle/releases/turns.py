@@ -63,10 +63,14 @@ def membership(policy: RolloutPolicy, cluster: Resource) -> Membership:
     return Membership(policy=policy.name, wave=next(waves, ""))
 
 
-def wave_of(policy: RolloutPolicy, memberships: Iterable[Membership]) -> int:
+def memberships(policies: Iterable[RolloutPolicy], cluster: Resource) -> tuple[Membership, ...]:
+    return tuple(membership(each, cluster) for each in policies)
+
+
+def wave_of(policy: RolloutPolicy, listed: Iterable[Membership]) -> int:
     """A wave's position. Clusters in no wave come last."""
     names = [each.name for each in policy.spec.waves]
-    wave = next(each.wave for each in memberships if each.policy == policy.name)
+    wave = next(each.wave for each in listed if each.policy == policy.name)
     return names.index(wave) if wave in names else len(names)
 
 
